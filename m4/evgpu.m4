@@ -36,6 +36,8 @@ AC_DEFUN([EVGPU_CHECKED_BUILDS], [
     AS_IF([test "$enable_sanitizer" != no], [
         SANITIZER=$enable_sanitizer
         checked_flags="$checked_flags -fno-omit-frame-pointer"
+        dnl Not in config.h, so that it holds in every header whatever the order of includes.
+        CPPFLAGS="$CPPFLAGS -DEVG_CHECKED=1"
     ])
     AC_SUBST([SANITIZER])
     AM_CONDITIONAL([SANITIZER_ANY], [test -n "$SANITIZER"])

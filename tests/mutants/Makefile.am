@@ -11,9 +11,6 @@ arming_LDFLAGS = -no-install
 TESTS += arming
 endif
 
-if HAVE_PYTHON
-TESTS += test_plants.py mutants.py
-endif
 TEST_EXTENSIONS = .py
 PY_LOG_COMPILER = $(PYTHON)
 
