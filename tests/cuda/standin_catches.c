@@ -2,55 +2,9 @@
  * to the right way of doing the same thing where there is one. */
 #include <dlfcn.h>
 #include <pthread.h>
-#include <signal.h>
 #include <sys/mman.h>
-#include <sys/wait.h>
 
-#include "raw.h"
-
-enum { SIZE = 4096 };
-
-static CUstream one, two;
-static CUevent event;
-static CUdeviceptr memory;
-static uint32_t *host;
-static void (*mistake)(void);
-
-/* Nothing runs, so that what is caught does not depend on timing. */
-static void set_up_and_err(void)
-{
-    raw_open(0);
-    one = raw_stream();
-    two = raw_stream();
-    event = raw_event(CU_EVENT_BLOCKING_SYNC);
-    memory = raw_device(SIZE);
-    host = raw_pinned(SIZE);
-    standin()->set("pause=all,races=kernels");
-    mistake();
-}
-
-static void ends(void (*fn)(void), int signal_number, const char *words)
-{
-    char said[512];
-    int status;
-
-    mistake = fn;
-    status = in_child(set_up_and_err, said);
-    cr_assert_eq(signal_number ? WTERMSIG(status) : status, signal_number, "status %#x: %s", status,
-                 said);
-    if (*words)
-        mentions(said, words);
-}
-
-#define CHILD_TEST(suite, name, signal_number, words) \
-    static void name(void);                           \
-    Test(suite, name)                                 \
-    {                                                 \
-        ends(name, signal_number, words);             \
-    }                                                 \
-    static void name(void)
-#define CATCHES(name, words) CHILD_TEST(catches, name, SIGABRT, words)
-#define ALLOWS(name) CHILD_TEST(allows, name, 0, "")
+#include "mistakes.h"
 
 static void join(CUstream later, CUstream earlier)
 {

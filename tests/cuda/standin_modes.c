@@ -77,6 +77,44 @@ MODE(the_device_says_what_it_is, "")
     mentions(name, "stand-in");
 }
 
+MODE(the_bus_id_is_in_capitals_and_every_code_has_a_name, "")
+{
+    const char *name;
+    char id[13];
+
+    cu(cuDeviceGetPCIBusId(id, sizeof id, 0));
+    cr_assert_str_eq(id, "0000:E0:00.0");
+    cu_gives(cuDeviceGetPCIBusId(id, sizeof id - 1, 0), CUDA_ERROR_INVALID_VALUE);
+    cu(cuGetErrorName(CUDA_ERROR_MISALIGNED_ADDRESS, &name));
+    cr_assert_str_eq(name, "CUDA_ERROR_MISALIGNED_ADDRESS");
+    cu_gives(cuGetErrorName((CUresult)998, &name), CUDA_ERROR_INVALID_VALUE);
+    cr_assert_null(name);
+}
+
+static CUresult load_with_params(const char *ptx_version, int bytes)
+{
+    CUmodule module;
+    CUresult result;
+    char ptx[200];
+
+    snprintf(ptx, sizeof ptx, ".version %s\n.target sm_75\n.entry k(.param .align 4 .b8 a[%d]) {}",
+             ptx_version, bytes);
+    result = cuModuleLoadData(&module, ptx);
+    return result ? result : cuModuleUnload(module);
+}
+
+MODE(large_parameters_need_a_new_driver_gpu_and_image, "version=12010")
+{
+    cu(load_with_params("8.1", 32764));
+    cu_gives(load_with_params("8.1", 32768), CUDA_ERROR_INVALID_PTX);
+    cu_gives(load_with_params("8.0", 4100), CUDA_ERROR_INVALID_PTX);
+    driver_set("capability=61");
+    cu_gives(load_with_params("8.1", 4100), CUDA_ERROR_INVALID_PTX);
+    driver_set("capability=70,version=12000");
+    cu_gives(load_with_params("8.1", 4100), CUDA_ERROR_INVALID_PTX);
+    cu(load_with_params("8.0", 4096));
+}
+
 MODE(a_gate_holds_only_its_own_stream, "")
 {
     CUstream gated = raw_stream(), other = raw_stream();

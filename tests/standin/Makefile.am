@@ -11,10 +11,18 @@ noinst_PROGRAMS = lib/libcuda.so.1 unmarked/libcuda.so.1
 LDADD = $(DL_LIBS)
 LINK_DRIVER = $(CC) $(CFLAGS) $(LDFLAGS) -shared -o $@ -Wl,-soname,libcuda.so.1,-z,nodelete
 
-lib_libcuda_so_1_SOURCES = calls.c calls.h capture.c context.c copy.c driver.h event.c image.c \
+lib_libcuda_so_1_SOURCES = calls.c calls.h capture.c context.c copy.c copy_list.c driver.h \
+	event.c graph.c image.c \
 	launch.c memory.c module.c names.c options.c order.c queue.c standin.h stream.c twin_abi.h \
 	twins.c workers.c
 lib_libcuda_so_1_LINK = $(LINK_DRIVER) -Wl,--version-script=$(srcdir)/libcuda.map
+
+# Every CUresult that cuda.h has.
+BUILT_SOURCES += codes.inc
+CLEANFILES += codes.inc
+codes.inc:
+	$(AM_V_GEN)echo '#include <cuda.h>' | $(CC) $(CUDA_CPPFLAGS) -E - | \
+		sed -nE 's/^ *(CUDA_SUCCESS|CUDA_ERROR_[A-Z0-9_]+) *=.*/NAMED(\1)/p' >$@
 
 # The same without its controls, so that tests take the paths that they would on a real driver.
 unmarked_libcuda_so_1_SOURCES = $(lib_libcuda_so_1_SOURCES)

@@ -95,19 +95,19 @@ pthread_t start_thread(const char *name, void *(*run)(void *), void *arg)
     return thread;
 }
 
-static void delay(uint64_t bit)
+static void delay(enum call call)
 {
-    if (options.stall_us && options.stall_on & bit)
+    if (options.stall_us && options.stall_on[call])
         sleep_until(now_ns() + options.stall_us * 1000);
     counts[COUNT_held] += 1;
-    while (options.hold & bit)
+    while (options.hold[call])
         pthread_cond_wait(&options_changed, &lock);
     counts[COUNT_held] -= 1;
 }
 
-static bool must_fail(uint64_t bit)
+static bool must_fail(enum call call)
 {
-    if (!options.fail_at || !(options.fail_on & bit))
+    if (!options.fail_at || !options.fail_on[call])
         return false;
     if (options.fail_at > 1) {
         options.fail_at--;
@@ -146,7 +146,7 @@ CUresult call_enter(enum call call, bool *go_on)
     calls[call]++;
     calls_here[call]++;
     counts[COUNT_calls]++;
-    delay(1ULL << call);
+    delay(call);
 
     *go_on = false;
     status = check_setting(rules);
@@ -154,7 +154,7 @@ CUresult call_enter(enum call call, bool *go_on)
         return status;
     if (rules & SYNCS && options.free_waits)
         device_drain(context);
-    if (must_fail(1ULL << call)) {
+    if (must_fail(call)) {
         status = (CUresult)options.fail_with;
         if (rules & WAITS || (status == CUDA_ERROR_ILLEGAL_ADDRESS && context))
             device_fault(context);

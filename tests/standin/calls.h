@@ -12,67 +12,79 @@ enum {
     SYNCS = 1 << 5   /* may wait for the whole device */
 };
 
-#define EACH_CALL(X)                               \
-    X(cuInit, EARLY)                               \
-    X(cuDriverGetVersion, EARLY)                   \
-    X(cuGetErrorName, EARLY)                       \
-    X(cuGetErrorString, EARLY)                     \
-    X(cuDeviceGet, 0)                              \
-    X(cuDeviceGetCount, 0)                         \
-    X(cuDeviceGetName, 0)                          \
-    X(cuDeviceGetAttribute, 0)                     \
-    X(cuDeviceTotalMem, 0)                         \
-    X(cuDeviceCanAccessPeer, 0)                    \
-    X(cuDevicePrimaryCtxRetain, 0)                 \
-    X(cuDevicePrimaryCtxRelease, FREES)            \
-    X(cuCtxSetCurrent, 0)                          \
-    X(cuCtxGetCurrent, 0)                          \
-    X(cuCtxPushCurrent, 0)                         \
-    X(cuCtxPopCurrent, FREES)                      \
-    X(cuCtxGetDevice, BOUND)                       \
-    X(cuCtxGetStreamPriorityRange, BOUND)          \
-    X(cuCtxEnablePeerAccess, BOUND | UNSAFE)       \
-    X(cuThreadExchangeStreamCaptureMode, 0)        \
-    X(cuStreamBeginCapture, BOUND)                 \
-    X(cuStreamEndCapture, BOUND)                   \
-    X(cuGraphDestroy, 0)                           \
-    X(cuStreamCreate, BOUND | UNSAFE)              \
-    X(cuStreamCreateWithPriority, BOUND | UNSAFE)  \
-    X(cuStreamDestroy, BOUND | UNSAFE | FREES)     \
-    X(cuStreamQuery, BOUND | UNSAFE | WAITS)       \
-    X(cuStreamSynchronize, BOUND | UNSAFE | WAITS) \
-    X(cuStreamWaitEvent, BOUND)                    \
-    X(cuStreamWriteValue32, BOUND)                 \
-    X(cuStreamGetCtx, 0)                           \
-    X(cuStreamGetPriority, BOUND)                  \
-    X(cuEventCreate, BOUND | UNSAFE)               \
-    X(cuEventDestroy, BOUND | UNSAFE | FREES)      \
-    X(cuEventRecord, BOUND)                        \
-    X(cuEventQuery, BOUND | UNSAFE | WAITS)        \
-    X(cuEventSynchronize, BOUND | UNSAFE | WAITS)  \
-    X(cuEventElapsedTime, BOUND | UNSAFE)          \
-    X(cuMemGetInfo, BOUND)                         \
-    X(cuMemAlloc, BOUND | UNSAFE | SYNCS)          \
-    X(cuMemFree, BOUND | UNSAFE | FREES)           \
-    X(cuMemHostAlloc, BOUND | UNSAFE | SYNCS)      \
-    X(cuMemFreeHost, BOUND | UNSAFE | FREES)       \
-    X(cuMemHostRegister, BOUND | UNSAFE | SYNCS)   \
-    X(cuMemHostUnregister, BOUND | UNSAFE | FREES) \
-    X(cuMemHostGetDevicePointer, BOUND)            \
-    X(cuMemcpyHtoDAsync, BOUND)                    \
-    X(cuMemcpyDtoHAsync, BOUND)                    \
-    X(cuMemcpyDtoDAsync, BOUND)                    \
-    X(cuMemcpyPeerAsync, BOUND)                    \
-    X(cuMemsetD8Async, BOUND)                      \
-    X(cuModuleLoadData, BOUND | UNSAFE | SYNCS)    \
-    X(cuModuleLoadDataEx, BOUND | UNSAFE | SYNCS)  \
-    X(cuModuleUnload, BOUND | UNSAFE | FREES)      \
-    X(cuModuleGetFunction, BOUND | UNSAFE)         \
-    X(cuFuncGetAttribute, BOUND)                   \
-    X(cuFuncSetAttribute, BOUND)                   \
-    X(cuFuncLoad, BOUND | UNSAFE | SYNCS)          \
-    X(cuFuncGetParamInfo, BOUND)                   \
-    X(cuLaunchKernel, BOUND)                       \
+#define EACH_CALL(X)                                       \
+    X(cuInit, EARLY)                                       \
+    X(cuDriverGetVersion, EARLY)                           \
+    X(cuGetErrorName, EARLY)                               \
+    X(cuGetErrorString, EARLY)                             \
+    X(cuDeviceGet, 0)                                      \
+    X(cuDeviceGetCount, 0)                                 \
+    X(cuDeviceGetName, 0)                                  \
+    X(cuDeviceGetAttribute, 0)                             \
+    X(cuDeviceGetPCIBusId, 0)                              \
+    X(cuDeviceTotalMem, 0)                                 \
+    X(cuDeviceCanAccessPeer, 0)                            \
+    X(cuDevicePrimaryCtxRetain, 0)                         \
+    X(cuDevicePrimaryCtxRelease, FREES)                    \
+    X(cuCtxSetCurrent, 0)                                  \
+    X(cuCtxGetCurrent, 0)                                  \
+    X(cuCtxPushCurrent, 0)                                 \
+    X(cuCtxPopCurrent, FREES)                              \
+    X(cuCtxGetDevice, BOUND)                               \
+    X(cuCtxGetStreamPriorityRange, BOUND)                  \
+    X(cuCtxEnablePeerAccess, BOUND | UNSAFE)               \
+    X(cuThreadExchangeStreamCaptureMode, 0)                \
+    X(cuStreamBeginCapture, BOUND)                         \
+    X(cuStreamEndCapture, BOUND)                           \
+    X(cuGraphCreate, 0)                                    \
+    X(cuGraphAddKernelNode, BOUND)                         \
+    X(cuGraphAddMemcpyNode, BOUND)                         \
+    X(cuGraphAddMemsetNode, BOUND)                         \
+    X(cuGraphInstantiateWithFlags, BOUND | UNSAFE | SYNCS) \
+    X(cuGraphUpload, BOUND)                                \
+    X(cuGraphLaunch, BOUND)                                \
+    X(cuGraphExecDestroy, BOUND | UNSAFE | FREES)          \
+    X(cuGraphDestroy, FREES)                               \
+    X(cuStreamCreate, BOUND | UNSAFE)                      \
+    X(cuStreamCreateWithPriority, BOUND | UNSAFE)          \
+    X(cuStreamDestroy, BOUND | UNSAFE | FREES)             \
+    X(cuStreamQuery, BOUND | UNSAFE | WAITS)               \
+    X(cuStreamSynchronize, BOUND | UNSAFE | WAITS)         \
+    X(cuStreamWaitEvent, BOUND)                            \
+    X(cuStreamWriteValue32, BOUND)                         \
+    X(cuStreamGetCtx, 0)                                   \
+    X(cuStreamGetPriority, BOUND)                          \
+    X(cuEventCreate, BOUND | UNSAFE)                       \
+    X(cuEventDestroy, BOUND | UNSAFE | FREES)              \
+    X(cuEventRecord, BOUND)                                \
+    X(cuEventQuery, BOUND | UNSAFE | WAITS)                \
+    X(cuEventSynchronize, BOUND | UNSAFE | WAITS)          \
+    X(cuEventElapsedTime, BOUND | UNSAFE)                  \
+    X(cuMemGetInfo, BOUND)                                 \
+    X(cuMemAlloc, BOUND | UNSAFE | SYNCS)                  \
+    X(cuMemFree, BOUND | UNSAFE | FREES)                   \
+    X(cuMemHostAlloc, BOUND | UNSAFE | SYNCS)              \
+    X(cuMemFreeHost, BOUND | UNSAFE | FREES)               \
+    X(cuMemHostRegister, BOUND | UNSAFE | SYNCS)           \
+    X(cuMemHostUnregister, BOUND | UNSAFE | FREES)         \
+    X(cuMemHostGetDevicePointer, BOUND)                    \
+    X(cuMemcpyHtoDAsync, BOUND)                            \
+    X(cuMemcpyDtoHAsync, BOUND)                            \
+    X(cuMemcpyDtoDAsync, BOUND)                            \
+    X(cuMemcpyPeerAsync, BOUND)                            \
+    X(cuMemcpy2DAsync, BOUND)                              \
+    X(cuMemcpy3DAsync, BOUND)                              \
+    X(cuMemcpyBatchAsync, BOUND)                           \
+    X(cuMemsetD8Async, BOUND)                              \
+    X(cuModuleLoadData, BOUND | UNSAFE | SYNCS)            \
+    X(cuModuleLoadDataEx, BOUND | UNSAFE | SYNCS)          \
+    X(cuModuleUnload, BOUND | UNSAFE | FREES)              \
+    X(cuModuleGetFunction, BOUND | UNSAFE)                 \
+    X(cuFuncGetAttribute, BOUND)                           \
+    X(cuFuncSetAttribute, BOUND)                           \
+    X(cuFuncLoad, BOUND | UNSAFE | SYNCS)                  \
+    X(cuFuncGetParamInfo, BOUND)                           \
+    X(cuLaunchKernel, BOUND)                               \
     X(cuLaunchHostFunc, BOUND)
 
 #define EACH_COUNTER(X) \
@@ -80,6 +92,7 @@ enum {
     X(failures)         \
     X(kernels_run)      \
     X(lazy_loads)       \
+    X(cold_graphs)      \
     X(waits_repeated)   \
     X(waits_on_self)    \
     X(queue_full)       \
@@ -93,6 +106,7 @@ enum {
     X(streams)          \
     X(events)           \
     X(modules)          \
+    X(graphs)           \
     X(allocations)      \
     X(pins)             \
     X(device_bytes)     \
@@ -104,7 +118,6 @@ enum {
 
 #define AS_CALL(name, rules) CALL_##name,
 enum call { EACH_CALL(AS_CALL) CALLS };
-_Static_assert(CALLS <= 64, "a set of calls is one 64-bit word");
 
 #define AS_COUNTER(name) COUNT_##name,
 enum counter { EACH_COUNTER(AS_COUNTER) COUNTERS };

@@ -97,14 +97,7 @@ CUresult cuStreamEndCapture(CUstream stream, CUgraph *graph)
         link = &(*link)->next;
     *link = capture->next;
     capture->stream->capture = NULL;
-    *graph = capture->ruined ? NULL : zeroed(1);
+    *graph = capture->ruined ? NULL : graph_new(true);
     free(capture);
     return *graph ? CUDA_SUCCESS : CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
-}
-
-CUresult cuGraphDestroy(CUgraph graph)
-{
-    CALL(cuGraphDestroy);
-    free(graph);
-    return graph ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }

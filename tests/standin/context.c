@@ -2,6 +2,7 @@
  * thread's stack of current ones. */
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "driver.h"
 
@@ -66,7 +67,7 @@ static void in_parent(void)
 static void in_child(void)
 {
     process = PROCESS_FORKED;
-    options.hold = 0;
+    memset(options.hold, false, sizeof options.hold);
     pthread_cond_init(&options_changed, NULL);
     pthread_mutex_unlock(&lock);
 }
@@ -139,7 +140,8 @@ CUresult cuDeviceGetName(char *name, int length, CUdevice device)
 
 CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice device)
 {
-    static const struct {
+    CALL(cuDeviceGetAttribute);
+    const struct {
         CUdevice_attribute attribute;
         int value;
     } known[] = {
@@ -154,8 +156,9 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice
         {CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, SHARED_OPT_IN},
         {CU_DEVICE_ATTRIBUTE_WARP_SIZE, 32},
         {CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, 1},
-        {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, 8},
-        {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, 6},
+        {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, (int)options.capability / 10},
+        {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, (int)options.capability % 10},
+        {CU_DEVICE_ATTRIBUTE_MAX_PITCH, (int)options.max_pitch},
         {CU_DEVICE_ATTRIBUTE_ASYNC_ENGINE_COUNT, 2},
         {CU_DEVICE_ATTRIBUTE_CONCURRENT_KERNELS, 1},
         {CU_DEVICE_ATTRIBUTE_UNIFIED_ADDRESSING, 1},
@@ -164,7 +167,6 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice
         {CU_DEVICE_ATTRIBUTE_STREAM_PRIORITIES_SUPPORTED, 1},
     };
 
-    CALL(cuDeviceGetAttribute);
     if (!is_device(device))
         return CUDA_ERROR_INVALID_DEVICE;
     for (size_t i = 0; i < LENGTH(known); i++) {
@@ -174,6 +176,23 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice
         }
     }
     undefined("device attribute %d is not modelled", (int)attribute);
+}
+
+/* In capitals, as the real driver gives it. Linux's sysfs spells it in lower case. */
+CUresult cuDeviceGetPCIBusId(char *id, int length, CUdevice device)
+{
+    int needed;
+
+    CALL(cuDeviceGetPCIBusId);
+    if (!is_device(device))
+        return CUDA_ERROR_INVALID_DEVICE;
+    if (!id || length <= 0)
+        return CUDA_ERROR_INVALID_VALUE;
+    if (*options.pci)
+        needed = snprintf(id, (size_t)length, "%s", options.pci);
+    else
+        needed = snprintf(id, (size_t)length, "0000:E%X:00.0", device);
+    return needed < length ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }
 
 CUresult cuDeviceTotalMem(size_t *bytes, CUdevice device)

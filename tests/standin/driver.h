@@ -15,19 +15,33 @@
 
 enum { MAX_GPUS = 8, MAX_THREADS = 1024, SHARED_DEFAULT = 48 << 10, SHARED_OPT_IN = 99 << 10 };
 
+/* Those before OP_RECORD are work for the device; the rest only order it. */
+enum op_kind {
+    OP_UPLOAD,
+    OP_DOWNLOAD,
+    OP_KERNEL,
+    OP_COPY,
+    OP_FILL,
+    OP_FLAG,
+    OP_GRAPH,
+    OP_HOST,
+    OP_RECORD,
+    OP_WAIT,
+    OP_KINDS
+};
+
 /* ---- options.c ---- */
 
 enum { ORDER_PROMPT, ORDER_LATE, ORDER_EAGER, ORDER_FIFO };
 enum { RACES_NONE, RACES_COPIES, RACES_KERNELS };
 
 struct options {
-    uint64_t gpus, peer, memory, version, init_error;
+    uint64_t gpus, peer, memory, version, capability, max_pitch, any_pitch, init_error;
     uint64_t order, seed, depth, upload_us, download_us, kernel_us, copy_mbps;
-    uint64_t pause; /* a bit for each op_kind */
     uint64_t races, free_waits;
-    uint64_t stall_us, stall_on, hold, fail_on; /* the last three: a bit for each call */
-    uint64_t fail_at, fail_with, fail_for_good, pin_limit, fault_after, wake;
-    char control[256], report[256];
+    uint64_t stall_us, fail_at, fail_with, fail_for_good, pin_limit, fault_after, fault_with, wake;
+    bool pause[OP_KINDS], stall_on[CALLS], hold[CALLS], fail_on[CALLS];
+    char control[256], report[256], pci[256];
 };
 
 extern struct options options;
@@ -76,24 +90,13 @@ void call_leave(const CUresult *status);
 
 /* ---- context.c ---- */
 
-enum op_kind {
-    OP_UPLOAD,
-    OP_DOWNLOAD,
-    OP_KERNEL,
-    OP_COPY,
-    OP_FILL,
-    OP_FLAG,
-    OP_HOST,
-    OP_RECORD,
-    OP_WAIT
-};
-
 /* A device and its primary context. */
 struct CUctx_st {
     unsigned retains;
     uint64_t life; /* goes up at each reset */
     CUresult fault;
-    unsigned peers; /* a bit for each device that this one may reach */
+    unsigned peers;   /* a bit for each device that this one may reach */
+    unsigned copying; /* operations other than kernels that are in their bodies */
     uint64_t allocated;
     uint64_t engine_free[OP_KERNEL + 1];
     CUstream legacy;
@@ -127,6 +130,13 @@ struct use {
     bool writes, guessed; /* guessed: a kernel's pointer, whose extent nobody knows */
 };
 
+/* One flat range of a copy or a fill, where its bytes really are. */
+struct move {
+    void *to;
+    const void *from;
+    size_t size;
+};
+
 struct op {
     struct op *next;
     enum op_kind kind;
@@ -134,13 +144,13 @@ struct op {
     uint64_t due;         /* not before this time */
     bool running;
     size_t use_count;
-    struct use *uses;
+    struct use *uses; /* by start, after order_sort() */
     union {
         struct {
-            void *to;
-            const void *from;
-            size_t size;
-            uint32_t value; /* of a fill or a flag */
+            struct move *moves;
+            size_t count, size;      /* of all moves */
+            uint32_t value, element; /* of a fill or a flag; the value's size in a fill */
+            bool pageable;
         } copy;
         struct {
             CUmodule module;
@@ -155,6 +165,10 @@ struct op {
             CUevent event;
             uint64_t generation;
         } record;
+        struct {
+            CUgraph source; /* held until the operation is freed */
+            size_t count;   /* of its nodes, from the first */
+        } graph;
         struct point wait;
     };
 };
@@ -176,6 +190,7 @@ extern struct queue *all_queues, *busy_queues;
 
 struct queue *queue_new(CUcontext context, bool blocking);
 struct op *op_new(enum op_kind kind, size_t use_count, size_t extra);
+void op_free(struct op *op);
 CUresult queue_push(struct queue *queue, struct op *op, struct point *out);
 struct point queue_tail(struct queue *queue);
 bool point_passed(struct point point);
@@ -199,6 +214,8 @@ void workers_stop(void);
 
 /* ---- order.c ---- */
 
+void order_sort(struct op *op);
+void order_check_itself(const struct op *op);
 void order_reach(struct point point);
 void order_check_races(struct queue *queue, const struct op *op);
 void order_check_unused(uintptr_t start, uintptr_t end, const char *call);
@@ -221,6 +238,26 @@ void event_reached(CUevent event, uint64_t generation);
 CUresult capture_check_unsafe(void);
 CUresult capture_check_stream(CUstream stream);
 CUresult capture_ruin(struct capture *capture);
+
+/* ---- copy.c, copy_list.c, launch.c ----
+ * What makes an operation leaves it to the caller, to put in a stream or a graph. */
+
+struct op *copy_new(enum op_kind kind, size_t moves);
+CUresult copy_add(struct op *op, CUcontext context, uintptr_t to, uintptr_t from, size_t size);
+CUresult copy_push(CUstream stream, struct op *op);
+void copy_run(const struct op *op);
+CUresult copy_of_box(CUcontext context, const CUDA_MEMCPY3D *box, struct op **out);
+CUresult fill_of_rows(CUcontext context, const CUDA_MEMSET_NODE_PARAMS *rows, struct op **out);
+CUresult kernel_of_params(const CUDA_KERNEL_NODE_PARAMS *params, struct op **out);
+
+/* ---- graph.c ---- */
+
+CUgraph graph_new(bool captured);
+void graph_release(CUgraph graph);
+/* The nodes, linked by next. */
+struct op *graph_first(CUgraph graph);
+void graphs_lose_memory(uintptr_t start, uintptr_t end);
+void graphs_lose_module(CUmodule module);
 
 /* ---- memory.c ---- */
 

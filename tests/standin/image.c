@@ -91,6 +91,21 @@ static bool read_param(char *text, CUfunction function)
     return function->param_bytes <= MAX_PARAM_BYTES;
 }
 
+/* More than 4 KiB of parameters takes Volta, driver 12.1 and PTX 8.1. */
+static bool params_fit(const char *ptx_version, CUfunction functions)
+{
+    char *minor;
+    long version = 10 * strtol(ptx_version, &minor, 10);
+
+    version += *minor == '.' ? strtol(minor + 1, NULL, 10) : 0;
+    if (options.capability >= 70 && options.version >= 12010 && version >= 81)
+        return true;
+    for (; functions; functions = functions->next)
+        if (functions->param_bytes > 4096)
+            return false;
+    return true;
+}
+
 static int read_bound(char *text)
 {
     long threads = 1;
@@ -153,7 +168,7 @@ void functions_free(CUfunction functions)
 CUresult image_read(const void *image, CUfunction *functions, const char **complaint)
 {
     char *ptx = NULL;
-    bool sound;
+    bool sound, fits;
 
     *functions = NULL;
     if (!strncmp(image, "\x50\xed\x55\xba", 4))
@@ -166,10 +181,12 @@ CUresult image_read(const void *image, CUfunction *functions, const char **compl
     }
     blank_comments(ptx);
     sound = is_whole(ptx) && read_entries(ptx, functions);
+    fits = sound && params_fit(strstr(ptx, ".version") + strlen(".version"), *functions);
     free(ptx);
-    if (sound)
+    if (fits)
         return CUDA_SUCCESS;
     functions_free(*functions);
-    *complaint = "the stand-in driver found a syntax error in the PTX";
+    *complaint = sound ? "the stand-in driver found a kernel with too much parameter space"
+                       : "the stand-in driver found a syntax error in the PTX";
     return CUDA_ERROR_INVALID_PTX;
 }

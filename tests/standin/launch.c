@@ -93,29 +93,27 @@ static struct op *kernel_op(CUfunction function, struct twin_launch launch, void
     return op;
 }
 
-CUresult cuLaunchKernel(CUfunction function, unsigned blocks_x, unsigned blocks_y,
-                        unsigned blocks_z, unsigned threads_x, unsigned threads_y,
-                        unsigned threads_z, unsigned shared, CUstream stream, void **params,
-                        void **extra)
+/* For the current context. */
+CUresult kernel_of_params(const CUDA_KERNEL_NODE_PARAMS *params, struct op **out)
 {
-    struct twin_launch launch = {.blocks = {blocks_x, blocks_y, blocks_z},
-                                 .threads = {threads_x, threads_y, threads_z},
-                                 .lost = is_lost,
-                                 .device = current_context(),
-                                 .to_host = device_to_host()};
+    struct twin_launch launch = {
+        .blocks = {params->gridDimX, params->gridDimY, params->gridDimZ},
+        .threads = {params->blockDimX, params->blockDimY, params->blockDimZ},
+        .lost = is_lost,
+        .device = current_context(),
+        .to_host = device_to_host()};
+    CUfunction function = params->func;
     const char *packed;
-    struct point ignored;
+    CUresult status;
 
-    CALL(cuLaunchKernel);
     function_check(function);
-    stream = stream_resolve(stream);
-    if (function->object.context != current_context() ||
-        stream->object.context != current_context())
+    if (function->object.context != current_context())
         return CUDA_ERROR_INVALID_HANDLE;
-    packed = extra ? packed_arguments(function, extra) : NULL;
-    if ((params && extra) || (function->param_count && !params && !packed))
+    packed = params->extra ? packed_arguments(function, params->extra) : NULL;
+    if ((params->kernelParams && params->extra) ||
+        (function->param_count && !params->kernelParams && !packed))
         return CUDA_ERROR_INVALID_VALUE;
-    status = check_shape(function, &launch, shared);
+    status = check_shape(function, &launch, params->sharedMemBytes);
     if (status)
         return status;
     if (!function->twin)
@@ -124,5 +122,35 @@ CUresult cuLaunchKernel(CUfunction function, unsigned blocks_x, unsigned blocks_
                   function->name);
     counts[COUNT_lazy_loads] += !function->loaded;
     function->loaded = true;
-    return stream_push(stream, kernel_op(function, launch, params, packed), &ignored);
+    *out = kernel_op(function, launch, params->kernelParams, packed);
+    order_sort(*out);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuLaunchKernel(CUfunction function, unsigned blocks_x, unsigned blocks_y,
+                        unsigned blocks_z, unsigned threads_x, unsigned threads_y,
+                        unsigned threads_z, unsigned shared, CUstream stream, void **params,
+                        void **extra)
+{
+    const CUDA_KERNEL_NODE_PARAMS launch = {
+        .func = function,
+        .gridDimX = blocks_x,
+        .gridDimY = blocks_y,
+        .gridDimZ = blocks_z,
+        .blockDimX = threads_x,
+        .blockDimY = threads_y,
+        .blockDimZ = threads_z,
+        .sharedMemBytes = shared,
+        .kernelParams = params,
+        .extra = extra,
+    };
+    struct point ignored;
+    struct op *op;
+
+    CALL(cuLaunchKernel);
+    stream = stream_resolve(stream);
+    if (stream->object.context != current_context())
+        return CUDA_ERROR_INVALID_HANDLE;
+    status = kernel_of_params(&launch, &op);
+    return status ? status : stream_push(stream, op, &ignored);
 }

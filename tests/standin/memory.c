@@ -87,6 +87,7 @@ static size_t block_remove(const struct block *block, const char *call)
     size_t size = block->end - block->start;
 
     order_check_unused(block->start, block->end, call);
+    graphs_lose_memory(block->start, block->end);
     if (block->kind == BLOCK_DEVICE) {
         block->context->allocated -= size;
         counts[COUNT_allocations]--;

@@ -90,14 +90,27 @@ static void bury(CUmodule module)
     *grave = module;
 }
 
+static bool runs_kernel_of(const struct op *op, CUmodule module)
+{
+    size_t count = op->kind == OP_GRAPH ? op->graph.count : 1;
+
+    if (op->kind == OP_GRAPH)
+        op = graph_first(op->graph.source);
+    for (; count; count--, op = op->next)
+        if (op->kind == OP_KERNEL && op->kernel.module == module)
+            return true;
+    return false;
+}
+
 CUresult cuModuleUnload(CUmodule module)
 {
     CALL(cuModuleUnload);
     object_check(module, MODULE_MAGIC, "module");
     for (const struct queue *queue = busy_queues; queue; queue = queue->next_busy)
         for (const struct op *op = queue->head; op && !queue->context->fault; op = op->next)
-            if (op->kind == OP_KERNEL && op->kernel.module == module)
+            if (runs_kernel_of(op, module))
                 undefined("early free: a module is unloaded before its kernel has ended");
+    graphs_lose_module(module);
     bury(module);
     counts[COUNT_modules]--;
     if (options.free_waits)

@@ -2,37 +2,13 @@
  * a name means the oldest form of the call, with 32-bit sizes or pointers. */
 #include "driver.h"
 
-#define NAMED(name) CUDA_ERROR_##name, "CUDA_ERROR_" #name
+#define NAMED(code) {code, #code},
 
 static const struct {
     CUresult code;
     const char *name;
 } names[] = {
-    {CUDA_SUCCESS, "CUDA_SUCCESS"},
-    {NAMED(INVALID_VALUE)},
-    {NAMED(OUT_OF_MEMORY)},
-    {NAMED(NOT_INITIALIZED)},
-    {NAMED(DEINITIALIZED)},
-    {NAMED(NO_DEVICE)},
-    {NAMED(INVALID_DEVICE)},
-    {NAMED(INVALID_IMAGE)},
-    {NAMED(INVALID_CONTEXT)},
-    {NAMED(NO_BINARY_FOR_GPU)},
-    {NAMED(PEER_ACCESS_UNSUPPORTED)},
-    {NAMED(INVALID_PTX)},
-    {NAMED(INVALID_HANDLE)},
-    {NAMED(NOT_FOUND)},
-    {NAMED(NOT_READY)},
-    {NAMED(LAUNCH_OUT_OF_RESOURCES)},
-    {NAMED(PEER_ACCESS_ALREADY_ENABLED)},
-    {NAMED(CONTEXT_IS_DESTROYED)},
-    {NAMED(HOST_MEMORY_ALREADY_REGISTERED)},
-    {NAMED(HOST_MEMORY_NOT_REGISTERED)},
-    {NAMED(LAUNCH_FAILED)},
-    {NAMED(SYSTEM_DRIVER_MISMATCH)},
-    {NAMED(STREAM_CAPTURE_UNSUPPORTED)},
-    {NAMED(STREAM_CAPTURE_INVALIDATED)},
-    {NAMED(UNKNOWN)},
+#include "codes.inc" /* made from cuda.h */
 };
 
 static CUresult look_up(CUresult code, const char **name)
@@ -68,11 +44,14 @@ TRAP(cuCtxPushCurrent)
 TRAP(cuDevicePrimaryCtxRelease)
 TRAP(cuDeviceTotalMem)
 TRAP(cuEventDestroy)
+TRAP(cuGraphAddKernelNode)
 TRAP(cuMemAlloc)
 TRAP(cuMemFree)
 TRAP(cuMemGetInfo)
 TRAP(cuMemHostGetDevicePointer)
 TRAP(cuMemHostRegister)
+TRAP(cuMemcpy2DAsync)
+TRAP(cuMemcpy3DAsync)
 TRAP(cuMemcpyDtoDAsync)
 TRAP(cuMemcpyDtoHAsync)
 TRAP(cuMemcpyHtoDAsync)

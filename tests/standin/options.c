@@ -18,8 +18,11 @@ struct options options = {
     .seed = 1,
     .depth = 1024,
     .races = RACES_COPIES,
-    .stall_on = UINT64_MAX,
-    .fail_on = UINT64_MAX,
+    .capability = 86,
+    .max_pitch = INT32_MAX,
+    .stall_on = {[0 ... CALLS - 1] = true},
+    .fail_on = {[0 ... CALLS - 1] = true},
+    .fault_with = CUDA_ERROR_LAUNCH_FAILED,
     .fail_with = CUDA_ERROR_OUT_OF_MEMORY,
     .wake = 1,
 };
@@ -28,21 +31,24 @@ static const char *const orders[] = {"prompt", "late", "eager", "fifo"};
 static const char *const races[] = {"none", "copies", "kernels"};
 static const char *const kinds[] = {"upload", "download", "kernel", "copy", "fill"};
 
-#define NUMBER(name) #name, &options.name, NULL, 0, false
-#define ONE_OF(name, words) #name, &options.name, words, LENGTH(words), false
-#define SET_OF(name, words) #name, &options.name, words, LENGTH(words), true
+#define NUMBER(name) #name, &options.name, NULL, 0, NULL
+#define ONE_OF(name, words) #name, &options.name, words, LENGTH(words), NULL
+#define SET_OF(name, words) #name, NULL, words, LENGTH(words), options.name
 
 static const struct option {
     const char *name;
     uint64_t *value;
     const char *const *words;
     size_t word_count;
-    bool is_set;
+    bool *members; /* of a set: one for each word */
 } table[] = {
     {NUMBER(gpus)},
     {NUMBER(peer)},
     {NUMBER(memory)},
     {NUMBER(version)},
+    {NUMBER(capability)},
+    {NUMBER(max_pitch)},
+    {NUMBER(any_pitch)},
     {NUMBER(init_error)},
     {ONE_OF(order, orders)},
     {NUMBER(seed)},
@@ -63,6 +69,7 @@ static const struct option {
     {NUMBER(fail_for_good)},
     {NUMBER(pin_limit)},
     {NUMBER(fault_after)},
+    {NUMBER(fault_with)},
     {NUMBER(wake)},
 };
 
@@ -86,17 +93,15 @@ static uint64_t parse_word(const struct option *option, const char *word)
     undefined("option %s does not know \"%s\"", option->name, word);
 }
 
-static uint64_t parse_set(const struct option *option, char *text)
+static void parse_set(const struct option *option, char *text)
 {
-    uint64_t set = 0;
+    bool all = !strcmp(text, "all");
 
-    if (!strcmp(text, "all"))
-        return UINT64_MAX >> (64 - option->word_count);
-    if (!strcmp(text, "none"))
-        return 0;
+    memset(option->members, all, option->word_count);
+    if (all || !strcmp(text, "none"))
+        return;
     while (text)
-        set |= 1ULL << parse_word(option, strsep(&text, "+"));
-    return set;
+        option->members[parse_word(option, strsep(&text, "+"))] = true;
 }
 
 /* Wakes the waiters that wake=0 had left asleep, if it has been lifted. */
@@ -136,8 +141,8 @@ static void set_listed(const char *name, char *value)
     while (strcmp(option->name, name) != 0)
         if (++option == table + LENGTH(table))
             undefined("there is no option \"%s\"", name);
-    if (option->is_set)
-        *option->value = parse_set(option, value);
+    if (option->members)
+        parse_set(option, value);
     else
         *option->value = option->words ? parse_word(option, value) : parse_number(name, value);
     if (options.gpus > MAX_GPUS || !options.depth)
@@ -163,6 +168,8 @@ void options_set(const char *text)
             set_fault(value);
         else if (!strcmp(name, "control"))
             set_path(options.control, value);
+        else if (!strcmp(name, "pci"))
+            set_path(options.pci, value);
         else if (!strcmp(name, "report"))
             set_path(options.report, value);
         else

@@ -1,14 +1,15 @@
 /* Judges the caller's ordering from the queues alone, whatever the timing turns out to be:
  * work that races, memory freed under work, and waits that add nothing. */
 #include <inttypes.h>
+#include <stdlib.h>
 
 #include "driver.h"
 
 const char *op_name(const struct op *op)
 {
-    static const char *const names[] = {"an upload",       "a download", "a kernel",
-                                        "a copy",          "a fill",     "a flag",
-                                        "a host function", "a record",   "a wait"};
+    static const char *const names[OP_KINDS] = {
+        "an upload", "a download", "a kernel",        "a copy",   "a fill",
+        "a flag",    "a graph",    "a host function", "a record", "a wait"};
 
     return names[op->kind];
 }
@@ -40,21 +41,72 @@ static bool is_checked(const struct use *use)
     return options.races >= (use->guessed ? RACES_KERNELS : RACES_COPIES);
 }
 
+static int by_start(const void *left, const void *right)
+{
+    const struct use *a = left, *b = right;
+
+    return (a->start > b->start) - (a->start < b->start);
+}
+
+void order_sort(struct op *op)
+{
+    qsort(op->uses, op->use_count, sizeof *op->uses, by_start);
+}
+
+/* How far the reads and the writes reach, of the uses that a walk by start has passed. */
+struct reach {
+    uintptr_t read, written;
+};
+
+static bool collides(const struct reach *reach, const struct use *use)
+{
+    return use->start < reach->written || (use->writes && use->start < reach->read);
+}
+
+static void extend(struct reach *reach, const struct use *use)
+{
+    uintptr_t *end = use->writes ? &reach->written : &reach->read;
+
+    *end = *end > use->end ? *end : use->end;
+}
+
+/* The moves of one copy have no order. */
+void order_check_itself(const struct op *op)
+{
+    struct reach reach = {0};
+
+    for (const struct use *use = op->uses; use < op->uses + op->use_count; use++) {
+        if (collides(&reach, use))
+            undefined("%s overlaps itself at %#" PRIxPTR, op_name(op), use->start);
+        extend(&reach, use);
+    }
+}
+
 static void check_pair(const struct op *first, const struct op *second)
 {
-    for (const struct use *a = first->uses; a < first->uses + first->use_count; a++)
-        for (const struct use *b = second->uses; b < second->uses + second->use_count; b++)
-            if (a->start < b->end && b->start < a->end && (a->writes || b->writes) &&
-                is_checked(a) && is_checked(b))
-                undefined("missing wait: %s %s %#" PRIxPTR " while %s in another stream %s it",
-                          op_name(second), b->writes ? "writes" : "reads",
-                          a->start > b->start ? a->start : b->start, op_name(first),
-                          a->writes ? "writes" : "reads");
+    const struct op *ops[] = {first, second};
+    struct reach reach[2] = {{0}};
+    size_t at[2] = {0};
+
+    while (at[0] < first->use_count || at[1] < second->use_count) {
+        bool side =
+            at[0] == first->use_count ||
+            (at[1] < second->use_count && second->uses[at[1]].start < first->uses[at[0]].start);
+        const struct use *use = &ops[side]->uses[at[side]++];
+
+        if (!is_checked(use))
+            continue;
+        if (collides(&reach[!side], use))
+            undefined("missing wait: %s %s %#" PRIxPTR " while %s in another stream %s it",
+                      op_name(ops[side]), use->writes ? "writes" : "reads", use->start,
+                      op_name(ops[!side]), use->start < reach[!side].written ? "writes" : "reads");
+        extend(&reach[side], use);
+    }
 }
 
 void order_check_races(struct queue *queue, const struct op *op)
 {
-    if (!op->use_count || !is_checked(op->uses))
+    if (!op->use_count || (op->kind != OP_GRAPH && !is_checked(op->uses)))
         return;
     order_reach(queue_tail(queue));
     for (const struct queue *other = busy_queues; other; other = other->next_busy)

@@ -56,6 +56,13 @@ struct op *op_new(enum op_kind kind, size_t use_count, size_t extra)
     return op;
 }
 
+void op_free(struct op *op)
+{
+    if (op->kind == OP_GRAPH)
+        graph_release(op->graph.source);
+    free(op);
+}
+
 struct point queue_tail(struct queue *queue)
 {
     return (struct point){queue, queue->issued};
@@ -102,7 +109,7 @@ void queue_pop(struct queue *queue)
     if (!queue->head)
         leave_busy(queue);
     counts[COUNT_queued]--;
-    free(op);
+    op_free(op);
     wake_sleepers(queue, false);
 }
 
@@ -119,7 +126,7 @@ void queues_drop(CUcontext context)
 
             queue->head->next = op->next;
             counts[COUNT_queued]--;
-            free(op);
+            op_free(op);
         }
         queue->tail = queue->head;
         wake_sleepers(queue, true);
@@ -129,7 +136,7 @@ void queues_drop(CUcontext context)
 void device_fault(CUcontext context)
 {
     CUresult code =
-        process == PROCESS_EXITING ? CUDA_ERROR_DEINITIALIZED : CUDA_ERROR_LAUNCH_FAILED;
+        process == PROCESS_EXITING ? CUDA_ERROR_DEINITIALIZED : (CUresult)options.fault_with;
 
     __atomic_store_n(&context->fault, code, __ATOMIC_RELAXED); /* kernels poll it */
     queues_drop(context);
@@ -149,7 +156,7 @@ static bool may_start(const struct queue *queue)
 {
     const struct op *op = queue->head;
 
-    if (op->running || options.pause & 1U << op->kind)
+    if (op->running || options.pause[op->kind == OP_GRAPH ? OP_KERNEL : op->kind])
         return false;
     if (op->kind == OP_WAIT && !point_passed(op->wait))
         return false;
@@ -246,7 +253,7 @@ CUresult point_await(struct point point, CUcontext context, bool spin)
     pthread_cond_destroy(&sleeper.wake);
     counts[COUNT_sleepers]--;
     // NOLINTNEXTLINE(clang-analyzer-core.StackAddressEscape): its waker has unlinked it
-    return sleeper.failed && !context->fault ? CUDA_ERROR_LAUNCH_FAILED : context->fault;
+    return sleeper.failed && !context->fault ? (CUresult)options.fault_with : context->fault;
 }
 
 void device_drain(CUcontext context)
@@ -267,7 +274,7 @@ CUresult queue_push(struct queue *queue, struct op *op, struct point *out)
     while (!status && queue->issued - queue->ended >= options.depth)
         status = point_await((struct point){queue, queue->ended + 1}, context, false);
     if (status) {
-        free(op);
+        op_free(op);
         return status;
     }
     order_check_races(queue, op);

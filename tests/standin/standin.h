@@ -7,7 +7,12 @@
  *
  * The machine; set before cuInit:
  *   gpus=1 peer=1 memory=4G   0 to 8 devices; whether they reach each other; bytes in each
- *   version=13000             an older driver lacks the newer calls
+ *   version=13000             an older driver lacks the newer calls: cuMemcpyBatchAsync_v2 below
+ *                             13000 and its first form below 12080
+ *   capability=86             kernels take over 4 KiB of parameters from 70 and version 12010 on
+ *   max_pitch=2147483647      of a 2-D copy
+ *   any_pitch=0               0: cuMemcpy2DAsync within a device wants multiples of 512
+ *   pci=0000:E0:00.0          the bus id; by default its own for each device
  *   init_error=0              what cuInit returns
  *   control=PATH              makes a named pipe there and reads options from it
  *   report=PATH               writes every count there at exit, as a JSON object
@@ -19,7 +24,8 @@
  *   depth=1024                operations in a stream before the next call blocks
  *   upload_us= download_us= kernel_us=   each sleeps this long; one engine of each kind
  *   copy_mbps=                uploads and downloads also take their size over this rate
- *   pause=upload+download+copy+fill+kernel, all or none: these do not start until it is lifted
+ *   pause=upload+download+copy+fill+kernel, all or none: these do not start until it is lifted.
+ *                             A graph counts as a kernel
  *   races=copies              aborts on unordered copies or fills of the same bytes
  *        =kernels, =none      ... also counting the first byte behind each kernel pointer
  *   free_waits=0              1: allocating, freeing, pinning and loading wait for the device
@@ -33,6 +39,7 @@
  *   pin_limit=0               most bytes of pinned memory (0: any); memory= may also be lowered
  *   fault=N, all or none      faults device N now; none mends them all, which no real driver does
  *   fault_after=N             the Nth kernel to start from now faults its device
+ *   fault_with=719            what the calls of a faulted device return
  *   wake=1                    0: a fault leaves sleeping waiters asleep until wake=1
  *
  * Undefined behaviour aborts with a line that starts "stand-in driver:". */
@@ -50,10 +57,12 @@ struct standin_controls {
      *   Totals: a call such as "cuLaunchKernel"; "calls"; "failures" (injected); "kernels_run";
      *     "waits_repeated" (for a point that the stream had waited for), "waits_on_self";
      *     "queue_full" (calls that blocked on it); "pageable_copies"; "peer_direct", "peer_staged";
-     *     "lazy_loads" (launches without cuFuncLoad); "captures_ruined"; "pinned_peak" (bytes).
+     *     "lazy_loads" (launches without cuFuncLoad); "cold_graphs" (without cuGraphUpload);
+     *     "captures_ruined"; "pinned_peak" (bytes).
      *   Now: "live", the sum of "contexts" (retains), "streams", "events", "modules",
-     *     "allocations" and "pins"; "device_bytes", "pinned_bytes"; "queued" (operations not
-     *     ended), "running" (of those, started); "held" and "sleepers" (threads). */
+     *     "graphs" (executable ones too), "allocations" and "pins"; "device_bytes",
+     *     "pinned_bytes"; "queued" (operations not ended), "running" (of those, started); "held"
+     *     and "sleepers" (threads). */
     uint64_t (*count)(const char *name);
     /* Calls made by this thread: of one name, or "calls". */
     uint64_t (*count_here)(const char *name);

@@ -1,6 +1,4 @@
 /* Streams, the legacy default one among them, and the way that work gets into one. */
-#include <stdlib.h>
-
 #include "driver.h"
 
 enum { STREAM_MAGIC = 0x53747265, LEAST_URGENT = 0, MOST_URGENT = -5 };
@@ -68,7 +66,7 @@ CUresult stream_push(CUstream stream, struct op *op, struct point *out)
         status = follow_implicitly(stream->queue);
     if (!status && !stream->capture)
         return queue_push(stream->queue, op, out);
-    free(op);
+    op_free(op);
     return status;
 }
 

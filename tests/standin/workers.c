@@ -1,7 +1,6 @@
 /* The threads that play the device. There is always one more than there are operations running,
  * so that one which blocks holds up only its own stream. Idle ones sleep. */
 #include <stdlib.h>
-#include <string.h>
 #include <sys/prctl.h>
 #include <time.h>
 
@@ -46,12 +45,36 @@ static bool run_body(const struct op *op)
         return op->kernel.twin->run(&op->kernel.launch);
     if (op->kind == OP_HOST)
         op->host.fn(op->host.arg);
-    else if (op->kind == OP_FILL)
-        memset(op->copy.to, (int)op->copy.value, op->copy.size);
-    else if (op->kind == OP_FLAG)
-        __atomic_store_n((uint32_t *)op->copy.to, op->copy.value, __ATOMIC_RELEASE);
     else
-        memcpy(op->copy.to, op->copy.from, op->copy.size);
+        copy_run(op);
+    return false;
+}
+
+/* Returns whether the device faults. */
+static bool perform(CUcontext context, const struct op *op)
+{
+    bool faults = op->kind == OP_KERNEL && options.fault_after && !--options.fault_after;
+
+    take_modelled_time(context, op);
+    if (!faults && !context->fault) {
+        counts[COUNT_kernels_run] += op->kind == OP_KERNEL;
+        context->copying += op->kind != OP_KERNEL;
+        pthread_mutex_unlock(&lock);
+        faults = run_body(op);
+        pthread_mutex_lock(&lock);
+        context->copying -= op->kind != OP_KERNEL;
+        pthread_cond_broadcast(&body_ended);
+    }
+    return faults;
+}
+
+static bool perform_graph(CUcontext context, const struct op *op)
+{
+    const struct op *node = graph_first(op->graph.source);
+
+    for (size_t i = 0; i < op->graph.count && !context->fault; i++, node = node->next)
+        if (perform(context, node))
+            return true;
     return false;
 }
 
@@ -60,25 +83,18 @@ static void run(struct queue *queue)
     struct op *op = queue->head;
     CUcontext context = queue->context;
     uint64_t life = context->life;
-    bool faults = op->kind == OP_KERNEL && options.fault_after && !--options.fault_after;
+    bool faults;
 
     op->running = true;
     host_function_running |= op->kind == OP_HOST;
     counts[COUNT_running]++;
     queues_advance();
-    take_modelled_time(context, op);
-    if (!faults && !context->fault) {
-        counts[COUNT_kernels_run] += op->kind == OP_KERNEL;
-        pthread_mutex_unlock(&lock);
-        faults = run_body(op);
-        pthread_mutex_lock(&lock);
-    }
+    faults = op->kind == OP_GRAPH ? perform_graph(context, op) : perform(context, op);
     counts[COUNT_running]--;
     host_function_running &= op->kind != OP_HOST;
     if (faults && !context->fault && life == context->life)
         device_fault(context);
     queue_pop(queue);
-    pthread_cond_broadcast(&body_ended);
 }
 
 static void doze(struct worker *self, uint64_t alarm)
@@ -143,18 +159,10 @@ void workers_wake(uint64_t due)
     idle->thread = start_thread("standin-device", work, idle);
 }
 
-static bool copy_is_running(CUcontext context)
-{
-    for (const struct queue *queue = busy_queues; queue; queue = queue->next_busy)
-        if (queue->context == context && queue->head->running && queue->head->kind != OP_KERNEL)
-            return true;
-    return false;
-}
-
 /* For a faulted device, whose memory may be given back while a copy is still in memcpy(). */
 void workers_await_copies(CUcontext context)
 {
-    while (copy_is_running(context))
+    while (context->copying)
         pthread_cond_wait(&body_ended, &lock);
 }
 
