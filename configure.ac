@@ -67,6 +67,7 @@ AC_CONFIG_FILES([
     examples/hello/Makefile
     examples/loops/Makefile
     examples/pipeline/Makefile
+    examples/server/Makefile
     examples/thumbnail-server/Makefile
     tests/Makefile
     tests/abi/Makefile

@@ -1,6 +1,8 @@
 /* Reads and checks the pipeline's command line. */
 #include "options.h"
 
+#include "size.h"
+
 #include <getopt.h>
 #include <stdbool.h>
 #include <stdio.h>
@@ -16,9 +18,10 @@ static const char usage[] =
     "\n"
     "  --key HEX      64 hexadecimal digits\n"
     "  --iv HEX       32 hexadecimal digits: the block counter, low byte first, then the nonce\n"
-    "  --chunk BYTES  size of one buffer: a multiple of 64, up to 268435456 (default 1048576)\n"
+    "  --chunk SIZE   bytes of one buffer: a multiple of 64, up to 256M (default 1M)\n"
     "  --depth N      buffers in the ring: 1 to 64 (default 6)\n"
-    "  --device NAME  cpu, cuda[:N] or opencl[:N] (default: $EVGPU_DEVICE, a GPU, the CPU)\n";
+    "  --device NAME  cpu, cuda[:N] or opencl[:N] (default: $EVGPU_DEVICE, a GPU, the CPU)\n"
+    "\n" SIZE_HELP "\n";
 
 static _Noreturn void refuse(const char *cause)
 {
@@ -49,6 +52,19 @@ static size_t parse_number(const char *text, size_t most)
     return text[strspn(text, "0123456789")] == '\0' && number <= most ? (size_t)number : 0;
 }
 
+/* 0 unless text is a size from 1 to MAX_CHUNK. */
+static size_t parse_chunk(const char *text)
+{
+    uint64_t size;
+    const char *flaw = parse_size(text, &size);
+
+    if (flaw) {
+        fprintf(stderr, "pipeline: --chunk needs a size, and \"%s\" %s\n", text, flaw);
+        refuse(NULL);
+    }
+    return size <= MAX_CHUNK ? (size_t)size : 0;
+}
+
 void options_parse(struct options *options, int argc, char **argv)
 {
     static const struct option known[] = {
@@ -73,7 +89,7 @@ void options_parse(struct options *options, int argc, char **argv)
             iv = optarg;
             break;
         case 'c':
-            options->chunk = parse_number(optarg, MAX_CHUNK);
+            options->chunk = parse_chunk(optarg);
             break;
         case 'n':
             options->depth = parse_number(optarg, MAX_DEPTH);
@@ -93,7 +109,7 @@ void options_parse(struct options *options, int argc, char **argv)
     if (!parse_words(iv, options->iv, 4))
         refuse("--iv needs 32 hexadecimal digits");
     if (options->chunk == 0 || options->chunk % 64 != 0)
-        refuse("--chunk needs a multiple of 64, from 64 to 268435456");
+        refuse("--chunk needs a multiple of 64, from 64 to 256M");
     if (options->depth == 0)
         refuse("--depth needs a number from 1 to 64");
     if (argc - optind > 2)

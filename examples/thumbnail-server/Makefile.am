@@ -8,8 +8,8 @@ include $(top_srcdir)/examples/common/kernels.mk
 if HAVE_THUMBNAIL_SERVER
 noinst_PROGRAMS = thumbnail-server
 endif
-thumbnail_server_SOURCES = codec.c codec.h http.c http.h listener.c listener.h loop.c loop.h \
-	main.c metrics.c metrics.h options.c options.h resize.c resize.h thumbnail.c thumbnail.h
-AM_CPPFLAGS += $(LIBEVENT_HTTP_CFLAGS) $(TURBOJPEG_CFLAGS) $(LIBEXIF_CFLAGS)
-thumbnail_server_LDADD = $(LIBEVENT_HTTP_LIBS) $(EVGPU_LIBS) $(TURBOJPEG_LIBS) $(LIBEXIF_LIBS)
+thumbnail_server_SOURCES = codec.c codec.h resize.c resize.h thumbnail.c
+AM_CPPFLAGS += -I$(top_srcdir)/examples/server $(LIBEVENT_HTTP_CFLAGS) $(TURBOJPEG_CFLAGS) \
+	$(LIBEXIF_CFLAGS)
+thumbnail_server_LDADD = ../server/libserver.la $(EVGPU_LIBS) $(TURBOJPEG_LIBS) $(LIBEXIF_LIBS)
 thumbnail_server_LDFLAGS = -no-install

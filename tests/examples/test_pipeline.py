@@ -93,6 +93,7 @@ class Pipeline:
 
     def test_pipes_match_openssl(self):
         for size, options in ((0, []), (7 * MIB + 3, []), (9000, ["--chunk=64", "--depth=64"]),
+                              (9000, ["--chunk=4k"]), (9000, ["--chunk=1.5KiB"]),
                               (9000, ["--chunk=192", "--depth=1", "-", "-"])):
             with self.subTest(size=size, options=options):
                 self.same(self.succeed(*PIPELINE, *options, input=noise(size)),
@@ -185,7 +186,7 @@ class Ends(Case):
     def test_bad_options_are_named(self):
         self.refused(2, "--key needs", PIPELINE[0])
         for option in (f"--key={KEY}0", f"--key=g{KEY[1:]}", "--iv=", "--chunk=0", "--chunk=100",
-                       "--chunk=-64", "--chunk=64K", "--chunk=268435520", "--depth=0",
+                       "--chunk=-64", "--chunk=64KB", "--chunk=268435520", "--depth=0",
                        "--depth=65", f"--depth={2**64 + 1}"):
             with self.subTest(option):
                 self.refused(2, option.split("=")[0] + " needs", *PIPELINE, option)

@@ -10,7 +10,8 @@ from pathlib import Path
 BUILD = Path(os.environ["top_builddir"])
 RUNS = 1000 if os.environ.get("EVGPU_TORTURE") == "1" else 40
 PIECES = [b"0", b"1", b"64", b"9" * 20, b"4294967296", b"18446744073709551616", b"K", b"M", b"G",
-          b"k", b"-", b"+", b" ", b".", b",", b"e9", b"0x", b"f", b"%n", b"\n", b"\xff"]
+          b"k", b"-", b"+", b" ", b".", b",", b"e9", b"0x", b"f", b"%n", b"\n", b"\xff", b"i", b"B",
+          b"iB", b"T"]
 
 
 def mutated(rng, text):
@@ -28,8 +29,21 @@ def scaled(least, most):
     return is_valid
 
 
-def whole(most, multiple=1):
-    return lambda text: text.isdigit() and 0 < int(text) <= most and int(text) % multiple == 0
+def size(least, most, multiple=1):
+    def is_valid(text):
+        match = re.fullmatch(rb"\s*\+?(?:0x([0-9a-f]+\.?[0-9a-f]*|\.[0-9a-f]+)|"
+                             rb"((?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:e[-+]?[0-9]+)?))"
+                             rb"(?: ?([kmgt])(?:ib?)?| ?b)?", text.lower())
+        if not match:
+            return False
+        value = float.fromhex(match[1].decode()) if match[1] else float(match[2])
+        value *= 1024 ** [None, b"k", b"m", b"g", b"t"].index(match[3])
+        return least <= value <= most and value % multiple == 0
+    return is_valid
+
+
+def whole(most):
+    return lambda text: text.isdigit() and 0 < int(text) <= most
 
 
 def hexadecimal(digits):
@@ -70,13 +84,13 @@ class CommandLines(unittest.TestCase):
     def test_thumbnail_server(self):
         self.fuzz("examples/thumbnail-server/thumbnail-server",
                   [(b"--port", b"6553", scaled(0, 65535)),
-                   (b"--max-headers", b"16K", scaled(256, 1 << 20)),
-                   (b"--max-memory", b"102G", scaled(1 << 20, 1 << 40))])
+                   (b"--max-headers", b"16K", size(256, 1 << 20)),
+                   (b"--max-memory", b"102G", size(1 << 20, 1 << 40))])
 
     def test_pipeline(self):
         self.fuzz("examples/pipeline/pipeline",
                   [(b"--key", b"0aF9" * 16, hexadecimal(64)), (b"--iv", b"7" * 32, hexadecimal(32)),
-                   (b"--chunk", b"640", whole(1 << 28, 64)), (b"--depth", b"6", whole(64))],
+                   (b"--chunk", b"640", size(64, 1 << 28, 64)), (b"--depth", b"6", whole(64))],
                   before=["--device=none", "--key=" + "0" * 64, "--iv=" + "0" * 32],
                   after=["no-such-file"], status_if_valid=1)
 

@@ -85,7 +85,7 @@ class HeldDevice(ServerTest):
         wait_until(fills_the_pool, "the device to hold all the memory")
         self.assert_refused(server.post(SMALL), 504, "the deadline of 20 ms")
         self.assertLessEqual(server.metric("evgpu_pool_peak_bytes", "host"), 1 << 20)
-        self.assertEqual(server.metric("thumbnail_buffered_bytes"), 0)
+        server.wait_for("thumbnail_buffered_bytes", 0)
         server.control("pause=none")
         server.wait_until_empty()
 

@@ -38,7 +38,7 @@ class CommandLine(ServerTest):
 
     def test_the_manual_lists_every_option_with_its_default(self):
         manual = (Path(__file__).resolve().parents[2] / "docs/thumbnail-server.md").read_text()
-        options = re.findall(r"(--[a-z-]+) N .*\[(\w+)\]", run("--help").stdout)
+        options = re.findall(r"(--[a-z-]+) (?:N|SIZE) .*\[(\w+)\]", run("--help").stdout)
         self.assertGreater(len(options), 10)
         for name, default in options:
             self.assertIn(f"| `{name}` | {default} |", manual)

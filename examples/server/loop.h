@@ -2,11 +2,9 @@
 #ifndef LOOP_H
 #define LOOP_H
 
-#include "options.h"
+#include "server.h"
 
-#include <evgpu/evgpu.h>
-#include <stdatomic.h>
-#include <stdbool.h>
+#include <pthread.h>
 
 enum phase {
     SERVING,
@@ -17,22 +15,24 @@ enum phase {
 
 /* All that the threads share. */
 struct server {
+    const struct app *app;
     struct options options;
+    struct loop **loops;
+    pthread_mutex_t tour_lock; /* for each loop's visitors and stopped */
     struct metrics *metrics;
     atomic_int phase;    /* main writes it, then calls loop_wake() */
+    atomic_bool reload;  /* likewise; loop 0 clears it */
+    atomic_uint hung;    /* loops that find their device hung */
     atomic_bool lost;    /* a loop sets it, then writes to news */
     atomic_uint running; /* loops; each counts itself out, then writes to news */
     int news;            /* an eventfd that main sleeps on */
 };
 
-struct loop;
-
 /* Opens the device, so it blocks. Takes listener. Prints why if it returns NULL. */
 struct loop *loop_new(struct server *server, size_t index, int listener);
-const struct evgpu_device *loop_device(const struct loop *loop); /* before loop_run() */
 /* A thread's function. Returns when the loop has drained and the device has let go. */
 void *loop_run(void *loop);
-/* Any thread: has the loop act on server->phase. */
+/* Any thread: has the loop act on server->phase and server->reload. */
 void loop_wake(struct loop *loop);
 void loop_free(struct loop *loop);
 

@@ -8,11 +8,17 @@
 #include <event2/buffer.h>
 #include <event2/event.h>
 #include <event2/http.h>
+#include <stdarg.h>
 
 struct http;
 struct connection;
 
-enum { HTTP_SPARE_CONNECTIONS = 64 }; /* accepted above the limit, to be told so */
+#define HTTP_TEXT "text/plain; charset=utf-8"
+
+enum {
+    HTTP_SPARE_CONNECTIONS = 64, /* accepted above the limit, to be told so */
+    HTTP_MAX_CAUSE = 512         /* bytes of an error's sentence */
+};
 
 struct http_stats {
     uint64_t connections, buffered_bytes; /* now */
@@ -23,17 +29,20 @@ struct http_stats {
 /* Gets each whole request, and replies to it once, now or later. */
 typedef void (*http_handler)(struct connection *conn, struct evhttp_request *request, void *arg);
 typedef void (*http_cb)(void *arg);
+/* Writes an error's body, and returns its content type. */
+typedef const char *(*http_format)(struct evbuffer *body, int status, const char *cause);
 
-/* Takes listener, a listening and non-blocking socket, even if it fails. */
+/* Takes listener, a listening and non-blocking socket, even if it fails. A NULL format gives errors
+ * as a line of text. */
 struct http *http_new(struct event_base *base, const struct options *options, int listener,
-                      http_handler handler, void *arg);
+                      http_format format, http_handler handler, void *arg);
 /* Only before the loop has run, or after the drain. */
 void http_free(struct http *http);
 const struct http_stats *http_stats(const struct http *http);
 
-/* Moves the body out of the request. It counts against --max-buffered until it is freed. */
-struct evbuffer *http_take_body(struct connection *conn);
-void http_free_body(struct http *http, struct evbuffer *body);
+/* Moves the body out of the request. Its size counts against --max-buffered until it is freed. */
+struct evbuffer *http_take_body(struct connection *conn, size_t *size);
+void http_free_body(struct http *http, struct evbuffer *body, size_t size);
 
 /* For a handler that replies later. If gone is called, the connection and the request are no
  * longer the handler's, and it must not reply. */
@@ -41,9 +50,11 @@ void http_on_gone(struct connection *conn, http_cb gone, void *arg);
 
 /* Sends what is in the request's output buffer. */
 void http_reply(struct connection *conn, int status, const char *content_type);
-/* Sends one line of text instead. */
-void http_reply_text(struct connection *conn, int status, const char *format, ...)
+/* Sends an error with this cause instead. */
+void http_fail(struct connection *conn, int status, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
+void http_vfail(struct connection *conn, int status, const char *format, va_list args)
+    __attribute__((format(printf, 3, 0)));
 
 /* The three stages of stopping. From now on each reply closes its connection. */
 void http_end_keep_alive(struct http *http);

@@ -2,19 +2,19 @@
  * replies; while a request is being worked on or turned away, this file reads the socket. */
 #include "http.h"
 
+#include "clock.h"
+
 #include <event2/bufferevent.h>
 #include <event2/listener.h>
 #include <inttypes.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
-#include <stdarg.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
-#define TEXT "text/plain; charset=utf-8"
 #define RETRY_AFTER "1"
 
 enum {
@@ -46,6 +46,7 @@ struct http {
     const struct options *options;
     struct evhttp *evhttp;
     struct evhttp_bound_socket *bound; /* NULL once draining */
+    http_format format;
     http_handler handler;
     void *handler_arg;
     struct connection **by_fd; /* evhttp has no place for a pointer of ours */
@@ -56,13 +57,6 @@ struct http {
     void *drained_arg;
     struct http_stats stats;
 };
-
-static void start_timer(struct event *timer, uint64_t ms)
-{
-    struct timeval after = {(time_t)(ms / 1000), (suseconds_t)(ms % 1000 * 1000)};
-
-    evtimer_add(timer, &after);
-}
 
 static void set_held(struct connection *conn, size_t held)
 {
@@ -146,18 +140,24 @@ static void on_hang_up(struct bufferevent *socket, short what, void *arg)
 static void turn_away(struct connection *conn, int status, const char *phrase, const char *cause,
                       uint64_t limit)
 {
+    struct evbuffer *output = bufferevent_get_output(conn->socket), *body = evbuffer_new();
     char text[128];
-    int length = snprintf(text, sizeof(text), "%s; the limit is %" PRIu64 "\n", cause, limit);
 
+    snprintf(text, sizeof(text), "%s; the limit is %" PRIu64, cause, limit);
+    const char *type = body ? conn->http->format(body, status, text) : HTTP_TEXT;
     conn->state = TURNED_AWAY;
     conn->http->stats.replies[status]++;
     set_held(conn, conn->held - unparsed(conn));
     discard_input(conn->socket, NULL);
-    evbuffer_add_printf(bufferevent_get_output(conn->socket),
-                        "HTTP/1.1 %d %s\r\nConnection: close\r\n%sContent-Type: " TEXT
-                        "\r\nContent-Length: %d\r\n\r\n%s",
+    evbuffer_add_printf(output,
+                        "HTTP/1.1 %d %s\r\nConnection: close\r\n%sContent-Type: %s"
+                        "\r\nContent-Length: %zu\r\n\r\n",
                         status, phrase, status == 503 ? "Retry-After: " RETRY_AFTER "\r\n" : "",
-                        length, text);
+                        type, body ? evbuffer_get_length(body) : 0);
+    if (body) {
+        evbuffer_add_buffer(output, body);
+        evbuffer_free(body);
+    }
     bufferevent_setcb(conn->socket, discard_input, end_output, on_hang_up, conn);
     bufferevent_enable(conn->socket, EV_READ | EV_WRITE);
     start_timer(conn->timer, LINGER_MS);
@@ -323,26 +323,27 @@ static void on_request(struct evhttp_request *request, void *arg)
     evtimer_del(conn->timer);
     set_held(conn, unparsed(conn));
     if (evbuffer_get_length(evhttp_request_get_input_buffer(request)) > http->options->max_body)
-        http_reply_text(conn, 413, "the body has too many bytes; the limit is %" PRIu64,
-                        http->options->max_body);
+        http_fail(conn, 413, "the body has too many bytes; the limit is %" PRIu64,
+                  http->options->max_body);
     else
         http->handler(conn, request, http->handler_arg);
 }
 
-struct evbuffer *http_take_body(struct connection *conn)
+struct evbuffer *http_take_body(struct connection *conn, size_t *size)
 {
     struct evbuffer *body = evbuffer_new();
 
     if (body) {
         evbuffer_add_buffer(body, evhttp_request_get_input_buffer(conn->request));
-        conn->http->stats.buffered_bytes += evbuffer_get_length(body);
+        *size = evbuffer_get_length(body);
+        conn->http->stats.buffered_bytes += *size;
     }
     return body;
 }
 
-void http_free_body(struct http *http, struct evbuffer *body)
+void http_free_body(struct http *http, struct evbuffer *body, size_t size)
 {
-    http->stats.buffered_bytes -= evbuffer_get_length(body);
+    http->stats.buffered_bytes -= size;
     evbuffer_free(body);
 }
 
@@ -385,23 +386,42 @@ void http_reply(struct connection *conn, int status, const char *content_type)
     evhttp_send_reply(request, status, NULL, NULL);
 }
 
-void http_reply_text(struct connection *conn, int status, const char *format, ...)
+void http_vfail(struct connection *conn, int status, const char *format, va_list args)
 {
     struct evbuffer *output = evhttp_request_get_output_buffer(conn->request);
+    char cause[HTTP_MAX_CAUSE + 1];
+
+    if (vsnprintf(cause, sizeof(cause), format, args) >= HTTP_MAX_CAUSE) {
+        size_t end = HTTP_MAX_CAUSE - 1;
+
+        while (end && (cause[end] & 0xc0) == 0x80) /* inside a UTF-8 character */
+            end--;
+        cause[end] = '\0';
+    }
+    evbuffer_drain(output, SIZE_MAX);
+    http_reply(conn, status, conn->http->format(output, status, cause));
+}
+
+void http_fail(struct connection *conn, int status, const char *format, ...)
+{
     va_list args;
 
-    evbuffer_drain(output, SIZE_MAX);
     va_start(args, format);
-    evbuffer_add_vprintf(output, format, args);
+    http_vfail(conn, status, format, args);
     va_end(args);
-    evbuffer_add(output, "\n", 1);
-    http_reply(conn, status, TEXT);
+}
+
+static const char *format_text(struct evbuffer *body, int status, const char *cause)
+{
+    (void)status;
+    evbuffer_add_printf(body, "%s\n", cause);
+    return HTTP_TEXT;
 }
 
 /* ---- The server ---- */
 
 struct http *http_new(struct event_base *base, const struct options *options, int listener,
-                      http_handler handler, void *arg)
+                      http_format format, http_handler handler, void *arg)
 {
     struct evconnlistener *acceptor = evconnlistener_new(
         base, NULL, NULL, LEV_OPT_CLOSE_ON_FREE | LEV_OPT_CLOSE_ON_EXEC, 0, listener);
@@ -420,6 +440,7 @@ struct http *http_new(struct event_base *base, const struct options *options, in
         return NULL;
     }
     http->options = options;
+    http->format = format ? format : format_text;
     http->handler = handler;
     http->handler_arg = arg;
     http->keep_alive = true;
@@ -472,7 +493,7 @@ void http_abandon(struct http *http)
 
         if (conn && conn->gone) {
             conn->gone(conn->gone_arg);
-            http_reply_text(conn, 503, "the server stopped before the reply was ready");
+            http_fail(conn, 503, "the server stopped before the reply was ready");
         } else if (conn) {
             evhttp_connection_free(conn->evcon);
         }

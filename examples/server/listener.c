@@ -3,6 +3,7 @@
 
 #include "http.h"
 
+#include <err.h>
 #include <errno.h>
 #include <inttypes.h>
 #include <netdb.h>
@@ -44,8 +45,7 @@ int listener_open(struct options *options, bool first)
 
     snprintf(port, sizeof(port), "%" PRIu64, options->port);
     if (getaddrinfo(options->bind, port, &hints, &address)) {
-        fprintf(stderr, "thumbnail-server: --bind takes an IPv4 or IPv6 address, not \"%s\"\n",
-                options->bind);
+        warnx("--bind takes an IPv4 or IPv6 address, not \"%s\"", options->bind);
         return -1;
     }
     /* The first offers to share the port only once it is bound. Otherwise a second server on
@@ -55,8 +55,7 @@ int listener_open(struct options *options, bool first)
         bind(fd, address->ai_addr, address->ai_addrlen) ||
         (options->threads > 1 && enable(fd, SO_REUSEPORT)) || listen(fd, SOMAXCONN) ||
         read_port(fd, &options->port)) {
-        fprintf(stderr, "thumbnail-server: cannot listen on %s port %s: %s\n", options->bind, port,
-                strerror(errno));
+        warnx("cannot listen on %s port %s: %s", options->bind, port, strerror(errno));
         if (fd >= 0)
             close(fd);
         fd = -1;
@@ -76,9 +75,7 @@ bool listener_reserve_descriptors(const struct options *options)
         if (setrlimit(RLIMIT_NOFILE, &limit) == 0)
             return true;
     }
-    fprintf(stderr,
-            "thumbnail-server: --threads and --max-connections need %" PRIu64
-            " descriptors; the limit is %" PRIu64 "\n",
-            needed, (uint64_t)limit.rlim_max);
+    warnx("--threads and --max-connections need %" PRIu64 " descriptors; the limit is %" PRIu64 "",
+          needed, (uint64_t)limit.rlim_max);
     return false;
 }

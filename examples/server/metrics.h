@@ -4,19 +4,21 @@
 #define METRICS_H
 
 #include "http.h"
+#include "server.h"
 
-#include <evgpu/evgpu.h>
+enum { MAX_APP_SERIES = 64 };
 
 struct sample {
     char device_name[32];
-    uint64_t device_lost, in_progress;
+    uint64_t device_lost, device_hung, in_progress;
     struct evgpu_device_stats device;
     struct http_stats http;
+    uint64_t app[MAX_APP_SERIES];
 };
 
 struct metrics;
 
-struct metrics *metrics_new(size_t threads);
+struct metrics *metrics_new(const struct app *app, size_t threads);
 void metrics_free(struct metrics *metrics);
 /* These two may be called on any thread. */
 void metrics_publish(struct metrics *metrics, size_t thread, const struct sample *sample);
