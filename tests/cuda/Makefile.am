@@ -20,8 +20,8 @@ LDADD = $(top_builddir)/tests/support/libharness.la $(EVGPU_LIBS) \
 
 check_PROGRAMS += standin-tests cuda-tests
 TESTS += standin-tests cuda-tests without-controls.sh
-standin_tests_SOURCES = raw.c raw.h mistakes.c mistakes.h standin_catches.c standin_graphs.c \
-	standin_lists.c standin_modes.c
+standin_tests_SOURCES = raw.c raw.h mistakes.c mistakes.h modes.c modes.h standin_catches.c \
+	standin_graphs.c standin_hardware.c standin_lists.c standin_modes.c
 cuda_tests_SOURCES = raw.c raw.h blocking.c costs.c drivers.c interop.c loss.c memory.c \
 	modules.c peers.c storm.c
 endif

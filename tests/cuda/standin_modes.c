@@ -1,58 +1,13 @@
 /* The stand-in driver itself: each of its modes and controls does what standin.h says. */
 #include <dlfcn.h>
-#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "raw.h"
+#include "modes.h"
 
 enum { SIZE = 4096 };
-
-#define MODE(name, options)  \
-    static void name(void);  \
-    TEST_BARE(modes, name)   \
-    {                        \
-        driver_set(options); \
-        raw_open(0);         \
-        name();              \
-        raw_close();         \
-    }                        \
-    static void name(void)
-
-struct call {
-    CUresult (*fn)(void *arg);
-    void *arg;
-    CUcontext context;
-    pthread_t thread;
-    CUresult result;
-};
-
-static void *make_call(void *arg)
-{
-    struct call *call = arg;
-
-    cuCtxSetCurrent(call->context);
-    call->result = call->fn(call->arg);
-    return NULL;
-}
-
-static struct call *call_aside(CUresult (*fn)(void *), void *arg)
-{
-    struct call *call = memory_new(sizeof *call);
-
-    *call = (struct call){.fn = fn, .arg = arg};
-    cu(cuCtxGetCurrent(&call->context));
-    cr_assert_eq(pthread_create(&call->thread, NULL, make_call, call), 0);
-    return call;
-}
-
-static CUresult result_of(struct call *call)
-{
-    pthread_join(call->thread, NULL);
-    return call->result;
-}
 
 static CUresult wait_for(void *event)
 {

@@ -79,7 +79,7 @@ enum {
     X(cuModuleLoadData, BOUND | UNSAFE | SYNCS)            \
     X(cuModuleLoadDataEx, BOUND | UNSAFE | SYNCS)          \
     X(cuModuleUnload, BOUND | UNSAFE | FREES)              \
-    X(cuModuleGetFunction, BOUND | UNSAFE)                 \
+    X(cuModuleGetFunction, BOUND | UNSAFE | SYNCS)         \
     X(cuFuncGetAttribute, BOUND)                           \
     X(cuFuncSetAttribute, BOUND)                           \
     X(cuFuncLoad, BOUND | UNSAFE | SYNCS)                  \
@@ -95,6 +95,8 @@ enum {
     X(cold_graphs)      \
     X(waits_repeated)   \
     X(waits_on_self)    \
+    X(false_waits)      \
+    X(device_waits)     \
     X(queue_full)       \
     X(pageable_copies)  \
     X(peer_direct)      \

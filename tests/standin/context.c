@@ -94,6 +94,8 @@ CUresult cuInit(unsigned flags)
         return (CUresult)options.init_error;
     if (!options.gpus)
         return CUDA_ERROR_NO_DEVICE;
+    if (process == PROCESS_NEW && options.start_us)
+        sleep_until(now_ns() + options.start_us * 500);
     if (process == PROCESS_NEW) {
         process = PROCESS_READY;
         if (pthread_atfork(before_fork, in_parent, in_child) || atexit(at_exit))
@@ -213,14 +215,28 @@ CUresult cuDeviceCanAccessPeer(int *can, CUdevice device, CUdevice peer)
     return CUDA_SUCCESS;
 }
 
+/* Reads $CUDA_DEVICE_MAX_CONNECTIONS as the real driver does. */
+static void create(CUcontext context)
+{
+    const char *asked = getenv("CUDA_DEVICE_MAX_CONNECTIONS");
+    unsigned long queues = asked ? strtoul(asked, NULL, 10) : 0;
+
+    context->hardware_queues = options.queues && queues && queues <= 32 ? queues : options.queues;
+    if (!context->legacy)
+        context->legacy = stream_new(context, false);
+    context->streams_made = 0;
+}
+
 CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device)
 {
     CALL(cuDevicePrimaryCtxRetain);
     if (!is_device(device))
         return CUDA_ERROR_INVALID_DEVICE;
     *context = &devices[device];
-    if (!devices[device].legacy)
-        devices[device].legacy = stream_new(*context, false);
+    if (!devices[device].retains && options.start_us)
+        sleep_until(now_ns() + options.start_us * 500);
+    if (!devices[device].retains)
+        create(*context);
     devices[device].retains++;
     counts[COUNT_contexts]++;
     return CUDA_SUCCESS;

@@ -38,7 +38,7 @@ enum { RACES_NONE, RACES_COPIES, RACES_KERNELS };
 struct options {
     uint64_t gpus, peer, memory, version, capability, max_pitch, any_pitch, init_error;
     uint64_t order, seed, depth, upload_us, download_us, kernel_us, copy_mbps;
-    uint64_t races, free_waits;
+    uint64_t races, free_waits, queues, sticky_copies, start_us;
     uint64_t stall_us, fail_at, fail_with, fail_for_good, pin_limit, fault_after, fault_with, wake;
     bool pause[OP_KINDS], stall_on[CALLS], hold[CALLS], fail_on[CALLS];
     char control[256], report[256], pci[256];
@@ -90,6 +90,13 @@ void call_leave(const CUresult *status);
 
 /* ---- context.c ---- */
 
+/* Runs uploads, downloads or kernels. */
+struct engine {
+    uint64_t free_ns;   /* when its modelled work ends */
+    unsigned running;   /* operations */
+    struct queue *last; /* whose it started last */
+};
+
 /* A device and its primary context. */
 struct CUctx_st {
     unsigned retains;
@@ -98,7 +105,8 @@ struct CUctx_st {
     unsigned peers;   /* a bit for each device that this one may reach */
     unsigned copying; /* operations other than kernels that are in their bodies */
     uint64_t allocated;
-    uint64_t engine_free[OP_KERNEL + 1];
+    struct engine engines[OP_KERNEL + 1];
+    unsigned hardware_queues, streams_made; /* 0 queues: one for each stream */
     CUstream legacy;
 };
 
@@ -142,7 +150,8 @@ struct op {
     enum op_kind kind;
     uint64_t seq, ticket; /* its place in its queue, and among all */
     uint64_t due;         /* not before this time */
-    bool running;
+    uint64_t pushed_ns;
+    bool running, held_up; /* the second: by another stream in its hardware queue */
     size_t use_count;
     struct use *uses; /* by start, after order_sort() */
     union {
@@ -179,6 +188,7 @@ struct queue {
     struct queue *next, *next_busy;
     CUcontext context;
     bool owned, blocking;
+    unsigned hardware_queue;
     struct op *head, *tail;
     struct op *unreached; /* after order_reach(): the first that it did not come to */
     uint64_t issued, ended;

@@ -60,6 +60,9 @@ static const struct option {
     {SET_OF(pause, kinds)},
     {ONE_OF(races, races)},
     {NUMBER(free_waits)},
+    {NUMBER(queues)},
+    {NUMBER(sticky_copies)},
+    {NUMBER(start_us)},
     {NUMBER(stall_us)},
     {SET_OF(stall_on, call_names)},
     {SET_OF(hold, call_names)},
@@ -128,6 +131,13 @@ static void set_fault(const char *which)
     }
 }
 
+static void set_hardware(bool on)
+{
+    options.free_waits = options.sticky_copies = on;
+    options.queues = on ? 8 : 0;
+    options.start_us = on ? 10000 : 0;
+}
+
 static void set_path(char path[static sizeof options.control], const char *value)
 {
     if (snprintf(path, sizeof options.control, "%s", value) >= (int)sizeof options.control)
@@ -166,6 +176,8 @@ void options_set(const char *text)
             undefined("option %s needs a value", name);
         if (!strcmp(name, "fault"))
             set_fault(value);
+        else if (!strcmp(name, "hardware"))
+            set_hardware(parse_number(name, value));
         else if (!strcmp(name, "control"))
             set_path(options.control, value);
         else if (!strcmp(name, "pci"))

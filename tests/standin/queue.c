@@ -41,6 +41,9 @@ struct queue *queue_new(CUcontext context, bool blocking)
     queue->context = context;
     queue->owned = true;
     queue->blocking = blocking;
+    queue->hardware_queue = context->streams_made++;
+    if (context->hardware_queues)
+        queue->hardware_queue %= context->hardware_queues;
     for (size_t i = 0; i < LENGTH(queue->waited); i++)
         queue->waited[i].queue = NULL;
     return queue;
@@ -143,7 +146,7 @@ void device_fault(CUcontext context)
     queues_advance();
 }
 
-static bool first_in_hardware_queue(const struct queue *queue)
+static bool first_on_device(const struct queue *queue)
 {
     for (const struct queue *other = busy_queues; other; other = other->next_busy)
         if (other->context == queue->context && other->head->ticket < queue->head->ticket)
@@ -151,10 +154,24 @@ static bool first_in_hardware_queue(const struct queue *queue)
     return true;
 }
 
-/* Leaves aside whether it is due. */
-static bool may_start(const struct queue *queue)
+/* A hardware queue starts operations in the order of their calls. One that runs is out of the
+ * way, but one that waits, if only for its own stream, holds up every stream behind it. */
+static bool first_in_hardware_queue(const struct queue *queue)
 {
-    const struct op *op = queue->head;
+    for (const struct queue *other = busy_queues; other; other = other->next_busy) {
+        const struct op *waiting = other->head->running ? other->head->next : other->head;
+
+        if (other->context == queue->context && other->hardware_queue == queue->hardware_queue &&
+            waiting && waiting->ticket < queue->head->ticket)
+            return false;
+    }
+    return true;
+}
+
+/* Leaves aside whether it is due, and whether its engine is free. */
+static bool is_ready(const struct queue *queue)
+{
+    struct op *op = queue->head;
 
     if (op->running || options.pause[op->kind == OP_GRAPH ? OP_KERNEL : op->kind])
         return false;
@@ -162,7 +179,28 @@ static bool may_start(const struct queue *queue)
         return false;
     if (op->kind == OP_HOST && host_function_running)
         return false;
-    return options.order != ORDER_FIFO || first_in_hardware_queue(queue);
+    if (queue->context->hardware_queues && !first_in_hardware_queue(queue)) {
+        counts[COUNT_false_waits] += !op->held_up;
+        op->held_up = true;
+        return false;
+    }
+    return options.order != ORDER_FIFO || first_on_device(queue);
+}
+
+/* A copy engine knows no priority, and stays with a stream whose next copy is ready. */
+static bool gets_engine(const struct queue *queue)
+{
+    enum op_kind kind = queue->head->kind;
+    const struct engine *engine;
+
+    if (!options.sticky_copies || kind > OP_DOWNLOAD)
+        return true;
+    engine = &queue->context->engines[kind];
+    if (engine->running)
+        return false;
+    return !engine->last || engine->last == queue || engine->last->context != queue->context ||
+           !engine->last->head || engine->last->head->kind != kind ||
+           engine->last->head->due > queue->head->due || !is_ready(engine->last);
 }
 
 /* A queue whose first operation can start now: the oldest, or when late any. Otherwise NULL and
@@ -178,7 +216,7 @@ struct queue *queues_pick(uint64_t *next_due)
 
         if (op->due && !now)
             now = now_ns();
-        if (!may_start(queue)) {
+        if (!is_ready(queue) || !gets_engine(queue)) {
             queue = queue->next_busy;
         } else if (op->due > now) {
             *next_due = *next_due && *next_due < op->due ? *next_due : op->due;
@@ -193,6 +231,8 @@ struct queue *queues_pick(uint64_t *next_due)
                 event_reached(op->record.event, op->record.generation);
             queue_pop(queue);
             queue = busy_queues;
+            picked = NULL;
+            seen = 0;
         }
     }
     return picked;
@@ -258,6 +298,11 @@ CUresult point_await(struct point point, CUcontext context, bool spin)
 
 void device_drain(CUcontext context)
 {
+    bool busy = false;
+
+    for (const struct queue *queue = busy_queues; queue; queue = queue->next_busy)
+        busy |= queue->context == context;
+    counts[COUNT_device_waits] += busy;
     for (struct queue *queue = all_queues; queue; queue = queue->next)
         if (queue->context == context)
             point_await(queue_tail(queue), context, false);
@@ -281,7 +326,8 @@ CUresult queue_push(struct queue *queue, struct op *op, struct point *out)
 
     op->seq = ++queue->issued;
     op->ticket = ++tickets;
-    op->due = options.order == ORDER_LATE ? now_ns() + LATE_NS / 2 + draw(LATE_NS / 2) : 0;
+    op->pushed_ns = now_ns();
+    op->due = options.order == ORDER_LATE ? op->pushed_ns + LATE_NS / 2 + draw(LATE_NS / 2) : 0;
     counts[COUNT_queued]++;
     *out = queue_tail(queue);
     if (queue->head) {

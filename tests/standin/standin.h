@@ -28,7 +28,14 @@
  *                             A graph counts as a kernel
  *   races=copies              aborts on unordered copies or fills of the same bytes
  *        =kernels, =none      ... also counting the first byte behind each kernel pointer
+ * As real hardware is documented or reported to behave. hardware=1 sets these four to 1, 8, 1 and
+ * 10000, and hardware=0 to their defaults:
  *   free_waits=0              1: allocating, freeing, pinning and loading wait for the device
+ *   queues=0                  a new context deals its streams in turn to so many hardware queues,
+ *                             or to $CUDA_DEVICE_MAX_CONNECTIONS; 0: each has its own
+ *   sticky_copies=0           1: one upload and one download run at a time, and each engine stays
+ *                             with a stream whose next copy is ready
+ *   start_us=0                cuInit takes half of it, and making a context half
  * Trouble:
  *   stall_us=0 stall_on=all   these calls sleep first
  *   hold=none                 these calls block until it is lifted
@@ -57,6 +64,8 @@ struct standin_controls {
      *   Totals: a call such as "cuLaunchKernel"; "calls"; "failures" (injected); "kernels_run";
      *     "waits_repeated" (for a point that the stream had waited for), "waits_on_self";
      *     "queue_full" (calls that blocked on it); "pageable_copies"; "peer_direct", "peer_staged";
+     *     "device_waits" (calls that free_waits made wait); "false_waits" (operations held up
+     *     by another stream in their hardware queue);
      *     "lazy_loads" (launches without cuFuncLoad); "cold_graphs" (without cuGraphUpload);
      *     "captures_ruined"; "pinned_peak" (bytes).
      *   Now: "live", the sum of "contexts" (retains), "streams", "events", "modules",

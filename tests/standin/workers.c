@@ -19,23 +19,29 @@ bool host_function_running;
 static struct worker *workers;
 static pthread_cond_t body_ended = PTHREAD_COND_INITIALIZER;
 
-/* An engine does one thing at a time, so only work of different kinds overlaps. */
-static void take_modelled_time(CUcontext context, const struct op *op)
+static struct engine *engine_of(CUcontext context, const struct op *op)
+{
+    return op->kind <= OP_KERNEL ? &context->engines[op->kind] : NULL;
+}
+
+/* An engine does one thing at a time, so only work of different kinds overlaps. Sleeps for the
+ * fixed time, and gives the time at which the bytes, at their rate, have moved too; or 0. */
+static uint64_t take_modelled_time(CUcontext context, const struct op *op, uint64_t ready_ns)
 {
     const uint64_t fixed_us[] = {options.upload_us, options.download_us, options.kernel_us};
-    uint64_t ns, now, *engine;
+    struct engine *engine = engine_of(context, op);
+    uint64_t moving_ns = 0, moved_ns;
 
-    if (op->kind > OP_KERNEL)
-        return;
-    ns = fixed_us[op->kind] * 1000;
-    if (op->kind != OP_KERNEL && options.copy_mbps)
-        ns += op->copy.size * 1000 / options.copy_mbps;
-    if (!ns)
-        return;
-    now = now_ns();
-    engine = &context->engine_free[op->kind];
-    *engine = (*engine > now ? *engine : now) + ns;
-    sleep_until(*engine);
+    if (engine && op->kind != OP_KERNEL && options.copy_mbps)
+        moving_ns = op->copy.size * 1000 / options.copy_mbps;
+    if (!engine || (!fixed_us[op->kind] && !moving_ns))
+        return 0;
+    ready_ns = ready_ns ? ready_ns : now_ns();
+    moved_ns = (engine->free_ns > ready_ns ? engine->free_ns : ready_ns) +
+               fixed_us[op->kind] * 1000 + moving_ns;
+    engine->free_ns = moved_ns;
+    sleep_until(moved_ns - moving_ns);
+    return moving_ns ? moved_ns : 0;
 }
 
 /* Returns whether the device faults. */
@@ -51,11 +57,11 @@ static bool run_body(const struct op *op)
 }
 
 /* Returns whether the device faults. */
-static bool perform(CUcontext context, const struct op *op)
+static bool perform(CUcontext context, const struct op *op, uint64_t ready_ns)
 {
     bool faults = op->kind == OP_KERNEL && options.fault_after && !--options.fault_after;
+    uint64_t end_ns = take_modelled_time(context, op, ready_ns);
 
-    take_modelled_time(context, op);
     if (!faults && !context->fault) {
         counts[COUNT_kernels_run] += op->kind == OP_KERNEL;
         context->copying += op->kind != OP_KERNEL;
@@ -65,6 +71,8 @@ static bool perform(CUcontext context, const struct op *op)
         context->copying -= op->kind != OP_KERNEL;
         pthread_cond_broadcast(&body_ended);
     }
+    if (end_ns && !context->fault)
+        sleep_until(end_ns);
     return faults;
 }
 
@@ -73,28 +81,39 @@ static bool perform_graph(CUcontext context, const struct op *op)
     const struct op *node = graph_first(op->graph.source);
 
     for (size_t i = 0; i < op->graph.count && !context->fault; i++, node = node->next)
-        if (perform(context, node))
+        if (perform(context, node, 0))
             return true;
     return false;
 }
 
-static void run(struct queue *queue)
+/* left is the engine that this worker has just left, and the result is the next. A copy that
+ * follows another at once starts when that ended in the model, however late the worker woke. */
+static struct engine *run(struct queue *queue, const struct engine *left)
 {
     struct op *op = queue->head;
     CUcontext context = queue->context;
     uint64_t life = context->life;
+    struct engine *engine = engine_of(context, op);
+    uint64_t ready_ns = engine == left && op->kind < OP_KERNEL ? op->pushed_ns : 0;
     bool faults;
 
     op->running = true;
+    if (engine) {
+        engine->running++;
+        engine->last = queue;
+    }
     host_function_running |= op->kind == OP_HOST;
     counts[COUNT_running]++;
     queues_advance();
-    faults = op->kind == OP_GRAPH ? perform_graph(context, op) : perform(context, op);
+    faults = op->kind == OP_GRAPH ? perform_graph(context, op) : perform(context, op, ready_ns);
+    if (engine)
+        engine->running--;
     counts[COUNT_running]--;
     host_function_running &= op->kind != OP_HOST;
     if (faults && !context->fault && life == context->life)
         device_fault(context);
     queue_pop(queue);
+    return engine;
 }
 
 static void doze(struct worker *self, uint64_t alarm)
@@ -112,6 +131,7 @@ static void doze(struct worker *self, uint64_t alarm)
 static void *work(void *arg)
 {
     struct worker *self = arg;
+    const struct engine *left = NULL;
 
     on_device = true;
     prctl(PR_SET_TIMERSLACK, 1UL);
@@ -122,9 +142,10 @@ static void *work(void *arg)
 
         if (queue) {
             self->state = BUSY;
-            run(queue);
+            left = run(queue, left);
         } else {
             doze(self, next_due);
+            left = NULL;
         }
     }
     pthread_mutex_unlock(&lock);

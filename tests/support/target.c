@@ -57,7 +57,6 @@ void target_prepare(void)
                        TWIN_FOLDER);
         setenv("EVGPU_STANDIN_KERNELS", list, 1);
     }
-    setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 0);
     setenv("POCL_MAX_PTHREAD_COUNT", "8", 1); /* each shut gate holds one */
 }
 
