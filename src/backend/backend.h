@@ -32,8 +32,6 @@ struct be_device {
     size_t alignment; /* of a device buffer in its slab: a power of two, at least 256 */
     uint32_t compute_streams, stream_depth; /* defaults */
     uint32_t most_depth; /* steps that a stream takes without blocking its feeder */
-    /* If not 0, quick ops cost less when so many in a row go to one stream, while it is corked. */
-    uint32_t run_length;
     bool may_hide_failures; /* a marker may succeed although an earlier one of its stream failed */
     uint32_t most_blocks[3], most_threads[3];
 };
@@ -170,9 +168,6 @@ struct backend {
     /* What is marked gets under way with no further call. */
     struct be_result (*mark)(struct be_stream *stream, struct be_marker *marker);
     struct be_result (*wait)(struct be_stream *stream, struct be_marker *marker);
-    /* Only if run_length is not 0. What is queued between the two may not start until uncork. */
-    void (*cork)(struct be_stream *stream);
-    void (*uncork)(struct be_stream *stream);
     /* For these three, any failure means that the device is lost. sync sleeps, and touches
      * nothing but marker, since the device may be closed before it returns; marker_free follows. */
     struct be_result (*sync)(struct be_marker *marker);

@@ -16,8 +16,6 @@
 struct storm {
     uint32_t onset;        /* before one: reported tasks since the port last had a pause */
     uint64_t since, ended; /* in one: when this period began, and the tasks seen to end in it */
-    struct lane *corked;   /* only while the port holds a task of it, which keeps it alive */
-    uint32_t run_left;
     uint32_t issued; /* since the last sweep */
 };
 
@@ -107,9 +105,8 @@ struct engine {
     /* Only for an asynchronous device. */
     atomic_uint awaited;   /* markers that waiters have */
     atomic_bool abandoned; /* a waiter never came back from the driver */
-    /* The port writes these two, in a storm; otherwise both are 0. */
+    /* The port writes this in a storm; otherwise it is 0. */
     _Atomic uint64_t swept_at;
-    atomic_bool wants_runs; /* a hint to the loop: tasks end quickly, and run_length is not 0 */
     struct workers watchdog;
     struct job round;
     uint64_t failed_entries;    /* the watchdog's own: in a row */
@@ -148,12 +145,6 @@ static inline bool engine_lost(const struct engine *engine)
 static inline bool engine_dead(const struct engine *engine)
 {
     return engine_lost(engine) && atomic_load(&engine->stopped);
-}
-
-static inline bool engine_wants_runs(const struct engine *engine)
-{
-    return engine->dev->run_length &&
-           atomic_load_explicit(&engine->wants_runs, memory_order_relaxed);
 }
 
 /* Passes a result on, losing the device if that is what it says. */

@@ -73,12 +73,9 @@ void evg_port_rest(struct port *port, uint64_t limit);
 /* Gives one task to an asynchronous device. */
 void evg_issue(struct port *port, struct task *task);
 
-/* For each task: before anything is queued, once it is marked, and once it has been let go of. */
+/* For each task: before anything is queued, and once it has been let go of. */
 void evg_storm_before(struct port *port, const struct task *task);
-void evg_storm_queued(struct port *port);
 void evg_storm_after(struct port *port, bool reported);
-/* Before the port waits for the stream that it is feeding. */
-void evg_storm_uncork(struct port *port);
 /* In a storm, when there is no task. */
 void evg_storm_idle(struct port *port);
 void evg_storm_end(struct port *port);

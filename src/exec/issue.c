@@ -172,9 +172,7 @@ void evg_issue(struct port *port, struct task *task)
 
     if (LIKELY(marker)) {
         marker->start = start;
-        evg_storm_queued(port);
     } else {
-        evg_storm_uncork(port);
         slot->span.start = clock_now();
         drain(lane, slot->span.start);
         slot->span.end = clock_now();

@@ -33,7 +33,6 @@ void evg_storm_end(struct port *port)
 {
     struct engine *engine = port->engine;
 
-    evg_storm_uncork(port);
     port->storm.onset = 0;
     if (!storm_rages(engine))
         return;
@@ -43,7 +42,6 @@ void evg_storm_end(struct port *port)
     }
     pthread_mutex_unlock(&engine->lanes_lock);
     atomic_store(&engine->swept_at, 0);
-    atomic_store_explicit(&engine->wants_runs, false, memory_order_relaxed);
 }
 
 /* Finds the last finished point in strides that double and then halve, so that a lane that has not
@@ -78,7 +76,6 @@ static uint64_t sweep_lane(struct lane *lane)
 
 static void judge(struct port *port, uint64_t now)
 {
-    struct engine *engine = port->engine;
     struct storm *storm = &port->storm;
     bool brisk = storm->ended >= ENOUGH;
 
@@ -86,8 +83,6 @@ static void judge(struct port *port, uint64_t now)
         return;
     storm->ended = 0;
     storm->since = now;
-    if (engine->dev->run_length)
-        atomic_store_explicit(&engine->wants_runs, brisk, memory_order_relaxed);
     if (!brisk && !port_has_news(port))
         evg_storm_end(port);
 }
@@ -113,43 +108,13 @@ static void sweep(struct port *port)
     judge(port, now);
 }
 
-static bool next_task_is_for(const struct port *port, const struct lane *lane)
-{
-    return port->head != atomic_load(&port->tail) &&
-           port->ring[port->head & port->mask]->lane == lane;
-}
-
 void evg_storm_before(struct port *port, const struct task *task)
 {
-    const struct be_device *dev = port->engine->dev;
-    struct storm *storm = &port->storm;
-
     if (UNLIKELY(task->timed))
         task->lane->last_timed = task->point;
     /* Only a waiter measures, and the caller's function may take any time. */
-    if (UNLIKELY(task->timed || task->op.kind == BE_NATIVE)) {
+    if (UNLIKELY(task->timed || task->op.kind == BE_NATIVE))
         evg_storm_end(port);
-    } else if (dev->run_length && !storm->corked && storm_rages(port->engine) &&
-               next_task_is_for(port, task->lane)) {
-        storm->corked = task->lane;
-        storm->run_left = dev->run_length;
-        dev->backend->cork(task->lane->stream);
-    }
-}
-
-void evg_storm_uncork(struct port *port)
-{
-    if (port->storm.corked)
-        port->engine->dev->backend->uncork(port->storm.corked->stream);
-    port->storm.corked = NULL;
-}
-
-void evg_storm_queued(struct port *port)
-{
-    struct storm *storm = &port->storm;
-
-    if (storm->corked && (--storm->run_left == 0 || !next_task_is_for(port, storm->corked)))
-        evg_storm_uncork(port);
 }
 
 void evg_storm_after(struct port *port, bool reported)
@@ -159,7 +124,7 @@ void evg_storm_after(struct port *port, bool reported)
     uint64_t swept_at = atomic_load_explicit(&engine->swept_at, memory_order_relaxed);
 
     if (swept_at) {
-        if (++storm->issued >= STRIDE && !storm->corked && clock_now() - swept_at >= SWEEP)
+        if (++storm->issued >= STRIDE && clock_now() - swept_at >= SWEEP)
             sweep(port);
     } else if (!port_has_news(port) || engine->policy->mode == EVGPU_WAIT_SPIN) {
         storm->onset = 0;

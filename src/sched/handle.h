@@ -92,8 +92,6 @@ struct evgpu_device {
     uint32_t depth, max_chains;
     uint32_t lent_count;
     struct evgpu_stream *lent[MOST_COMPUTE_STREAMS], *transfer[2];
-    struct evgpu_stream *run_on; /* see stream_for_run() */
-    uint32_t run_left;
     struct list unplaced; /* chains that wait for any lent stream */
     struct list running;  /* chains whose steps have not all ended, oldest first */
     struct list barred;   /* those behind a chain with EVGPU_CHAIN_BEFORE_ALL */

@@ -31,20 +31,6 @@ static struct evgpu_stream *least_loaded(const struct evgpu_device *dev, uint64_
     return best;
 }
 
-/* While steps are ending quickly, some devices take them faster in runs on one stream. */
-static struct evgpu_stream *stream_for_run(struct evgpu_device *dev)
-{
-    struct evgpu_stream *stream = dev->run_on;
-    uint64_t cost;
-
-    if (stream && dev->run_left && !stream_full(stream) && !stall_of(stream)) {
-        dev->run_left--;
-        return stream;
-    }
-    dev->run_left = dev->be->run_length - 1;
-    return dev->run_on = least_loaded(dev, &cost);
-}
-
 /* The lent stream that a predecessor is on, or else one that is waiting for that stream already. */
 static struct evgpu_stream *stream_beside(const struct evgpu_device *dev,
                                           const struct predecessors *predecessors)
@@ -88,9 +74,7 @@ static struct evgpu_stream *place_compute(const struct step *step,
     uint64_t cost;
     struct evgpu_stream *stream = stream_beside(step->dev, predecessors);
 
-    if (!stream && engine_wants_runs(&step->dev->engine))
-        stream = stream_for_run(step->dev);
-    else if (!stream)
+    if (!stream)
         stream = least_loaded(step->dev, &cost);
     for (uint32_t i = 0; stream && i < predecessors->count; i++) {
         struct step *earlier = predecessors->steps[i];

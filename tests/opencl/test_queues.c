@@ -1,4 +1,4 @@
-/* Order and failure where a stream is more than one plain queue: corked, or moved to another. */
+/* Order and failure in a burst of commands, and where a stream moves to another queue. */
 #include "layered.h"
 
 enum { BURST = 100 };
@@ -25,22 +25,9 @@ static struct outcome *burst_on(struct evgpu_buf *x)
     return last;
 }
 
-OPENCL_TEST(corked, a_burst_is_queued_in_runs_and_keeps_its_order)
+OPENCL_TEST(burst, keeps_its_order_and_holds_no_command_back)
 {
     need_layer();
-
-    struct evgpu_buf *x = device_words(256, 0);
-
-    succeeds(burst_on(x));
-    holds(x, BURST);
-    cr_assert(layer->user_events > 0 && layer->user_events < 4, "%d", (int)layer->user_events);
-}
-
-OPENCL_TEST(corked, no_other_device_is)
-{
-    need_layer();
-    layer->pose_as_gpu = true;
-    dev = open_device(NULL, NULL);
 
     struct evgpu_buf *x = device_words(256, 0);
 
@@ -49,7 +36,7 @@ OPENCL_TEST(corked, no_other_device_is)
     cr_assert_eq(layer->user_events, 0);
 }
 
-static void fail_in_a_run(int when)
+static void fail_in_a_burst(int when)
 {
     need_layer();
 
@@ -62,14 +49,14 @@ static void fail_in_a_run(int when)
     gives(evgpu_buf_status(x), EVGPU_EDEPEND);
 }
 
-OPENCL_TEST(corked, a_command_fails_before_its_successor_is_queued)
+OPENCL_TEST(burst, a_command_fails_before_its_successor_is_queued)
 {
-    fail_in_a_run(DOOM_AT_ONCE);
+    fail_in_a_burst(DOOM_AT_ONCE);
 }
 
-OPENCL_TEST(corked, a_command_fails_while_its_successor_is_queued)
+OPENCL_TEST(burst, a_command_fails_while_its_successor_is_queued)
 {
-    fail_in_a_run(DOOM_AT_NEXT_LAUNCH);
+    fail_in_a_burst(DOOM_AT_NEXT_LAUNCH);
 }
 
 OPENCL_TEST(profiled, a_stream_s_first_measured_step_follows_its_earlier_ones)

@@ -61,15 +61,9 @@ static void describe(struct opencl_device *device, uint32_t index, const struct 
     dev->memory = facts->memory;
     dev->alignment = max_u64(device->range_alignment, 256);
     dev->compute_streams = 2;
-    dev->may_hide_failures = true; /* OpenCL leaves it open what follows a failed command */
-    /* PoCL's threads contend with whoever feeds the queue that they are working on, so there are
-     * enough queues that a run can go to an empty one. OpenCL does not allow releasing a buffer
-     * while a cork is in, but PoCL's commands hold references of their own. */
-    if (facts->type & CL_DEVICE_TYPE_CPU && strcmp(facts->platform_name, POCL) == 0) {
-        dev->compute_streams = 6;
-        dev->run_length = 64;
-        dev->may_hide_failures = false;
-    }
+    /* OpenCL leaves it open what follows a failed command. PoCL's CPU device fails that too. */
+    dev->may_hide_failures =
+        !(facts->type & CL_DEVICE_TYPE_CPU) || strcmp(facts->platform_name, POCL) != 0;
     dev->stream_depth = 128;
     dev->most_depth = 128;
     for (int i = 0; i < 3; i++) {
@@ -163,8 +157,6 @@ const struct backend evg_backend_opencl = {
     .marker_free = evg_opencl_marker_free,
     .mark = evg_opencl_mark,
     .wait = evg_opencl_wait,
-    .cork = evg_opencl_cork,
-    .uncork = evg_opencl_uncork,
     .sync = evg_opencl_sync,
     .query = evg_opencl_query,
     .stream_query = evg_opencl_stream_query,

@@ -16,7 +16,6 @@
     CALL(CreateKernel)              \
     CALL(CreateProgramWithSource)   \
     CALL(CreateSubBuffer)           \
-    CALL(CreateUserEvent)           \
     CALL(EnqueueCopyBuffer)         \
     CALL(EnqueueFillBuffer)         \
     CALL(EnqueueMapBuffer)          \
@@ -46,7 +45,6 @@
     CALL(RetainEvent)               \
     CALL(RetainMemObject)           \
     CALL(SetKernelArg)              \
-    CALL(SetUserEventStatus)        \
     CALL(WaitForEvents)
 
 /* Written once, before the first evg_opencl_find() returns. */

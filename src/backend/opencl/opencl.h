@@ -53,8 +53,6 @@ struct be_result evg_opencl_marker_new(struct be_device *dev, enum be_marker_kin
 void evg_opencl_marker_free(struct be_marker *marker);
 struct be_result evg_opencl_mark(struct be_stream *stream, struct be_marker *marker);
 struct be_result evg_opencl_wait(struct be_stream *stream, struct be_marker *marker);
-void evg_opencl_cork(struct be_stream *stream);
-void evg_opencl_uncork(struct be_stream *stream);
 struct be_result evg_opencl_sync(struct be_marker *marker);
 struct be_result evg_opencl_query(struct be_marker *marker);
 struct be_result evg_opencl_stream_query(struct be_stream *stream);

@@ -16,7 +16,6 @@ struct be_stream {
     const struct opencl_device *device;
     cl_command_queue queue;
     cl_command_queue unprofiled; /* the queue that it had before it was first timed */
-    cl_event cork;               /* a user event that the commands since wait for */
     cl_event last;               /* NULL: nothing has been queued */
     cl_event waits[MOST_WAITS];
     cl_uint wait_count;
@@ -55,7 +54,7 @@ static struct be_result state_of(cl_event event)
 }
 
 /* Below 0 only once the command has ended, so if the runtime cannot be asked this waits for it.
- * Not for what the caller has corked. */
+ */
 static cl_int sure_status(cl_event event)
 {
     cl_int status, code = ask(event, &status);
@@ -286,25 +285,6 @@ struct be_result evg_opencl_wait(struct be_stream *stream, struct be_marker *mar
     if (result.status == 0)
         add_wait(stream, marker->event);
     return result;
-}
-
-/* PoCL starts a command as it is queued, and wakes a thread for each. Where there
- * is no cork to be had, that is all that is lost. */
-void evg_opencl_cork(struct be_stream *stream)
-{
-    if (stream->wait_count == MOST_WAITS)
-        return;
-    stream->cork = evg_cl.CreateUserEvent(stream->device->context, NULL);
-    add_wait(stream, stream->cork);
-}
-
-/* Nothing on the stream ends until this has succeeded. */
-void evg_opencl_uncork(struct be_stream *stream)
-{
-    while (stream->cork && evg_cl.SetUserEventStatus(stream->cork, CL_COMPLETE) != CL_SUCCESS &&
-           state_of(stream->cork).status == BE_PENDING)
-        clock_sleep(MILLISECOND);
-    replace(&stream->cork, NULL);
 }
 
 struct be_result evg_opencl_sync(struct be_marker *marker)
