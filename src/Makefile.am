@@ -16,19 +16,19 @@ EXTRA_libevgpu_la_DEPENDENCIES = libevgpu.map
 
 libevgpu_la_SOURCES = \
 	base/base.h base/cells.c base/cells.h base/clock.h base/doorbell.c base/doorbell.h base/fork.c \
-	base/fork.h base/ids.c base/ids.h base/list.h base/machine.c base/machine.h \
-	base/mailbox.h base/pieces.c base/pieces.h base/poison.h base/signal.c base/signal.h \
+	base/fork.h base/ids.c base/ids.h base/line.h base/list.h base/machine.c base/machine.h \
+	base/mailbox.h base/segments.c base/segments.h base/poison.h base/eventcount.c base/eventcount.h \
 	base/spin.c base/spin.h base/status.c base/status.h base/thread.c base/thread.h \
 	base/trace.c base/trace.h base/tree.c base/tree.h base/workers.c base/workers.h \
-	backend/backend.h backend/registry.c backend/cpu/cpu.c backend/cpu/cpu.h \
+	backend/backend.h backend/registry.c backend/tuning.h backend/cpu/cpu.c backend/cpu/cpu.h \
 	backend/cpu/launch.c \
-	exec/engine.c exec/engine.h exec/exec.h exec/issue.c exec/marker.c exec/port.c exec/storm.c \
+	exec/engine.c exec/engine.h exec/exec.h exec/issue.c exec/marker.c exec/submitter.c exec/polling.c \
 	exec/task.c exec/task.h exec/waiter.c exec/watchdog.c \
 	memory/arena.c memory/arena.h memory/pages.c memory/pages.h \
 	memory/pool.c memory/pool.h memory/ranges.c \
 	memory/ranges.h memory/slab.c memory/slab.h memory/staging.c memory/staging.h \
 	sched/accept.c sched/advance.c sched/buffer.c sched/buffer.h sched/chain.c sched/chain.h \
-	sched/deliver.c sched/errand.c sched/handle.c sched/handle.h sched/loss.c sched/module.c \
+	sched/deliver.c sched/host_step.c sched/handle.c sched/handle.h sched/loss.c sched/module.c \
 	sched/module.h sched/op.c sched/order.c sched/place.c sched/retire.c sched/stream.c \
 	sched/stream.h sched/timeout.c sched/waiters.c \
 	api/api.h api/buffer.c api/chain.c api/copy.c api/device.c api/dispatch.c api/handle.c \

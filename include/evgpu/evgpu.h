@@ -309,6 +309,10 @@ void evgpu_chain_set_label(struct evgpu_chain *chain, const char *label);
  * by the device's own clock. Waiting, host steps and staged copies do not count. */
 void evgpu_chain_measure(struct evgpu_chain *chain, uint64_t *nanoseconds);
 
+struct evgpu_span {
+    size_t dst_offset, src_offset, size;
+};
+
 /* Upload, download, or a copy within the host or within or between devices, by what the
  * buffers are; all but the first two are compute steps, as is a fill of either kind of
  * buffer. evgpu_copy() needs equal sizes; ranges in one buffer may not overlap. */

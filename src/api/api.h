@@ -40,14 +40,14 @@ int evg_check_sound(const struct evgpu_buf *buf);
 /* What a step will hold, so that it can be made in one piece. */
 struct step_shape {
     enum step_kind kind;
-    enum be_op_kind op;
-    bool errand; /* make it a struct errand */
+    enum be_command_kind op;
+    bool host_step; /* make it a struct host_step */
     size_t args, uses;
     size_t extra, values; /* bytes for the op's launch or native, and for its values */
 };
 
-#define MOST_STEPS 65536
-#define MOST_VALUE_BYTES 4096
+#define MAX_STEPS 65536
+#define MAX_VALUE_BYTES 4096
 
 /* What a step is called in the sentence on a mistake. */
 struct step_title {
@@ -110,8 +110,8 @@ static inline bool can_add(const struct step_title *title)
     if (!building(chain))
         return false;
     return LIKELY(chain->step_count + (chain->extras ? chain->extras->report_count : 0) <
-                  MOST_STEPS) ||
-           evg_mistake(title, EVGPU_EINVAL, "a chain holds at most %d steps", MOST_STEPS);
+                  MAX_STEPS) ||
+           evg_mistake(title, EVGPU_EINVAL, "a chain holds at most %d steps", MAX_STEPS);
 }
 
 #endif

@@ -19,7 +19,7 @@ static bool can_reach(const struct evgpu_device *dev, const struct evgpu_buf *bu
     if (dev->synchronous)
         return !is_remote(buf);
     if (!buf_on_host(buf))
-        return owner == dev || (owner->ordinal < MOST_PEERS && dev->peers >> owner->ordinal & 1);
+        return owner == dev || (owner->ordinal < MAX_PEERS && dev->peers >> owner->ordinal & 1);
     return buf->flags & EVGPU_BUF_PINNED &&
            (owner == dev ||
             (owner->be->backend == dev->be->backend && dev->be->backend->pins_for_peers));
@@ -45,12 +45,12 @@ static struct route route_copy(struct evgpu_device *home, const struct evgpu_buf
     return (struct route){dev, can_reach(dev, by_source ? dst : src)};
 }
 
-static struct step *add_routed(struct evgpu_chain *chain, struct route route, enum be_op_kind op,
-                               size_t buffers, size_t size)
+static struct step *add_routed(struct evgpu_chain *chain, struct route route,
+                               enum be_command_kind op, size_t buffers, size_t size)
 {
-    enum step_kind kind = !size ? STEP_EMPTY : route.direct ? STEP_STREAM : STEP_ERRAND;
+    enum step_kind kind = !size ? STEP_EMPTY : route.direct ? STEP_STREAM : STEP_HOST;
     struct step_shape shape = {
-        .kind = kind, .op = op, .errand = kind == STEP_ERRAND, .args = buffers, .uses = buffers};
+        .kind = kind, .op = op, .host_step = kind == STEP_HOST, .args = buffers, .uses = buffers};
     struct step *step = evg_step_add(chain, &shape);
 
     if (step)
@@ -58,16 +58,18 @@ static struct step *add_routed(struct evgpu_chain *chain, struct route route, en
     return step;
 }
 
-static void plan_staging(struct errand *errand, const struct evgpu_buf *dst,
+static void plan_staging(struct host_step *host_step, const struct evgpu_buf *dst,
                          const struct evgpu_buf *src)
 {
     struct stager *up = is_remote(dst) ? &dst->dev->stagers[UP] : NULL;
     struct stager *down = is_remote(src) ? &src->dev->stagers[DOWN] : NULL;
 
-    errand->perform = evg_perform_copy;
-    errand->stagers[UP] = up;
-    errand->stagers[DOWN] = down;
-    errand->workers = down ? &down->workers : up ? &up->workers : &errand->step.dev->host_copier;
+    host_step->perform = evg_perform_copy;
+    host_step->stagers[UP] = up;
+    host_step->stagers[DOWN] = down;
+    host_step->workers = down ? &down->workers
+                         : up ? &up->workers
+                              : &host_step->step.dev->host_copier;
 }
 
 static void add_copy(struct evgpu_chain *chain, struct evgpu_buf *dst, size_t dst_offset,
@@ -85,8 +87,8 @@ static void add_copy(struct evgpu_chain *chain, struct evgpu_buf *dst, size_t ds
         return;
     if (buf_on_host(dst) != buf_on_host(src))
         step->role = buf_on_host(src) ? ROLE_UPLOAD : ROLE_DOWNLOAD;
-    if (step->kind == STEP_ERRAND)
-        plan_staging(errand_of(step), dst, src);
+    if (step->kind == STEP_HOST)
+        plan_staging(host_step_of(step), dst, src);
     evg_step_choose_stream(step);
     evg_step_use(step, 0, 0, dst, dst_offset, size, ACCESS_WRITE);
     evg_step_use(step, 1, 1, src, src_offset, size, ACCESS_READ);
@@ -130,11 +132,11 @@ void evgpu_fill(struct evgpu_chain *chain, struct evgpu_buf *dst, size_t offset,
 
     if (!step)
         return;
-    if (step->kind == STEP_ERRAND) {
-        errand_of(step)->perform = evg_perform_fill;
-        errand_of(step)->workers = &step->dev->host_copier;
+    if (step->kind == STEP_HOST) {
+        host_step_of(step)->perform = evg_perform_fill;
+        host_step_of(step)->workers = &step->dev->host_copier;
     }
-    step->task.op.byte = byte;
+    step->task.command.byte = byte;
     evg_step_choose_stream(step);
     evg_step_use(step, 0, 0, dst, offset, size, ACCESS_WRITE);
 }

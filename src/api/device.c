@@ -8,8 +8,8 @@
 #include <stdio.h>
 #include <string.h>
 
-#define MOST_DEPTH 65536
-#define MAX_CHAINS (1U << 20)
+#define MAX_DEPTH 65536
+#define DEFAULT_MAX_CHAINS (1U << 20)
 #define HOST_LIMIT ((uint64_t)4096 * MIB)
 
 static int check_reserve(const char *kind, uint64_t reserve, uint64_t limit, struct why *why)
@@ -27,12 +27,12 @@ static int read_opts(const struct evgpu_device_opts *given, struct evgpu_device_
 
     if (status)
         return status;
-    if (opts->compute_streams > MOST_COMPUTE_STREAMS)
+    if (opts->compute_streams > MAX_COMPUTE_STREAMS)
         return evg_fail(why, EVGPU_EINVAL, "compute_streams is %u; the limit is %d",
-                        opts->compute_streams, MOST_COMPUTE_STREAMS);
-    if (opts->stream_depth > MOST_DEPTH)
+                        opts->compute_streams, MAX_COMPUTE_STREAMS);
+    if (opts->stream_depth > MAX_DEPTH)
         return evg_fail(why, EVGPU_EINVAL, "stream_depth is %u; the limit is %d",
-                        opts->stream_depth, MOST_DEPTH);
+                        opts->stream_depth, MAX_DEPTH);
     status = check_reserve("device", opts->device_reserve, opts->device_limit, why);
     return status ? status : check_reserve("host", opts->host_reserve, opts->host_limit, why);
 }
@@ -48,7 +48,7 @@ static void init_device(struct evgpu_device *dev, const struct evgpu_device_opts
     struct pool_home home = {&dev->engine, &dev->grower, &dev->reaper, &dev->gpu->woken};
 
     dev->synchronous = be_synchronous(dev->be);
-    dev->max_chains = opts->max_chains ? opts->max_chains : MAX_CHAINS;
+    dev->max_chains = opts->max_chains ? opts->max_chains : DEFAULT_MAX_CHAINS;
     dev->ordinal = dev->gpu->device_count;
     list_init(&dev->unplaced);
     list_init(&dev->running);
@@ -100,7 +100,7 @@ void evg_device_stop(struct evgpu_device *dev)
     evg_workers_stop(&dev->reaper);
     evg_stager_free(&dev->stagers[UP]);
     evg_stager_free(&dev->stagers[DOWN]);
-    for (size_t i = 0; i < MOST_LANES; i++)
+    for (size_t i = 0; i < MAX_TIMELINES; i++)
         evg_stream_close(dev->streams[i]);
     evg_engine_stop(&dev->engine);
 }
@@ -119,8 +119,8 @@ static void introduce(struct evgpu_device *dev, struct evgpu_device *other)
 {
     const struct backend *backend = dev->be->backend;
 
-    if (backend->befriend && backend == other->be->backend && other->ordinal < MOST_PEERS &&
-        backend->befriend(dev->be, other->be))
+    if (backend->enable_peer && backend == other->be->backend && other->ordinal < MAX_PEERS &&
+        backend->enable_peer(dev->be, other->be))
         dev->peers |= (uint64_t)1 << other->ordinal;
 }
 
@@ -129,7 +129,7 @@ static int open_device(struct evgpu *gpu, struct be_device *be,
 {
     struct evgpu_device *dev = calloc(1, sizeof *dev);
     uint32_t depth = (uint32_t)min_u64(opts->stream_depth ? opts->stream_depth : be->stream_depth,
-                                       be->most_depth);
+                                       be->max_depth);
     int status =
         dev ? evg_engine_start(&dev->engine, be, depth, &gpu->mailbox, &gpu->policy, &gpu->why)
             : evg_fail(&gpu->why, EVGPU_ENOMEM, "no memory for a device");

@@ -4,7 +4,7 @@
 
 #include "base/clock.h"
 
-/* Reading the clock and waking a port each cost as much as a light callback does, so they are
+/* Reading the clock and waking a submitter each cost as much as a light callback does, so they are
  * done once for a batch. The batch is one item until items have proved light. */
 #define LARGEST_BATCH 64
 #define LIGHT_BATCH (16 * MICROSECOND)
@@ -26,7 +26,7 @@ static bool has_news(void *arg)
 
 static bool in_flight(const struct evgpu *gpu)
 {
-    return !list_empty(&gpu->busy_streams) || gpu->errands;
+    return !list_empty(&gpu->busy_streams) || gpu->host_steps;
 }
 
 /* Timeouts last: work that has ended in time is not to be failed because the loop was late. */

@@ -8,9 +8,9 @@
 #include <string.h>
 
 #define DISPATCH_US 200
-#define MOST_WORKERS 1024
+#define MAX_WORKERS 1024
 
-static _Thread_local struct why homeless; /* the sentence of a call that had no handle */
+static _Thread_local struct why thread_error; /* the sentence of a call that had no handle */
 
 const char *evgpu_version(void)
 {
@@ -19,12 +19,12 @@ const char *evgpu_version(void)
 
 const char *evgpu_last_error(const struct evgpu *gpu)
 {
-    return gpu ? gpu->why.text : homeless.text;
+    return gpu ? gpu->why.text : thread_error.text;
 }
 
 void evg_explain_null(const char *what)
 {
-    evg_fail(&homeless, EVGPU_EINVAL, "%s is NULL", what);
+    evg_fail(&thread_error, EVGPU_EINVAL, "%s is NULL", what);
 }
 
 bool evg_all_zero(const void *bytes, size_t size)
@@ -57,15 +57,16 @@ int evg_read_sized(void *to, size_t size, const void *from, const char *name, st
 
 static int read_opts(const struct evgpu_opts *given, struct evgpu_opts *opts)
 {
-    int status = evg_read_sized(opts, sizeof *opts, given, "evgpu_opts", &homeless);
+    int status = evg_read_sized(opts, sizeof *opts, given, "evgpu_opts", &thread_error);
 
     if (status)
         return status;
     if (opts->wait > EVGPU_WAIT_SPIN)
-        return evg_fail(&homeless, EVGPU_EINVAL, "wait is %u, an unknown wait mode", opts->wait);
-    if (opts->worker_threads > MOST_WORKERS)
-        return evg_fail(&homeless, EVGPU_EINVAL, "worker_threads is %u; the limit is %d",
-                        opts->worker_threads, MOST_WORKERS);
+        return evg_fail(&thread_error, EVGPU_EINVAL, "wait is %u, an unknown wait mode",
+                        opts->wait);
+    if (opts->worker_threads > MAX_WORKERS)
+        return evg_fail(&thread_error, EVGPU_EINVAL, "worker_threads is %u; the limit is %d",
+                        opts->worker_threads, MAX_WORKERS);
     return 0;
 }
 
@@ -97,14 +98,14 @@ static int start_handle(struct evgpu *gpu)
     int error = evg_timeouts_start(gpu);
 
     if (error)
-        return evg_fail_system(&homeless, "cannot start the thread for timeouts", error);
+        return evg_fail_system(&thread_error, "cannot start the thread for timeouts", error);
     error = evg_doorbell_open(&gpu->mailbox.bell);
     if (error)
-        return evg_fail_system(&homeless, "cannot create an eventfd", error);
+        return evg_fail_system(&thread_error, "cannot create an eventfd", error);
     if (!trace || !*trace)
         return 0;
 
-    int status = evg_trace_open(trace, &gpu->trace, &homeless);
+    int status = evg_trace_open(trace, &gpu->trace, &thread_error);
 
     if (!status)
         gpu->loop_track = evg_trace_track(gpu->trace, "loop");
@@ -159,7 +160,7 @@ int evgpu_new(const struct evgpu_opts *given, struct evgpu **out)
     struct evgpu *gpu = calloc(1, sizeof *gpu);
 
     if (!gpu)
-        return evg_fail(&homeless, EVGPU_ENOMEM, "no memory for a handle");
+        return evg_fail(&thread_error, EVGPU_ENOMEM, "no memory for a handle");
     init_handle(gpu, &opts);
     status = start_handle(gpu);
     if (status)

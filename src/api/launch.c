@@ -23,21 +23,21 @@ static bool check_grid(const struct step_title *title, const struct be_kernel *k
         return evg_mistake(title, EVGPU_EINVAL, "the grid sets a reserved field");
     if (!threads && grid->blocks[0]) /* with no blocks, both may come from a count of 0 */
         return evg_mistake(title, EVGPU_EINVAL, "0 threads per block");
-    if (threads > kernel->most_threads)
+    if (threads > kernel->max_threads)
         return evg_mistake(title, EVGPU_EINVAL, "%llu threads per block; %s allows %u",
-                           (unsigned long long)threads, be->name, kernel->most_threads);
+                           (unsigned long long)threads, be->name, kernel->max_threads);
     for (int axis = 0; axis < 3; axis++) {
-        if (grid->threads[axis] > be->most_threads[axis])
+        if (grid->threads[axis] > be->max_threads[axis])
             return evg_mistake(title, EVGPU_EINVAL, "%u threads in %c; %s allows %u",
-                               grid->threads[axis], 'x' + axis, be->name, be->most_threads[axis]);
-        if (grid->blocks[axis] > be->most_blocks[axis])
+                               grid->threads[axis], 'x' + axis, be->name, be->max_threads[axis]);
+        if (grid->blocks[axis] > be->max_blocks[axis])
             return evg_mistake(title, EVGPU_EINVAL, "%u blocks in %c; %s allows %u",
-                               grid->blocks[axis], 'x' + axis, be->name, be->most_blocks[axis]);
+                               grid->blocks[axis], 'x' + axis, be->name, be->max_blocks[axis]);
     }
-    if (grid->shared_bytes > kernel->most_shared_bytes)
+    if (grid->shared_bytes > kernel->max_shared_bytes)
         return evg_mistake(title, EVGPU_EINVAL,
                            "%u shared bytes; %s allows %u, unless max_shared_bytes asks for more",
-                           grid->shared_bytes, be->name, kernel->most_shared_bytes);
+                           grid->shared_bytes, be->name, kernel->max_shared_bytes);
     return true;
 }
 
@@ -79,7 +79,7 @@ static void ask_backend(const struct step *step)
     struct evgpu_chain *chain = chain_of(step);
     struct why cause;
 
-    chain->mistake = be->backend->check ? be->backend->check(be, &step->task.op, &cause) : 0;
+    chain->mistake = be->backend->check ? be->backend->check(be, &step->task.command, &cause) : 0;
     if (UNLIKELY(chain->mistake))
         evg_step_explain(step, cause.text);
 }
@@ -113,8 +113,8 @@ void evgpu_launch(struct evgpu_chain *chain, struct evgpu_kernel *handle,
 
     if (UNLIKELY(!step))
         return;
-    step->task.op.launch->kernel = kernel;
-    copy_grid(&step->task.op.launch->grid, grid);
+    step->task.command.launch->kernel = kernel;
+    copy_grid(&step->task.command.launch->grid, grid);
     module_of(kernel)->refs++;
     if (chain->extras)
         evg_step_choose_stream(step);
@@ -123,19 +123,19 @@ void evgpu_launch(struct evgpu_chain *chain, struct evgpu_kernel *handle,
     ask_backend(step);
 }
 
-static struct errand *add_host_step(const struct step_title *title, enum step_kind kind,
-                                    const struct evgpu_arg *args, size_t count, evgpu_host_fn fn,
-                                    void *arg)
+static struct host_step *add_host_step(const struct step_title *title, enum step_kind kind,
+                                       const struct evgpu_arg *args, size_t count, evgpu_host_fn fn,
+                                       void *arg)
 {
-    struct step_shape shape = {.kind = kind, .op = BE_NOTHING, .errand = true};
+    struct step_shape shape = {.kind = kind, .op = BE_NOTHING, .host_step = true};
     struct step *step = evg_step_add_function(title, &shape, args, count, fn != NULL);
 
     if (!step)
         return NULL;
-    errand_of(step)->name = title->what;
-    errand_of(step)->fn = fn;
-    errand_of(step)->arg = arg;
-    return errand_of(step);
+    host_step_of(step)->name = title->what;
+    host_step_of(step)->fn = fn;
+    host_step_of(step)->arg = arg;
+    return host_step_of(step);
 }
 
 void evgpu_call(struct evgpu_chain *chain, const struct evgpu_arg *args, size_t count,
@@ -147,11 +147,11 @@ void evgpu_call(struct evgpu_chain *chain, const struct evgpu_arg *args, size_t 
 void evgpu_offload(struct evgpu_chain *chain, const struct evgpu_arg *args, size_t count,
                    evgpu_host_fn fn, void *arg)
 {
-    struct errand *errand = add_host_step(&(struct step_title){chain, "offload", NULL}, STEP_ERRAND,
-                                          args, count, fn, arg);
+    struct host_step *host_step = add_host_step(&(struct step_title){chain, "offload", NULL},
+                                                STEP_HOST, args, count, fn, arg);
 
-    if (!errand)
+    if (!host_step)
         return;
-    errand->perform = evg_perform_offload;
-    errand->workers = &chain->dev->gpu->offloads;
+    host_step->perform = evg_perform_offload;
+    host_step->workers = &chain->dev->gpu->offloads;
 }

@@ -5,7 +5,7 @@
 
 #include <string.h>
 
-#define MOST_KERNELS 4096
+#define MAX_KERNELS 4096
 
 static int check_kernel(const struct evgpu_kernel_desc *kernels, uint32_t number, struct why *why)
 {
@@ -27,9 +27,9 @@ static int read_desc(const struct evgpu_module_desc *given, struct evgpu_module_
         return status;
     if (!given)
         return evg_fail(why, EVGPU_EINVAL, "the module's desc is NULL");
-    if (desc->kernel_count > MOST_KERNELS)
+    if (desc->kernel_count > MAX_KERNELS)
         return evg_fail(why, EVGPU_EINVAL, "kernel_count is %u; the limit is %d",
-                        desc->kernel_count, MOST_KERNELS);
+                        desc->kernel_count, MAX_KERNELS);
     if (desc->kernel_count && !desc->kernels)
         return evg_fail(why, EVGPU_EINVAL, "kernels is NULL, with a kernel_count of %u",
                         desc->kernel_count);

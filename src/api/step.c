@@ -72,7 +72,7 @@ static int buffer_fault(const struct evgpu_chain *chain, const struct evgpu_arg 
 
     if (status)
         return status;
-    if (buf->memory.pieces)
+    if (buf->memory.segments)
         return evg_fail(why, EVGPU_EINVAL, "came from an evbuffer, so can only be copied from");
     if (own_memory_only && buf_on_host(buf))
         return evg_fail(why, EVGPU_EINVAL, "is a host buffer; a kernel takes device buffers");
@@ -89,10 +89,10 @@ static int value_fault(const struct evgpu_arg *arg, size_t *total, struct why *w
 {
     if (!arg->value || !arg->size)
         return evg_fail(why, EVGPU_EINVAL, "is a value %s", arg->value ? "of size 0" : "at NULL");
-    if (arg->size > MOST_VALUE_BYTES - *total)
+    if (arg->size > MAX_VALUE_BYTES - *total)
         return evg_fail(why, EVGPU_EINVAL,
                         "is a value of %zu bytes; a step's values may total %d bytes", arg->size,
-                        MOST_VALUE_BYTES);
+                        MAX_VALUE_BYTES);
     *total += arg->size;
     return 0;
 }
@@ -103,9 +103,9 @@ bool evg_check_args(const struct step_title *title, const struct evgpu_arg *args
     size_t value_bytes = 0;
     struct why why;
 
-    if (count > BE_MOST_ARGS)
+    if (count > BE_MAX_ARGS)
         return evg_mistake(title, EVGPU_EINVAL, "%zu arguments; the limit is %d", count,
-                           BE_MOST_ARGS);
+                           BE_MAX_ARGS);
     if (count && !args)
         return evg_mistake(title, EVGPU_EINVAL, "args is NULL, with a count of %zu", count);
     for (size_t i = 0; i < count; i++) {
@@ -133,7 +133,7 @@ static void *carve(char **memory, size_t size)
 /* The step, its launch or native, its accesses, its uses, its arguments and their values. */
 struct step *evg_step_add(struct evgpu_chain *chain, const struct step_shape *shape)
 {
-    size_t own = shape->errand ? sizeof(struct errand) : sizeof(struct step);
+    size_t own = shape->host_step ? sizeof(struct host_step) : sizeof(struct step);
     size_t uses = shape->uses * (sizeof(struct access) + sizeof(struct use));
     size_t args = shape->args * (sizeof(void *) + sizeof(struct be_arg));
     char *memory = chain_alloc(chain, own + shape->extra + uses + args + shape->values);
@@ -144,14 +144,14 @@ struct step *evg_step_add(struct evgpu_chain *chain, const struct step_shape *sh
     struct step *step = carve(&memory, own);
     struct task *task = &step->task;
 
-    if (shape->errand)
-        memset(step + 1, 0, sizeof(struct errand) - sizeof *step);
-    task->op.kind = (uint8_t)shape->op;
-    task->op.count = (uint16_t)shape->args;
-    task->op.launch = carve(&memory, shape->extra);
+    if (shape->host_step)
+        memset(step + 1, 0, sizeof(struct host_step) - sizeof *step);
+    task->command.kind = (uint8_t)shape->op;
+    task->command.count = (uint16_t)shape->args;
+    task->command.launch = carve(&memory, shape->extra);
     task->accesses = carve(&memory, uses);
-    task->op.args = carve(&memory, shape->args * sizeof(void *));
-    task->op.where = carve(&memory, shape->args * sizeof(struct be_arg));
+    task->command.args = carve(&memory, shape->args * sizeof(void *));
+    task->command.where = carve(&memory, shape->args * sizeof(struct be_arg));
     task->fate = &chain->fate;
     task->result = task->code = 0;
     task->access_count = (uint16_t)shape->uses;
@@ -190,7 +190,7 @@ void evg_step_use(struct step *step, size_t number, uint16_t slot, struct evgpu_
     bool writes = flags & ACCESS_WRITE;
 
     /* A launch with no blocks writes nothing. */
-    if (writes && !(step->kind == STEP_EMPTY && step->task.op.kind == BE_LAUNCH))
+    if (writes && !(step->kind == STEP_EMPTY && step->task.command.kind == BE_LAUNCH))
         flags |= ACCESS_SPOILS | (size == buf->size ? ACCESS_MENDS : 0);
     step->task.accesses[number].flags = flags;
     use->step = step;
@@ -199,14 +199,14 @@ void evg_step_use(struct step *step, size_t number, uint16_t slot, struct evgpu_
     use->writes = writes;
     use->held = false;
     if (slot != NO_SLOT)
-        step->task.op.where[slot] = (struct be_arg){&buf->memory, offset, size};
+        step->task.command.where[slot] = (struct be_arg){&buf->memory, offset, size};
     buf->refs++;
     chain_of(step)->has_uses = true;
 }
 
 void evg_step_take_args(struct step *step, const struct evgpu_arg *args, size_t count)
 {
-    struct be_op *op = &step->task.op;
+    struct be_command *op = &step->task.command;
     char *values = (char *)(op->where + op->count);
     uint16_t slot = 0;
     size_t number = 0;

@@ -7,7 +7,8 @@
 #ifndef EVG_BACKEND_H
 #define EVG_BACKEND_H
 
-#include "base/pieces.h"
+#include "backend/tuning.h"
+#include "base/segments.h"
 #include "base/status.h"
 
 struct be_stream; /* each back end casts these to types of its own */
@@ -21,7 +22,7 @@ struct be_result {
 
 #define BE_OK ((struct be_result){0, 0})
 #define BE_PENDING 1
-#define BE_MOST_ARGS 256
+#define BE_MAX_ARGS 256
 
 /* The start of each back end's own device struct. open fills in all but backend. */
 struct be_device {
@@ -31,9 +32,15 @@ struct be_device {
     uint64_t memory;  /* bytes */
     size_t alignment; /* of a device buffer in its slab: a power of two, at least 256 */
     uint32_t compute_streams, stream_depth; /* defaults */
-    uint32_t most_depth; /* steps that a stream takes without blocking its feeder */
+    uint32_t max_depth;     /* steps that a stream takes without blocking its feeder */
     bool may_hide_failures; /* a marker may succeed although an earlier one of its stream failed */
-    uint32_t most_blocks[3], most_threads[3];
+    uint32_t max_blocks[3], max_threads[3];
+    /* Its memory is the host's, and its commands reach all of that, pinned or not. */
+    bool host_memory;
+    /* A list of up to this many spans takes no more room in the driver's queue than MAX_COMMANDS
+     * copies would: MAX_COMMANDS, or up to MAX_BATCH_SPANS where the driver has batch copies. */
+    uint32_t max_spans;
+    size_t max_pitch; /* of rows that it copies in one call; 0 if it has no such call */
 };
 
 /* A span of memory: a pool's slab, or what the caller wrapped. */
@@ -42,8 +49,8 @@ struct be_slab {
     char *address; /* for device memory, NULL if the back end has no addresses */
     size_t size;
     bool host;
-    void *handle;                /* the back end's; NULL for wrapped memory */
-    const struct pieces *pieces; /* in place of address; only synchronous back ends meet it */
+    void *handle;                    /* the back end's; NULL for wrapped memory */
+    const struct segments *segments; /* in place of address; only synchronous back ends meet it */
 };
 
 struct be_kernel {
@@ -51,7 +58,7 @@ struct be_kernel {
     const char *name;
     void *handle;     /* the back end's; freed by module_free */
     evgpu_cpu_fn cpu; /* as in its description */
-    uint32_t most_threads, most_shared_bytes;
+    uint32_t max_threads, max_shared_bytes;
     int param_count; /* -1 if the driver cannot tell */
     /* From malloc, and freed for the back end. NULL, or an entry of 0: not known. */
     uint32_t *param_sizes;
@@ -72,7 +79,23 @@ struct be_arg {
     size_t offset, size;
 };
 
-enum be_op_kind { BE_NOTHING, BE_COPY, BE_FILL, BE_LAUNCH, BE_NATIVE };
+enum be_command_kind { BE_NOTHING, BE_COPY, BE_FILL, BE_LAUNCH, BE_NATIVE, BE_SPANS, BE_GRAPH };
+
+/* What a BE_SPANS command copies. There is at least one span, none is empty, and no destination
+ * overlaps another or a source. Offsets count from the start of the command's two arguments. */
+struct be_spans {
+    size_t count;
+    const struct evgpu_span *list; /* NULL: rows, each a pitch further on than the one before */
+    struct evgpu_span first_row;
+    size_t dst_pitch, src_pitch;
+};
+
+/* Commands that run in turn: launches, and copies, spans and fills within the device's memory. */
+struct be_graph {
+    size_t count;
+    const struct be_command *commands;
+    void *handle; /* the back end's; NULL until graph_new has succeeded */
+};
 
 struct be_launch {
     struct be_kernel *kernel;
@@ -84,11 +107,12 @@ struct be_native {
     void *arg;
 };
 
-/* A copy's arguments are its destination and its source; a fill's is its destination. Neither is
+/* A copy's arguments are its destination and its source, as are those of BE_SPANS, whose sizes are
+ * the spans' total; a fill's is its destination. None of those is
  * empty, but an argument of a launch may be. Unless run is synchronous, each has device memory of
  * this device on one side, and on the other that too, a peer's, or host memory pinned for it. */
-struct be_op {
-    uint8_t kind; /* enum be_op_kind */
+struct be_command {
+    uint8_t kind; /* enum be_command_kind */
     uint8_t byte; /* of a fill */
     uint16_t count;
     void **args;          /* the address of each argument's bytes, as the public header has it */
@@ -96,6 +120,8 @@ struct be_op {
     union {
         struct be_launch *launch;
         struct be_native *native;
+        const struct be_spans *spans;
+        const struct be_graph *graph; /* a back end is given only one that has a handle */
     };
 };
 
@@ -122,7 +148,7 @@ struct backend {
     bool pins_for_peers; /* host memory pinned for one of its devices is pinned for all */
     bool cuda_handles;   /* streams are CUstreams, markers are CUevents, and it runs BE_NATIVE */
     /* A fault does not stop its other work. Then a query that fails says only that this marker's
-     * own op has ended, and queries go on being answered. */
+     * own command has ended, and queries go on being answered. */
     bool survives_faults;
 
     /* NULL, as all below, if configure left the back end out.
@@ -137,7 +163,7 @@ struct backend {
     const char *(*code_name)(int code);
     /* Optional. Prepares copies between two of this back end's devices, and says whether dev's
      * streams can then copy to and from other's memory. Called outside enter and leave. */
-    bool (*befriend)(struct be_device *dev, struct be_device *other);
+    bool (*enable_peer)(struct be_device *dev, struct be_device *other);
 
     /* Above 0 is more urgent. */
     struct be_result (*stream_new)(struct be_device *dev, int priority, struct be_stream **out);
@@ -154,11 +180,19 @@ struct backend {
     void (*module_free)(struct be_device *dev, struct be_module *module);
     /* Optional, and enters no driver. Refuses a launch that only this back end cannot do. It is
      * given no addresses yet: a buffer's slab is a placeholder, its offset is within the buffer. */
-    int (*check)(const struct be_device *dev, const struct be_op *op, struct why *why);
+    int (*check)(const struct be_device *dev, const struct be_command *command, struct why *why);
 
-    /* Queues op, or does it if the back end is synchronous. It is done with op when it returns. */
+    /* Queues command, or does it if the back end is synchronous. It is done with command when it
+     * returns. */
     struct be_result (*run)(struct be_device *dev, struct be_stream *stream,
-                            const struct be_op *op);
+                            const struct be_command *command);
+
+    /* Both optional. Builds and uploads a graph of the driver's, and sets its handle. After any
+     * failure but a loss, EVGPU_ENOTSUP for one too short to gain, its commands are run in turn. */
+    struct be_result (*graph_new)(struct be_device *dev, struct be_graph *graph);
+    void (*graph_free)(struct be_device *dev, struct be_graph *graph);
+    /* Optional. Whether the device has faulted, at once and with no work to ask about. */
+    struct be_result (*probe)(struct be_device *dev);
 
     /* The rest is NULL if run is synchronous. A synchronous device reaches all host memory, and
      * its own memory is host memory. */
@@ -182,6 +216,22 @@ struct backend {
 static inline bool be_synchronous(const struct be_device *dev)
 {
     return !dev->backend->mark;
+}
+
+static inline struct evgpu_span be_span_at(const struct be_spans *spans, size_t index)
+{
+    if (spans->list)
+        return spans->list[index];
+    return (struct evgpu_span){spans->first_row.dst_offset + index * spans->dst_pitch,
+                               spans->first_row.src_offset + index * spans->src_pitch,
+                               spans->first_row.size};
+}
+
+/* Whether the device copies these as rows, in one call. Others it copies as a list. */
+static inline bool be_takes_rows(const struct be_device *dev, const struct be_spans *spans)
+{
+    return !spans->list && spans->src_pitch >= spans->first_row.size &&
+           max_u64(spans->dst_pitch, spans->src_pitch) <= dev->max_pitch;
 }
 
 static inline uint64_t be_block_count(const struct evgpu_grid *grid)

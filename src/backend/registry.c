@@ -17,7 +17,7 @@
 BACKENDS(DECLARE)
 static const struct backend *const backends[] = {BACKENDS(POINT_TO)};
 
-#define MOST_INDEX 9999
+#define MAX_INDEX 9999
 
 bool evg_parse_device_name(const char *name, size_t *length, long *index)
 {
@@ -32,8 +32,8 @@ bool evg_parse_device_name(const char *name, size_t *length, long *index)
         if (*digits < '0' || *digits > '9')
             return false;
         *index = *index * 10 + (*digits - '0');
-    } while (*++digits && *index <= MOST_INDEX);
-    return *index <= MOST_INDEX;
+    } while (*++digits && *index <= MAX_INDEX);
+    return *index <= MAX_INDEX;
 }
 
 int evg_fail_backend(struct why *why, const struct be_device *dev, const char *what,

@@ -23,6 +23,14 @@
 #define UNLIKELY(condition) __builtin_expect(!!(condition), 0)
 #define PRINTF_LIKE(fmt, first) __attribute__((format(printf, fmt, first)))
 
+/* States an invariant, which the sanitizer builds check. */
+#ifdef EVG_CHECKED
+#include <assert.h>
+#define INVARIANT(condition) assert(condition)
+#else
+#define INVARIANT(condition) ((void)sizeof(!(condition)))
+#endif
+
 /* Keeps the fields on either side of it out of one cache line, however the struct is aligned. */
 #define CACHE_GAP(name) char name[64]
 

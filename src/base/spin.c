@@ -9,7 +9,7 @@
 #define PROBE_LIMIT (120 * MICROSECOND)
 #define PREEMPTED (100 * MICROSECOND) /* a gap this long means that another thread had the core */
 #define LONGEST_RETREAT (100 * MILLISECOND)
-#define MOST_SKIPS 511
+#define MAX_SKIPS 511
 
 static void relax(void)
 {
@@ -75,7 +75,7 @@ static bool spin_adaptively(struct spinner *spinner, bool (*ready)(void *), void
         atomic_fetch_sub_explicit(&policy->spinning, 1, memory_order_relaxed);
     if (spinner->missed) {
         spinner->skip = spinner->penalty;
-        spinner->penalty = (uint32_t)min_u64(2 * spinner->penalty + 1, MOST_SKIPS);
+        spinner->penalty = (uint32_t)min_u64(2 * spinner->penalty + 1, MAX_SKIPS);
         if (now - start > limit + PREEMPTED)
             spinner->resume_at = now + min_u64(16 * (now - start), LONGEST_RETREAT);
         return false;

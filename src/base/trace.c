@@ -20,7 +20,7 @@
 #define TRACK_RESERVE 512 /* slots that spans leave free, so that no track goes unnamed */
 #define WRITE_DELAY (50 * MILLISECOND)
 #define LONGEST_LINE (12 * TRACE_TEXT + 256)
-#define MOST_FILES 1000
+#define MAX_FILES 1000
 
 struct event {
     uint64_t start, end; /* both 0: names the track */
@@ -192,7 +192,7 @@ static int open_free_file(const char *path)
 
     if (stem > 5 && strcmp(path + stem - 5, ".json") == 0)
         stem -= 5;
-    for (int n = 0; n < MOST_FILES; n++) {
+    for (int n = 0; n < MAX_FILES; n++) {
         char numbered[PATH_MAX + 16];
         struct stat about;
 

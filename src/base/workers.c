@@ -6,12 +6,14 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#define UNRANKED rank_of(0, 0)
+
 void evg_workers_init(struct workers *workers, const char *name, uint32_t limit)
 {
     pthread_condattr_t monotonic;
 
     *workers = (struct workers){.name = name, .limit = limit, .wakes_at = NEVER};
-    list_init(&workers->due);
+    line_init(&workers->due);
     pthread_mutex_init(&workers->lock, NULL);
     pthread_condattr_init(&monotonic);
     pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
@@ -22,16 +24,25 @@ void evg_workers_init(struct workers *workers, const char *name, uint32_t limit)
 
 static bool unqueue(struct workers *workers, struct job *job)
 {
-    if (job->delay.key) {
-        evg_tree_remove(&workers->later, &job->delay);
-        return true;
-    }
-    if (!job->link.next)
+    if (job->state == JOB_IDLE)
         return false;
-    list_remove(&job->link);
-    job->link.next = NULL;
-    workers->due_count--;
+    if (job->state == JOB_LATER) {
+        evg_tree_remove(&workers->later, &job->ticket.node);
+    } else {
+        line_leave(&workers->due, &job->ticket);
+        workers->due_count--;
+    }
+    job->state = JOB_IDLE;
     return true;
+}
+
+static void make_due(struct workers *workers, struct job *job, uint64_t rank)
+{
+    unqueue(workers, job);
+    job->state = JOB_DUE;
+    job->ticket.rank = rank;
+    line_join(&workers->due, &job->ticket);
+    workers->due_count++;
 }
 
 static bool drained(const struct workers *workers)
@@ -39,15 +50,16 @@ static bool drained(const struct workers *workers)
     return !workers->busy && !workers->due_count && !workers->later.root;
 }
 
-/* A job whose time has come; failing that, *time is when one will. */
+/* The first job that is due; failing that, *time is when one will be. A delayed job joins the end
+ * of the line when its time comes, so that jobs which poll cannot starve the others. */
 static struct job *next_job(struct workers *workers, uint64_t *time)
 {
     struct tree_node *first = evg_tree_first(&workers->later);
 
     if (first && (workers->hurried || first->key <= clock_now()))
-        return CONTAINER_OF(first, struct job, delay);
+        make_due(workers, CONTAINER_OF(first, struct job, ticket.node), UNRANKED);
     if (workers->due_count)
-        return CONTAINER_OF(workers->due.next, struct job, link);
+        return CONTAINER_OF(line_first(&workers->due), struct job, ticket);
     *time = first ? first->key : NEVER;
     return NULL;
 }
@@ -112,21 +124,21 @@ int evg_workers_start(struct workers *workers)
 }
 
 /* Returns whether a sleeping thread has to be told. */
-static bool enqueue(struct workers *workers, struct job *job, uint64_t time)
+static bool enqueue(struct workers *workers, struct job *job, uint64_t time, uint64_t rank)
 {
-    if (job->link.next || (job->delay.key && job->delay.key <= time))
+    if (job->state == JOB_DUE || (job->state == JOB_LATER && job->ticket.node.key <= time))
         return false;
-    unqueue(workers, job);
-    if (time) {
-        evg_tree_add(&workers->later, &job->delay, time);
-        return time < workers->wakes_at;
+    if (!time) {
+        make_due(workers, job, rank);
+        return true;
     }
-    list_append(&workers->due, &job->link);
-    workers->due_count++;
-    return true;
+    unqueue(workers, job);
+    job->state = JOB_LATER;
+    evg_tree_add(&workers->later, &job->ticket.node, time);
+    return time < workers->wakes_at;
 }
 
-int evg_workers_post(struct workers *workers, struct job *job, uint64_t time)
+static int post(struct workers *workers, struct job *job, uint64_t time, uint64_t rank)
 {
     int error = 0;
     bool tell = false;
@@ -136,12 +148,30 @@ int evg_workers_post(struct workers *workers, struct job *job, uint64_t time)
         error = add_thread(workers);
     if (workers->count) {
         error = 0;
-        tell = enqueue(workers, job, time);
+        tell = enqueue(workers, job, time, rank);
     }
     pthread_mutex_unlock(&workers->lock);
     if (tell)
         pthread_cond_signal(&workers->wake);
     return error;
+}
+
+int evg_workers_post(struct workers *workers, struct job *job, uint64_t time)
+{
+    return post(workers, job, time, UNRANKED);
+}
+
+int evg_workers_post_ranked(struct workers *workers, struct job *job, uint64_t rank)
+{
+    return post(workers, job, 0, rank);
+}
+
+void evg_workers_rerank(struct workers *workers, struct job *job, uint64_t rank)
+{
+    pthread_mutex_lock(&workers->lock);
+    if (job->state == JOB_DUE)
+        make_due(workers, job, rank);
+    pthread_mutex_unlock(&workers->lock);
 }
 
 bool evg_workers_cancel(struct workers *workers, struct job *job)

@@ -3,22 +3,21 @@
 #ifndef EVG_WORKERS_H
 #define EVG_WORKERS_H
 
-#include "base/list.h"
+#include "base/line.h"
 #include "base/thread.h"
-#include "base/tree.h"
 
 /* Zeroed but for run, it is ready for use. Once run is called the queue has forgotten it. */
 struct job {
     void (*run)(struct job *job);
-    struct list link;       /* while it is due; next is NULL otherwise */
-    struct tree_node delay; /* while it is for later */
+    union ticket ticket; /* in the due line; while it is for later, its node is keyed by time */
+    enum { JOB_IDLE, JOB_DUE, JOB_LATER } state;
 };
 
 struct workers {
     const char *name;
     pthread_mutex_t lock; /* guards all that follows, and the links of queued jobs */
     pthread_cond_t wake, drained;
-    struct list due;
+    struct line due;
     struct tree later;
     size_t due_count;
     uint64_t wakes_at; /* when a sleeping thread will look again by itself */
@@ -34,6 +33,11 @@ int evg_workers_start(struct workers *workers);
 /* Runs job at time, or with 0 at once; one that is queued already keeps the earlier of the
  * two. An errno value if there is no thread and none can be started. */
 int evg_workers_post(struct workers *workers, struct job *job, uint64_t time);
+/* The same, as soon as all of a lower rank have begun. Jobs posted otherwise are first come, first
+ * served. job is not queued. */
+int evg_workers_post_ranked(struct workers *workers, struct job *job, uint64_t rank);
+/* Gives such a job another rank, if it is still queued. */
+void evg_workers_rerank(struct workers *workers, struct job *job, uint64_t rank);
 /* True if job was queued and now will not run. */
 bool evg_workers_cancel(struct workers *workers, struct job *job);
 /* Blocks until every job, delayed ones included, has run. */

@@ -1,4 +1,4 @@
-/* Starting and stopping an engine and its lanes, and losing the device. */
+/* Starting and stopping an engine and its timelines, and losing the device. */
 #include "exec/exec.h"
 
 #include <errno.h>
@@ -14,7 +14,7 @@ int evg_engine_start(struct engine *engine, struct be_device *dev, uint32_t dept
     int error = evg_watchdog_start(engine);
 
     if (!error)
-        error = evg_port_new(engine, (uint64_t)MOST_LANES * depth, &engine->port);
+        error = evg_submitter_new(engine, (uint64_t)MAX_TIMELINES * depth, &engine->submitter);
     if (!error)
         return 0;
     evg_watchdog_stop(engine);
@@ -25,7 +25,7 @@ void evg_engine_stop(struct engine *engine)
 {
     if (be_synchronous(engine->dev))
         return;
-    evg_port_free(engine->port);
+    evg_submitter_free(engine->submitter);
     evg_watchdog_stop(engine);
 }
 
@@ -47,42 +47,43 @@ void evg_engine_lose(struct engine *engine, struct be_result cause)
         evg_engine_nudge(engine);
 }
 
-static int start_lane(struct engine *engine, struct be_stream *stream, bool borrowed,
-                      struct lane **out, struct why *why)
+static int start_timeline(struct engine *engine, struct be_stream *stream, bool borrowed,
+                          struct timeline **out, struct why *why)
 {
     uint64_t capacity = power_of_two_at_least(engine->depth);
-    struct lane *lane = malloc(sizeof *lane);
+    struct timeline *timeline = malloc(sizeof *timeline);
     struct slot *slots = calloc(capacity, sizeof *slots);
     int error = ENOMEM;
 
-    if (lane && slots) {
-        *lane = (struct lane){.engine = engine,
-                              .port = engine->port,
-                              .stream = stream,
-                              .borrowed = borrowed,
-                              .slots = slots,
-                              .mask = capacity - 1,
-                              .lock = PTHREAD_MUTEX_INITIALIZER};
-        error = lane->port ? evg_waiter_start(lane) : evg_port_new(engine, capacity, &lane->port);
+    if (timeline && slots) {
+        *timeline = (struct timeline){.engine = engine,
+                                      .submitter = engine->submitter,
+                                      .stream = stream,
+                                      .borrowed = borrowed,
+                                      .slots = slots,
+                                      .mask = capacity - 1,
+                                      .lock = PTHREAD_MUTEX_INITIALIZER};
+        error = timeline->submitter ? evg_waiter_start(timeline)
+                                    : evg_submitter_new(engine, capacity, &timeline->submitter);
     }
     if (error) {
         free(slots);
-        free(lane);
+        free(timeline);
         return evg_fail_system(why, "cannot start a stream's thread", error);
     }
-    if (lane->waiter)
-        evg_watchdog_add(lane);
-    *out = lane;
+    if (timeline->waiter)
+        evg_watchdog_add(timeline);
+    *out = timeline;
     return 0;
 }
 
-int evg_lane_borrow(struct engine *engine, struct be_stream *stream, struct lane **out,
-                    struct why *why)
+int evg_timeline_borrow(struct engine *engine, struct be_stream *stream, struct timeline **out,
+                        struct why *why)
 {
-    return start_lane(engine, stream, true, out, why);
+    return start_timeline(engine, stream, true, out, why);
 }
 
-int evg_lane_new(struct engine *engine, int priority, struct lane **out, struct why *why)
+int evg_timeline_new(struct engine *engine, int priority, struct timeline **out, struct why *why)
 {
     struct be_device *dev = engine->dev;
     struct be_stream *stream = NULL;
@@ -95,7 +96,7 @@ int evg_lane_new(struct engine *engine, int priority, struct lane **out, struct 
     if (engine_note(engine, result).status) {
         status = evg_fail_backend(why, dev, "cannot create a stream", result);
     } else {
-        status = start_lane(engine, stream, false, out, why);
+        status = start_timeline(engine, stream, false, out, why);
         if (status)
             dev->backend->stream_free(dev, stream);
     }
@@ -103,23 +104,23 @@ int evg_lane_new(struct engine *engine, int priority, struct lane **out, struct 
     return status;
 }
 
-void evg_lane_free(struct lane *lane)
+void evg_timeline_free(struct timeline *timeline)
 {
-    struct be_device *dev = lane->engine->dev;
+    struct be_device *dev = timeline->engine->dev;
     struct be_visit visit;
 
-    if (lane->waiter) {
-        evg_watchdog_remove(lane);
-        evg_waiter_stop(lane);
+    if (timeline->waiter) {
+        evg_watchdog_remove(timeline);
+        evg_waiter_stop(timeline);
     } else {
-        evg_port_free(lane->port);
+        evg_submitter_free(timeline->submitter);
     }
     be_enter(dev, &visit);
-    evg_markers_free(lane);
-    if (!lane->borrowed)
-        dev->backend->stream_free(dev, lane->stream);
+    evg_markers_free(timeline);
+    if (!timeline->borrowed)
+        dev->backend->stream_free(dev, timeline->stream);
     be_leave(dev, &visit);
-    pthread_mutex_destroy(&lane->lock);
-    free(lane->slots);
-    free(lane);
+    pthread_mutex_destroy(&timeline->lock);
+    free(timeline->slots);
+    free(timeline);
 }

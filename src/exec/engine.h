@@ -1,27 +1,27 @@
-/* The threads that drive one device. A lane is a stream with a timeline: each task handed to it
- * gets the next point, and the engine publishes how far the lane has finished. */
+/* The threads that drive one device. A timeline is a stream with a timeline: each task handed to it
+ * gets the next point, and the engine publishes how far the timeline has finished. */
 #ifndef EVG_ENGINE_H
 #define EVG_ENGINE_H
 
+#include "base/eventcount.h"
 #include "base/mailbox.h"
-#include "base/signal.h"
 #include "base/spin.h"
 #include "base/workers.h"
 #include "exec/task.h"
 
-#define MOST_LANES 256
-#define MOST_WAITS 4 /* of one task */
+#define MAX_TIMELINES 256
+#define MAX_WAITS 4 /* of one task */
 
-/* See storm.c. */
-struct storm {
-    uint32_t onset;        /* before one: reported tasks since the port last had a pause */
+/* See polling.c. */
+struct polling {
+    uint32_t onset;        /* before one: reported tasks since the submitter last had a pause */
     uint64_t since, ended; /* in one: when this period began, and the tasks seen to end in it */
-    uint32_t issued; /* since the last sweep */
+    uint32_t issued;       /* since the last sweep */
 };
 
 /* A single-producer ring of tasks, and the thread that takes them in order. A synchronous device
- * has one for each lane; any other has one for all. */
-struct port {
+ * has one for each timeline; any other has one for all. */
+struct submitter {
     struct engine *engine;
     struct task **ring;
     uint64_t mask;
@@ -32,38 +32,38 @@ struct port {
     _Atomic uint64_t tail; /* the loop publishes flushed here, then wakes */
     atomic_bool stopping;
     CACHE_GAP(gap3);
-    struct signal wake;
-    /* The port clears this and then loads tail; the loop stores tail and then loads this. */
+    struct eventcount wake;
+    /* The submitter clears this and then loads tail; the loop stores tail and then loads this. */
     atomic_bool dozing;
     CACHE_GAP(gap4);
-    uint64_t head; /* the port's thread, as the rest */
+    uint64_t head; /* the submitter's thread, as the rest */
     struct spinner idling, waiting;
     bool entered, in_demand;
     struct be_visit visit;
-    struct storm storm;
+    struct polling polling;
     CACHE_GAP(gap5);
 };
 
 struct wait {
-    struct lane *lane;
+    struct timeline *timeline;
     uint64_t point;
-    void *owner; /* the loop's own name for that lane */
+    void *owner; /* the loop's own name for that timeline */
 };
 
-struct span {
+struct interval {
     uint64_t start, end; /* by clock_now() */
 };
 
-/* What goes with one point of a lane. */
+/* What goes with one point of a timeline. */
 struct slot {
-    struct wait waits[MOST_WAITS]; /* the loop writes these before it hands the task over */
-    struct span span;              /* of a timed task: written before the point is published */
-    struct marker *marker;         /* the port writes it, under the lane's lock */
+    struct wait waits[MAX_WAITS]; /* the loop writes these before it hands the task over */
+    struct interval span;         /* of a timed task: written before the point is published */
+    struct marker *marker;        /* the submitter writes it, under the timeline's lock */
 };
 
-struct lane {
+struct timeline {
     struct engine *engine;
-    struct port *port;
+    struct submitter *submitter;
     struct be_stream *stream;
     bool borrowed;
     struct slot *slots;
@@ -74,18 +74,18 @@ struct lane {
     CACHE_GAP(gap2);
     _Atomic uint64_t finished; /* published before the doorbell and progress are rung */
     CACHE_GAP(gap3);
-    struct signal progress; /* synchronous lanes sleep here for each other */
+    struct eventcount progress; /* synchronous timelines sleep here for each other */
     CACHE_GAP(gap4);
 
     /* Only for an asynchronous device. No driver call is made under lock. */
     pthread_mutex_t lock;
-    _Atomic uint64_t issued; /* the port has let go of every task up to this point */
-    uint64_t given;          /* port: the waiter has been given every reported point up to this */
-    uint64_t last_timed, last_reported; /* port */
+    _Atomic uint64_t issued; /* the submitter has let go of every task up to this point */
+    uint64_t given; /* submitter: the waiter has been given every reported point up to this */
+    uint64_t last_timed, last_reported; /* submitter */
     struct marker *spare[BE_MARKER_KINDS];
     struct waiter *waiter;
-    struct list link;           /* in the engine's lanes */
-    struct lane *next_newcomer; /* until then */
+    struct list link;               /* in the engine's timelines */
+    struct timeline *next_newcomer; /* until then */
 };
 
 struct engine {
@@ -93,7 +93,7 @@ struct engine {
     struct mailbox *mailbox;
     struct spin_policy *policy;
     uint32_t depth;
-    struct port *port;   /* the shared one */
+    struct submitter *submitter; /* the shared one */
     atomic_int lost;     /* 0, or the driver's code; set before any point that it explains */
     atomic_bool stopped; /* by a fault, with all its work; if that is what loses it, set first */
     /* Posted when the device is lost, and when a halted chain's function has returned. Its owner
@@ -105,35 +105,40 @@ struct engine {
     /* Only for an asynchronous device. */
     atomic_uint awaited;   /* markers that waiters have */
     atomic_bool abandoned; /* a waiter never came back from the driver */
-    /* The port writes this in a storm; otherwise it is 0. */
+    /* The submitter writes this in polling mode; otherwise it is 0. */
     _Atomic uint64_t swept_at;
     struct workers watchdog;
     struct job round;
-    uint64_t failed_entries;    /* the watchdog's own: in a row */
-    atomic_bool watching;       /* a round is due */
-    _Atomic uint64_t wanted_at; /* when the loop last raised a lane's wanted */
-    pthread_mutex_t lanes_lock; /* held for a whole round, so never taken by a running loop */
-    struct list lanes;
-    _Atomic(struct lane *) newcomers; /* lanes that the next holder of lanes_lock will list */
+    uint64_t failed_entries;        /* the watchdog's own: in a row */
+    atomic_bool watching;           /* a round is due */
+    _Atomic uint64_t wanted_at;     /* when the loop last raised a timeline's wanted */
+    pthread_mutex_t timelines_lock; /* held for a whole round, so never taken by a running loop */
+    struct list timelines;
+    _Atomic(struct timeline *)
+        newcomers; /* timelines that the next holder of timelines_lock will list */
 };
 
-/* All of these but evg_lane_borrow() block. A failure gives a status and a sentence. */
+/* All of these but evg_timeline_borrow() block. A failure gives a status and a sentence. */
 int evg_engine_start(struct engine *engine, struct be_device *dev, uint32_t depth,
                      struct mailbox *mailbox, struct spin_policy *policy, struct why *why);
-/* After its lanes have been freed. */
+/* After its timelines have been freed. */
 void evg_engine_stop(struct engine *engine);
-int evg_lane_new(struct engine *engine, int priority, struct lane **out, struct why *why);
-int evg_lane_borrow(struct engine *engine, struct be_stream *stream, struct lane **out,
-                    struct why *why);
+int evg_timeline_new(struct engine *engine, int priority, struct timeline **out, struct why *why);
+int evg_timeline_borrow(struct engine *engine, struct be_stream *stream, struct timeline **out,
+                        struct why *why);
 /* Once all its points have been retired, and those of the tasks that wait for it. */
-void evg_lane_free(struct lane *lane);
+void evg_timeline_free(struct timeline *timeline);
+
+/* Any thread but the loop. Whether the driver may still have work of this engine. */
+bool evg_engine_busy(struct engine *engine);
 
 /* Any thread. */
 void evg_engine_lose(struct engine *engine, struct be_result cause);
 void evg_engine_nudge(struct engine *engine);
 
-/* Loop. Asks for word of a point that the port may have passed without being told to report. */
-void evg_lane_want(struct lane *lane, uint64_t point);
+/* Loop. Asks for word of a point that the submitter may have passed without being told to report.
+ */
+void evg_timeline_want(struct timeline *timeline, uint64_t point);
 
 static inline bool engine_lost(const struct engine *engine)
 {
@@ -155,36 +160,38 @@ static inline struct be_result engine_note(struct engine *engine, struct be_resu
     return result;
 }
 
-static inline struct slot *lane_slot(const struct lane *lane, uint64_t point)
+static inline struct slot *timeline_slot(const struct timeline *timeline, uint64_t point)
 {
-    return &lane->slots[point & lane->mask];
+    return &timeline->slots[point & timeline->mask];
 }
 
-/* The point up to which the loop may retire. On a dead GPU it is whatever the port has let go of.
+/* The point up to which the loop may retire. On a dead GPU it is whatever the submitter has let go
+ * of.
  */
-static inline uint64_t lane_reached(const struct lane *lane)
+static inline uint64_t timeline_reached(const struct timeline *timeline)
 {
-    if (lane->waiter && engine_dead(lane->engine))
-        return atomic_load(&lane->issued);
-    return atomic_load(&lane->finished);
+    if (timeline->waiter && engine_dead(timeline->engine))
+        return atomic_load(&timeline->issued);
+    return atomic_load(&timeline->finished);
 }
 
-/* Loop. The port sees the task after port_flush(). A lane holds at most the engine's depth. */
-static inline void port_stage(struct port *port, struct task *task)
+/* Loop. The submitter sees the task after submitter_flush(). A timeline holds at most the engine's
+ * depth. */
+static inline void submitter_stage(struct submitter *submitter, struct task *task)
 {
-    port->ring[port->staged++ & port->mask] = task;
+    submitter->ring[submitter->staged++ & submitter->mask] = task;
 }
 
-/* Loop. If it is not urgent a dozing port is left to doze, and the result is false. */
-static inline bool port_flush(struct port *port, bool urgent)
+/* Loop. If it is not urgent a dozing submitter is left to doze, and the result is false. */
+static inline bool submitter_flush(struct submitter *submitter, bool urgent)
 {
-    if (port->flushed != port->staged) {
-        port->flushed = port->staged;
-        atomic_store(&port->tail, port->staged);
+    if (submitter->flushed != submitter->staged) {
+        submitter->flushed = submitter->staged;
+        atomic_store(&submitter->tail, submitter->staged);
     }
-    if (!urgent && atomic_load(&port->dozing))
+    if (!urgent && atomic_load(&submitter->dozing))
         return false;
-    signal_wake(&port->wake);
+    eventcount_wake(&submitter->wake);
     return true;
 }
 

@@ -1,5 +1,6 @@
 /* Gives a task to an asynchronous device: its waits, its body, and a marker after it. Every task
- * gets a marker, since a later chain may have to wait for exactly this one. Runs on the port. */
+ * gets a marker, since a later chain may have to wait for exactly this one. Runs on the submitter.
+ */
 #include "exec/exec.h"
 
 #include "base/clock.h"
@@ -15,17 +16,17 @@ static bool ask_again(struct engine *engine, struct be_result result, uint64_t s
     return true;
 }
 
-static void join(struct lane *lane, const struct wait *wait)
+static void join(struct timeline *timeline, const struct wait *wait)
 {
-    struct engine *engine = lane->engine;
+    struct engine *engine = timeline->engine;
     const struct backend *backend = engine->dev->backend;
 
-    if (atomic_load(&wait->lane->finished) >= wait->point || engine_lost(engine))
+    if (atomic_load(&wait->timeline->finished) >= wait->point || engine_lost(engine))
         return;
 
-    struct be_marker *marker = lane_slot(wait->lane, wait->point)->marker->handle;
+    struct be_marker *marker = timeline_slot(wait->timeline, wait->point)->marker->handle;
 
-    if (LIKELY(!backend->wait(lane->stream, marker).status))
+    if (LIKELY(!backend->wait(timeline->stream, marker).status))
         return;
     /* The order has to hold even if the driver will not see to it. */
     for (uint64_t since = clock_now(); !engine_lost(engine);)
@@ -33,10 +34,10 @@ static void join(struct lane *lane, const struct wait *wait)
             return;
 }
 
-static void run(struct lane *lane, struct task *task)
+static void run(struct timeline *timeline, struct task *task)
 {
-    struct engine *engine = lane->engine;
-    bool native = task->op.kind == BE_NATIVE;
+    struct engine *engine = timeline->engine;
+    bool native = task->command.kind == BE_NATIVE;
     struct be_result result = task_run(task, native ? evg_task_begin_call(task) : task_admit(task));
 
     if (native && evg_task_end_call(task))
@@ -44,39 +45,39 @@ static void run(struct lane *lane, struct task *task)
     task_conclude(task, result);
 }
 
-static void drop(struct lane *lane, struct marker *marker)
+static void drop(struct timeline *timeline, struct marker *marker)
 {
-    pthread_mutex_lock(&lane->lock);
-    evg_marker_unref(lane, marker);
-    pthread_mutex_unlock(&lane->lock);
+    pthread_mutex_lock(&timeline->lock);
+    evg_marker_unref(timeline, marker);
+    pthread_mutex_unlock(&timeline->lock);
 }
 
 /* NULL if the driver refuses. */
-static struct marker *mark(struct lane *lane, enum be_marker_kind kind)
+static struct marker *mark(struct timeline *timeline, enum be_marker_kind kind)
 {
-    struct engine *engine = lane->engine;
+    struct engine *engine = timeline->engine;
     struct marker *marker;
 
-    if (engine_dead(engine) || evg_marker_take(lane, kind, &marker).status)
+    if (engine_dead(engine) || evg_marker_take(timeline, kind, &marker).status)
         return NULL;
-    if (LIKELY(
-            !engine_note(engine, engine->dev->backend->mark(lane->stream, marker->handle)).status))
+    if (LIKELY(!engine_note(engine, engine->dev->backend->mark(timeline->stream, marker->handle))
+                    .status))
         return marker;
-    drop(lane, marker);
+    drop(timeline, marker);
     return NULL;
 }
 
 /* With no marker, the only way to learn that a task has ended is to see its stream run dry.
  * The waiter must be idle too, or publishing would overtake the spans that it owes. */
-static void drain(struct lane *lane, uint64_t since)
+static void drain(struct timeline *timeline, uint64_t since)
 {
-    struct engine *engine = lane->engine;
+    struct engine *engine = timeline->engine;
 
     while (!engine_dead(engine)) {
-        pthread_mutex_lock(&lane->lock);
-        bool waiter_busy = lane->waiter->first && !engine_lost(engine);
-        pthread_mutex_unlock(&lane->lock);
-        struct be_result result = engine->dev->backend->stream_query(lane->stream);
+        pthread_mutex_lock(&timeline->lock);
+        bool waiter_busy = timeline->waiter->first && !engine_lost(engine);
+        pthread_mutex_unlock(&timeline->lock);
+        struct be_result result = engine->dev->backend->stream_query(timeline->stream);
 
         if (!result.status && waiter_busy)
             result.status = BE_PENDING;
@@ -86,7 +87,7 @@ static void drain(struct lane *lane, uint64_t since)
 }
 
 struct watch {
-    struct port *port;
+    struct submitter *submitter;
     struct be_marker *marker;
     bool finished;
 };
@@ -94,9 +95,9 @@ struct watch {
 static bool watch_is_over(void *arg)
 {
     struct watch *watch = arg;
-    struct engine *engine = watch->port->engine;
+    struct engine *engine = watch->submitter->engine;
 
-    if (atomic_load(&watch->port->tail) != watch->port->head)
+    if (atomic_load(&watch->submitter->tail) != watch->submitter->head)
         return true;
 
     struct be_result result = engine->dev->backend->query(watch->marker);
@@ -107,86 +108,88 @@ static bool watch_is_over(void *arg)
     return result.status != BE_PENDING;
 }
 
-/* With nothing else to do or to wait for, a port that polls saves two wake-ups: the waiter's and
- * the driver's. */
-static bool finishes_soon(struct port *port, struct marker *marker)
+/* With nothing else to do or to wait for, a submitter that polls saves two wake-ups: the waiter's
+ * and the driver's. */
+static bool finishes_soon(struct submitter *submitter, struct marker *marker)
 {
-    struct watch watch = {port, marker->handle, false};
+    struct watch watch = {submitter, marker->handle, false};
 
-    if (marker->kind == BE_MARKER_SLEEP && !storm_rages(port->engine) &&
-        !atomic_load(&port->engine->awaited) && atomic_load(&port->tail) == port->head)
-        evg_spin(&port->waiting, watch_is_over, &watch);
+    if (marker->kind == BE_MARKER_SLEEP && !polling_mode(submitter->engine) &&
+        !atomic_load(&submitter->engine->awaited) &&
+        atomic_load(&submitter->tail) == submitter->head)
+        evg_spin(&submitter->waiting, watch_is_over, &watch);
     return watch.finished;
 }
 
-/* The loop may free the task and the lane as soon as this has unlocked. */
-static void let_go(struct lane *lane, uint64_t point, struct marker *marker, bool finished)
+/* The loop may free the task and the timeline as soon as this has unlocked. */
+static void let_go(struct timeline *timeline, uint64_t point, struct marker *marker, bool finished)
 {
-    struct slot *slot = lane_slot(lane, point);
+    struct slot *slot = timeline_slot(timeline, point);
 
-    pthread_mutex_lock(&lane->lock);
-    evg_marker_unref(lane, slot->marker);
+    pthread_mutex_lock(&timeline->lock);
+    evg_marker_unref(timeline, slot->marker);
     slot->marker = marker;
     if (marker)
         marker->point = point;
-    atomic_store(&lane->issued, point);
+    atomic_store(&timeline->issued, point);
     if (finished)
-        evg_lane_publish(lane, point);
-    if (!storm_rages(lane->engine)) {
-        lane->given = point;
+        evg_timeline_publish(timeline, point);
+    if (!polling_mode(timeline->engine)) {
+        timeline->given = point;
         if (!finished && marker && marker->kind != BE_MARKER_ORDER)
-            evg_waiter_add(lane->waiter, marker);
+            evg_waiter_add(timeline->waiter, marker);
     }
-    pthread_mutex_unlock(&lane->lock);
+    pthread_mutex_unlock(&timeline->lock);
 }
 
-static void enter(struct port *port)
+static void enter(struct submitter *submitter)
 {
-    struct be_result result = be_enter(port->engine->dev, &port->visit);
+    struct be_result result = be_enter(submitter->engine->dev, &submitter->visit);
 
-    port->entered = true;
+    submitter->entered = true;
     if (result.status)
-        evg_engine_lose(port->engine, result);
+        evg_engine_lose(submitter->engine, result);
 }
 
-void evg_issue(struct port *port, struct task *task)
+void evg_issue(struct submitter *submitter, struct task *task)
 {
-    struct engine *engine = port->engine;
-    struct lane *lane = task->lane;
-    struct slot *slot = lane_slot(lane, task->point);
+    struct engine *engine = submitter->engine;
+    struct timeline *timeline = task->timeline;
+    struct slot *slot = timeline_slot(timeline, task->point);
     struct marker *marker = NULL;
 
-    if (UNLIKELY(!port->entered))
-        enter(port);
-    evg_storm_before(port, task);
+    if (UNLIKELY(!submitter->entered))
+        enter(submitter);
+    evg_polling_before(submitter, task);
     for (uint8_t i = 0; i < task->wait_count; i++)
-        join(lane, &slot->waits[i]);
+        join(timeline, &slot->waits[i]);
 
-    struct marker *start = task->timed ? mark(lane, BE_MARKER_TIMED) : NULL;
+    struct marker *start = task->timed ? mark(timeline, BE_MARKER_TIMED) : NULL;
 
-    run(lane, task);
+    run(timeline, task);
     if (!task->timed)
-        marker = mark(lane, atomic_load(&task->report) ? BE_MARKER_SLEEP : BE_MARKER_ORDER);
+        marker = mark(timeline, atomic_load(&task->report) ? BE_MARKER_SLEEP : BE_MARKER_ORDER);
     else if (start)
-        marker = mark(lane, BE_MARKER_TIMED);
+        marker = mark(timeline, BE_MARKER_TIMED);
 
     if (LIKELY(marker)) {
         marker->start = start;
     } else {
         slot->span.start = clock_now();
-        drain(lane, slot->span.start);
+        drain(timeline, slot->span.start);
         slot->span.end = clock_now();
-        drop(lane, start);
+        drop(timeline, start);
     }
 
     bool reported = marker && marker->kind == BE_MARKER_SLEEP;
 
     if (reported)
-        lane->last_reported = task->point;
-    let_go(lane, task->point, marker, marker ? finishes_soon(port, marker) : !engine_lost(engine));
+        timeline->last_reported = task->point;
+    let_go(timeline, task->point, marker,
+           marker ? finishes_soon(submitter, marker) : !engine_lost(engine));
     if (engine_lost(engine))
         doorbell_ring(&engine->mailbox->bell);
     else
         evg_watchdog_arm(engine);
-    evg_storm_after(port, reported);
+    evg_polling_after(submitter, reported);
 }

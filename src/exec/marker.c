@@ -1,18 +1,20 @@
-/* A lane's markers, and publishing its progress. Shared by the port, the waiter and the watchdog.
+/* A timeline's markers, and publishing its progress. Shared by the submitter, the waiter and the
+ * watchdog.
  */
 #include "exec/exec.h"
 
 #include <stdlib.h>
 
-struct be_result evg_marker_take(struct lane *lane, enum be_marker_kind kind, struct marker **out)
+struct be_result evg_marker_take(struct timeline *timeline, enum be_marker_kind kind,
+                                 struct marker **out)
 {
-    struct be_device *dev = lane->engine->dev;
+    struct be_device *dev = timeline->engine->dev;
 
-    pthread_mutex_lock(&lane->lock);
-    struct marker *marker = lane->spare[kind];
+    pthread_mutex_lock(&timeline->lock);
+    struct marker *marker = timeline->spare[kind];
     if (marker)
-        lane->spare[kind] = marker->next;
-    pthread_mutex_unlock(&lane->lock);
+        timeline->spare[kind] = marker->next;
+    pthread_mutex_unlock(&timeline->lock);
 
     if (!marker) {
         marker = malloc(sizeof *marker);
@@ -31,30 +33,30 @@ struct be_result evg_marker_take(struct lane *lane, enum be_marker_kind kind, st
     return BE_OK;
 }
 
-void evg_marker_unref(struct lane *lane, struct marker *marker)
+void evg_marker_unref(struct timeline *timeline, struct marker *marker)
 {
     for (; marker && --marker->refs == 0; marker = marker->start) {
-        marker->next = lane->spare[marker->kind];
-        lane->spare[marker->kind] = marker;
+        marker->next = timeline->spare[marker->kind];
+        timeline->spare[marker->kind] = marker;
     }
 }
 
-void evg_lane_publish(struct lane *lane, uint64_t point)
+void evg_timeline_publish(struct timeline *timeline, uint64_t point)
 {
-    if (lane_raise(lane, point))
-        doorbell_ring(&lane->engine->mailbox->bell);
+    if (timeline_raise(timeline, point))
+        doorbell_ring(&timeline->engine->mailbox->bell);
 }
 
-/* No other thread is left on the lane. */
-void evg_markers_free(struct lane *lane)
+/* No other thread is left on the timeline. */
+void evg_markers_free(struct timeline *timeline)
 {
-    for (uint64_t i = 0; i <= lane->mask; i++)
-        evg_marker_unref(lane, lane->slots[i].marker);
+    for (uint64_t i = 0; i <= timeline->mask; i++)
+        evg_marker_unref(timeline, timeline->slots[i].marker);
     for (int kind = 0; kind < BE_MARKER_KINDS; kind++) {
-        for (struct marker *marker = lane->spare[kind], *next; marker; marker = next) {
+        for (struct marker *marker = timeline->spare[kind], *next; marker; marker = next) {
             next = marker->next;
             if (marker->handle)
-                lane->engine->dev->backend->marker_free(marker->handle);
+                timeline->engine->dev->backend->marker_free(marker->handle);
             free(marker);
         }
     }

@@ -1,5 +1,5 @@
-/* A step as whoever runs it sees it: a port, a worker or the loop. Failure travels with the data:
- * the runner checks the chain and the inputs, and spoils the outputs of what it does not run.
+/* A step as whoever runs it sees it: a submitter, a worker or the loop. Failure travels with the
+ * data: the runner checks the chain and the inputs, and spoils the outputs of what it does not run.
  * Steps that conflict are already ordered, so the marks need no ordering of their own. */
 #ifndef EVG_TASK_H
 #define EVG_TASK_H
@@ -30,10 +30,10 @@ struct access {
 
 /* The loop fills it in; the runner writes only result and code, and those only on failure. */
 struct task {
-    struct be_op op;
+    struct be_command command;
     struct fate *fate;
     struct access *accesses;
-    struct lane *lane;
+    struct timeline *timeline;
     uint64_t point;
     int result, code;
     uint16_t access_count;

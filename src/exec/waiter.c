@@ -1,6 +1,6 @@
-/* A waiter's thread: it sleeps in the driver on its lane's oldest reported marker, and publishes
- * "finished up to here" or loses the device. One for each lane, so that a slow stream never
- * delays word from a fast one. */
+/* A waiter's thread: it sleeps in the driver on its timeline's oldest reported marker, and
+ * publishes "finished up to here" or loses the device. One for each timeline, so that a slow stream
+ * never delays word from a fast one. */
 #include "exec/exec.h"
 
 #include "base/clock.h"
@@ -16,7 +16,7 @@ enum { AWAKE, ASLEEP, ABANDONED };
 void evg_waiter_add(struct waiter *waiter, struct marker *marker)
 {
     marker->refs++;
-    atomic_fetch_add(&waiter->lane->engine->awaited, 1);
+    atomic_fetch_add(&waiter->timeline->engine->awaited, 1);
     if (waiter->first) {
         waiter->last->next = marker;
     } else {
@@ -31,14 +31,14 @@ static void remove_first(struct waiter *waiter)
     struct marker *marker = waiter->first;
 
     waiter->first = marker->next;
-    atomic_fetch_sub(&waiter->lane->engine->awaited, 1);
-    evg_marker_unref(waiter->lane, marker);
+    atomic_fetch_sub(&waiter->timeline->engine->awaited, 1);
+    evg_marker_unref(waiter->timeline, marker);
 }
 
-/* False if the waiter was abandoned meanwhile: then its lane and its device are gone. */
+/* False if the waiter was abandoned meanwhile: then its timeline and its device are gone. */
 static bool await(struct waiter *waiter, struct be_marker *marker, struct be_result *result)
 {
-    struct engine *engine = waiter->lane->engine;
+    struct engine *engine = waiter->timeline->engine;
     const struct backend *backend = engine->dev->backend;
 
     if (engine->policy->mode == EVGPU_WAIT_SPIN) {
@@ -57,10 +57,10 @@ static bool await(struct waiter *waiter, struct be_marker *marker, struct be_res
 /* The device says how long the task took; it is placed to end when that was seen. */
 static struct be_result measure(struct waiter *waiter, const struct marker *marker)
 {
-    struct span *span = &lane_slot(waiter->lane, marker->point)->span;
+    struct interval *span = &timeline_slot(waiter->timeline, marker->point)->span;
     uint64_t now = clock_now(), length = 0;
-    struct be_result result =
-        waiter->lane->engine->dev->backend->elapsed(marker->start->handle, marker->handle, &length);
+    struct be_result result = waiter->timeline->engine->dev->backend->elapsed(
+        marker->start->handle, marker->handle, &length);
 
     span->start = max_u64(now - min_u64(length, now), waiter->span_end);
     span->end = waiter->span_end = span->start + length;
@@ -70,24 +70,24 @@ static struct be_result measure(struct waiter *waiter, const struct marker *mark
 /* Publishes and drops the first marker, if that has finished. Then waits for one; NULL to stop. */
 static struct marker *advance(struct waiter *waiter, const struct marker *finished)
 {
-    struct lane *lane = waiter->lane;
+    struct timeline *timeline = waiter->timeline;
 
-    pthread_mutex_lock(&lane->lock);
+    pthread_mutex_lock(&timeline->lock);
     if (finished)
-        evg_lane_publish(lane, finished->point);
-    while (waiter->first && waiter->first->point <= atomic_load(&lane->finished))
+        evg_timeline_publish(timeline, finished->point);
+    while (waiter->first && waiter->first->point <= atomic_load(&timeline->finished))
         remove_first(waiter);
     while (!waiter->first && !waiter->stopping)
-        pthread_cond_wait(&waiter->wake, &lane->lock);
+        pthread_cond_wait(&waiter->wake, &timeline->lock);
     struct marker *marker = waiter->stopping ? NULL : waiter->first;
-    pthread_mutex_unlock(&lane->lock);
+    pthread_mutex_unlock(&timeline->lock);
     return marker;
 }
 
 static void *watch(void *arg)
 {
     struct waiter *waiter = arg;
-    struct engine *engine = waiter->lane->engine;
+    struct engine *engine = waiter->timeline->engine;
     struct marker *marker = advance(waiter, NULL);
     struct be_visit visit;
 
@@ -112,20 +112,20 @@ static void *watch(void *arg)
     return NULL;
 }
 
-int evg_waiter_start(struct lane *lane)
+int evg_waiter_start(struct timeline *timeline)
 {
     struct waiter *waiter = malloc(sizeof *waiter);
 
     if (!waiter)
         return ENOMEM;
-    *waiter = (struct waiter){.lane = lane, .wake = PTHREAD_COND_INITIALIZER};
+    *waiter = (struct waiter){.timeline = timeline, .wake = PTHREAD_COND_INITIALIZER};
 
     int error = evg_thread_start(&waiter->thread, "evgpu-waiter", watch, waiter);
 
     if (error)
         free(waiter);
     else
-        lane->waiter = waiter;
+        timeline->waiter = waiter;
     return error;
 }
 
@@ -150,18 +150,18 @@ static bool end_thread(struct waiter *waiter, struct engine *engine)
     return true;
 }
 
-void evg_waiter_stop(struct lane *lane)
+void evg_waiter_stop(struct timeline *timeline)
 {
-    struct waiter *waiter = lane->waiter;
+    struct waiter *waiter = timeline->waiter;
 
-    pthread_mutex_lock(&lane->lock);
+    pthread_mutex_lock(&timeline->lock);
     waiter->stopping = true;
     pthread_cond_signal(&waiter->wake);
     /* From here the thread takes no other marker, so if it is left asleep it is on this one. */
     struct marker *left = waiter->first;
-    pthread_mutex_unlock(&lane->lock);
+    pthread_mutex_unlock(&timeline->lock);
 
-    if (end_thread(waiter, lane->engine)) {
+    if (end_thread(waiter, timeline->engine)) {
         left = waiter->first;
         pthread_cond_destroy(&waiter->wake);
         free(waiter);
@@ -170,7 +170,7 @@ void evg_waiter_stop(struct lane *lane)
     }
     for (struct marker *next; left; left = next) {
         next = left->next;
-        atomic_fetch_sub(&lane->engine->awaited, 1);
-        evg_marker_unref(lane, left);
+        atomic_fetch_sub(&timeline->engine->awaited, 1);
+        evg_marker_unref(timeline, left);
     }
 }

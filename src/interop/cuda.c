@@ -28,78 +28,78 @@ void evgpu_cuda_enqueue(struct evgpu_chain *chain, const struct evgpu_arg *args,
 
     if (!step)
         return;
-    *step->task.op.native = (struct be_native){fn, arg};
+    *step->task.command.native = (struct be_native){fn, arg};
     evg_step_choose_stream(step);
 }
 
 /* ---- On the worker ---- */
 
-static struct be_result mark_stream(struct errand *errand)
+static struct be_result mark_stream(struct host_step *host_step)
 {
-    struct be_device *be = errand->step.dev->be;
+    struct be_device *be = host_step->step.dev->be;
     struct be_marker *marker;
     struct be_result result = be->backend->marker_new(be, BE_MARKER_ORDER, &marker);
 
     if (result.status)
         return result;
-    errand->marker = marker;
-    return be->backend->mark(errand->foreign, marker);
+    host_step->marker = marker;
+    return be->backend->mark(host_step->foreign, marker);
 }
 
-static struct be_result poll_foreign(struct errand *errand, bool stream)
+static struct be_result poll_foreign(struct host_step *host_step, bool stream)
 {
-    struct evgpu_device *dev = errand->step.dev;
+    struct evgpu_device *dev = host_step->step.dev;
     struct be_visit visit;
     struct be_result result = be_enter(dev->be, &visit);
 
-    if (!result.status && stream && !errand->marker)
-        result = mark_stream(errand);
+    if (!result.status && stream && !host_step->marker)
+        result = mark_stream(host_step);
     if (!result.status)
-        result = dev->be->backend->query(stream ? errand->marker : errand->foreign);
+        result = dev->be->backend->query(stream ? host_step->marker : host_step->foreign);
     be_leave(dev->be, &visit);
     return engine_note(&dev->engine, result);
 }
 
-static struct be_result poll_event(struct errand *errand)
+static struct be_result poll_event(struct host_step *host_step)
 {
-    return poll_foreign(errand, false);
+    return poll_foreign(host_step, false);
 }
 
-static struct be_result poll_stream(struct errand *errand)
+static struct be_result poll_stream(struct host_step *host_step)
 {
-    return poll_foreign(errand, true);
+    return poll_foreign(host_step, true);
 }
 
-static void end_polling(struct errand *errand)
+static void end_polling(struct host_step *host_step)
 {
-    struct be_device *be = errand->step.dev->be;
+    struct be_device *be = host_step->step.dev->be;
     struct be_visit visit;
 
-    if (!errand->marker)
+    if (!host_step->marker)
         return;
     be_enter(be, &visit);
-    be->backend->marker_free(errand->marker);
+    be->backend->marker_free(host_step->marker);
     be_leave(be, &visit);
 }
 
 /* ---- On the loop ---- */
 
 static void add_wait(const struct step_title *title, void *foreign,
-                     struct be_result (*poll)(struct errand *))
+                     struct be_result (*poll)(struct host_step *))
 {
-    static const struct step_shape shape = {.kind = STEP_ERRAND, .op = BE_NOTHING, .errand = true};
+    static const struct step_shape shape = {.kind = STEP_HOST, .op = BE_NOTHING, .host_step = true};
     struct step *step = evg_step_add(title->chain, &shape);
 
     if (!step)
         return;
 
-    struct errand *errand = errand_of(step);
+    struct host_step *host_step = host_step_of(step);
 
-    errand->name = title->what;
-    errand->foreign = foreign;
-    errand->workers = &step->dev->poller;
-    errand->perform = poll;
-    errand->end_polling = end_polling;
+    host_step->name = title->what;
+    host_step->foreign = foreign;
+    host_step->workers = &step->dev->poller;
+    host_step->perform = poll;
+    host_step->end_polling = end_polling;
 }
 
 void evgpu_cuda_wait_event(struct evgpu_chain *chain, struct CUevent_st *event)

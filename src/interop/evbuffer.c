@@ -7,7 +7,7 @@
 struct taken {
     struct evbuffer *bytes;
     struct evbuffer_iovec *views;
-    struct pieces *pieces;
+    struct segments *segments;
 };
 
 static void free_taken(int status, void *arg)
@@ -20,7 +20,7 @@ static void free_taken(int status, void *arg)
     if (taken->bytes)
         evbuffer_free(taken->bytes);
     free(taken->views);
-    free(taken->pieces);
+    free(taken->segments);
     free(taken);
 }
 
@@ -32,8 +32,8 @@ static struct taken *new_taken(size_t count)
         return NULL;
     taken->bytes = evbuffer_new();
     taken->views = calloc(count + 1, sizeof *taken->views);
-    taken->pieces = malloc(sizeof *taken->pieces + count * sizeof(struct piece));
-    if (taken->bytes && taken->views && taken->pieces)
+    taken->segments = malloc(sizeof *taken->segments + count * sizeof(struct segment));
+    if (taken->bytes && taken->views && taken->segments)
         return taken;
     free_taken(0, taken);
     return NULL;
@@ -69,18 +69,18 @@ static int take(struct taken *taken, struct evbuffer *input, size_t size, int co
     return frozen ? evg_fail(why, EVGPU_EINVAL, "the evbuffer's start is frozen") : 0;
 }
 
-static void list_pieces(struct taken *taken, size_t size, int most)
+static void list_segments(struct taken *taken, size_t size, int most)
 {
     int count = size ? evbuffer_peek(taken->bytes, (ev_ssize_t)size, NULL, taken->views, most) : 0;
     size_t start = 0;
 
-    taken->pieces->count = 0;
+    taken->segments->count = 0;
     for (int i = 0; i < count && i < most; i++) {
         struct evbuffer_iovec view = taken->views[i];
 
         if (view.iov_len)
-            taken->pieces->piece[taken->pieces->count++] =
-                (struct piece){view.iov_base, start, view.iov_len};
+            taken->segments->segment[taken->segments->count++] =
+                (struct segment){view.iov_base, start, view.iov_len};
         start += view.iov_len;
     }
 }
@@ -115,8 +115,8 @@ int evgpu_buf_from_evbuffer(struct evgpu_device *dev, struct evbuffer *input, si
         free_taken(0, taken);
         return status;
     }
-    list_pieces(taken, size, count);
-    buf->memory.pieces = taken->pieces;
+    list_segments(taken, size, count);
+    buf->memory.segments = taken->segments;
     buf->release.done =
         free_taken; /* as a callback: freeing an evbuffer may run the caller's code */
     *out = buf;
@@ -141,7 +141,7 @@ int evgpu_evbuffer_add(struct evbuffer *output, struct evgpu_buf *buf, size_t of
 
     if (!output)
         return evg_fail(why, EVGPU_EINVAL, "the evbuffer is NULL");
-    if (!buf_on_host(buf) || buf->memory.pieces)
+    if (!buf_on_host(buf) || buf->memory.segments)
         return evg_fail(why, EVGPU_EINVAL, "an evbuffer can refer to a host buffer, not to %s",
                         buf_on_host(buf) ? "one that came from an evbuffer" : "a device buffer");
     if (size == EVGPU_TO_END && offset <= buf->size)

@@ -20,7 +20,7 @@ bool evg_pages_map(struct be_slab *slab)
         return false;
     /* On some kernels a fork makes pinned pages copy-on-write, and the parent's next write would
      * move it to a page that the device does not know. */
-    if (!be_synchronous(slab->owner) && madvise(memory, slab->size, MADV_DONTFORK) != 0) {
+    if (!slab->owner->host_memory && madvise(memory, slab->size, MADV_DONTFORK) != 0) {
         munmap(memory, slab->size);
         return false;
     }
@@ -41,7 +41,7 @@ static void populate(const struct be_slab *slab)
 
 struct be_result evg_pages_pin(struct be_slab *slab)
 {
-    if (!be_synchronous(slab->owner))
+    if (!slab->owner->host_memory)
         populate(slab);
     return slab->owner->backend->slab_new(slab->owner, slab);
 }

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #define STEP_BITS 5
-#define MOST_SPARES 4096
+#define MAX_SPARES 4096
 
 _Static_assert(RANGE_STEPS == 1 << STEP_BITS, "a step is STEP_BITS bits of a size");
 
@@ -57,7 +57,7 @@ static struct range *new_books(struct ranges *ranges)
 
 static void free_books(struct ranges *ranges, struct range *range)
 {
-    if (ranges->spare_count == MOST_SPARES) {
+    if (ranges->spare_count == MAX_SPARES) {
         free(range);
         return;
     }

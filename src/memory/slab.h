@@ -20,7 +20,7 @@ void evg_slab_free(struct slab *slab);
 /* Whether the host can touch the slab's bytes. */
 static inline bool slab_on_host(const struct slab *slab)
 {
-    return slab->be.address && (slab->be.host || be_synchronous(slab->be.owner));
+    return slab->be.address && (slab->be.host || slab->be.owner->host_memory);
 }
 
 #endif

@@ -69,20 +69,20 @@ static char *chunk_bytes(const struct stager *stager, size_t chunk)
     return stager->ring.address + chunk % STAGING_CHUNKS * STAGING_CHUNK;
 }
 
-static size_t chunk_size(const struct be_op *copy, size_t chunk)
+static size_t chunk_size(const struct be_command *copy, size_t chunk)
 {
     return min_u64(STAGING_CHUNK, copy->where[0].size - chunk * STAGING_CHUNK);
 }
 
 /* Queues one chunk between the ring and the copy's argument number side. */
-static struct be_result transfer(struct stager *stager, const struct be_op *copy, int side,
+static struct be_result transfer(struct stager *stager, const struct be_command *copy, int side,
                                  size_t chunk)
 {
     struct be_device *dev = stager->engine->dev;
     size_t offset = chunk * STAGING_CHUNK, size = chunk_size(copy, chunk);
     struct be_arg where[2];
     void *args[2];
-    struct be_op op = {.kind = BE_COPY, .count = 2, .args = args, .where = where};
+    struct be_command op = {.kind = BE_COPY, .count = 2, .args = args, .where = where};
     struct be_visit visit;
 
     where[side] = (struct be_arg){copy->where[side].slab, copy->where[side].offset + offset, size};
@@ -125,20 +125,20 @@ static struct be_result await_chunk(struct stager *stager, size_t chunk)
     return await(stager, stager->markers[chunk % STAGING_CHUNKS]);
 }
 
-static void copy_on_host(const struct be_op *copy, struct stager *down, struct stager *up,
+static void copy_on_host(const struct be_command *copy, struct stager *down, struct stager *up,
                          size_t chunk)
 {
     const struct be_arg *source = &copy->where[1];
     size_t offset = chunk * STAGING_CHUNK, size = chunk_size(copy, chunk);
     char *to = up ? chunk_bytes(up, chunk) : (char *)copy->args[0] + offset;
 
-    if (source->slab->pieces)
-        evg_pieces_read(source->slab->pieces, source->offset + offset, to, size);
+    if (source->slab->segments)
+        evg_segments_read(source->slab->segments, source->offset + offset, to, size);
     else
         memmove(to, down ? chunk_bytes(down, chunk) : (char *)copy->args[1] + offset, size);
 }
 
-static struct be_result move_chunks(const struct be_op *copy, struct stager *down,
+static struct be_result move_chunks(const struct be_command *copy, struct stager *down,
                                     struct stager *up)
 {
     size_t count = (copy->where[0].size + STAGING_CHUNK - 1) / STAGING_CHUNK, fetched = 0;
@@ -190,7 +190,7 @@ static struct be_result seize(struct stager *stager)
     return engine_note(stager->engine, result);
 }
 
-struct be_result evg_stage(const struct be_op *copy, struct stager *down, struct stager *up)
+struct be_result evg_stage(const struct be_command *copy, struct stager *down, struct stager *up)
 {
     /* Always a down before an up, so two copies cannot each hold what the other needs. */
     struct be_result fetching = seize(down), delivering = seize(up);

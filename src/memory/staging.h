@@ -25,6 +25,6 @@ void evg_stager_init(struct stager *stager, struct engine *engine);
 void evg_stager_free(struct stager *stager);
 /* Does a BE_COPY, and returns when it has ended. down fetches the source and up delivers to the
  * destination; each is NULL if that side is host memory. Runs on a worker. */
-struct be_result evg_stage(const struct be_op *copy, struct stager *down, struct stager *up);
+struct be_result evg_stage(const struct be_command *copy, struct stager *down, struct stager *up);
 
 #endif

@@ -3,13 +3,13 @@
 #include "sched/chain.h"
 
 /* Only the end of a reported step is sure to be heard of. A synchronous device reports all. */
-static void want_word(struct step *step)
+static void request_completion(struct step *step)
 {
     if (step->dev->synchronous || atomic_load_explicit(&step->task.report, memory_order_relaxed))
         return;
     atomic_store_explicit(&step->task.report, true, memory_order_relaxed);
     if (step->state == STEP_HANDED && step->task.point <= step->stream->flushed)
-        evg_lane_want(step->stream->lane, step->task.point);
+        evg_timeline_want(step->stream->timeline, step->task.point);
 }
 
 /* until_end: that it is handed to a stream will not be enough. */
@@ -17,7 +17,7 @@ static void park_on(struct evgpu_chain *chain, struct step *blocker, bool until_
 {
     list_append(&blocker->parked, &chain->link);
     if (until_end || blocker->state == STEP_HANDED)
-        want_word(blocker);
+        request_completion(blocker);
 }
 
 /* BE_PENDING, with the slab to wait for, or a failure, or BE_OK. */
@@ -46,7 +46,7 @@ static struct be_result check_memory(const struct step *step, struct slab **grow
 
 static void find_arguments(struct step *step)
 {
-    struct be_op *op = &step->task.op;
+    struct be_command *op = &step->task.command;
 
     for (uint16_t i = 0; i < step->task.access_count; i++) {
         const struct use *use = &uses_of(step)[i];
@@ -79,14 +79,14 @@ static void begin(struct step *step, enum step_state state)
 static void add_waits(struct step *step, struct evgpu_stream *stream,
                       const struct predecessors *predecessors)
 {
-    struct wait *waits = lane_slot(stream->lane, step->task.point)->waits;
+    struct wait *waits = timeline_slot(stream->timeline, step->task.point)->waits;
 
     for (uint32_t i = 0; i < predecessors->count; i++) {
         struct evgpu_stream *other = predecessors->steps[i]->stream;
         uint64_t point = predecessors->steps[i]->task.point;
 
         if (other == stream || stream->waited[other->index] >= point ||
-            atomic_load(&other->lane->finished) >= point) {
+            atomic_load(&other->timeline->finished) >= point) {
             step->dev->stats.waits_skipped++;
             continue;
         }
@@ -94,7 +94,7 @@ static void add_waits(struct step *step, struct evgpu_stream *stream,
         if (other->head && other->head != stream->head)
             stream->tied_until = step->task.point;
         stream_ref(other);
-        waits[step->task.wait_count++] = (struct wait){other->lane, point, other};
+        waits[step->task.wait_count++] = (struct wait){other->timeline, point, other};
         step->dev->stats.waits_issued++;
     }
 }
@@ -126,7 +126,7 @@ static void hand_over(struct step *step, struct evgpu_stream *stream,
     find_arguments(step);
     step->stream = stream;
     step->heavy = !step_is_quick(step);
-    task->lane = stream->lane;
+    task->timeline = stream->timeline;
     task->point = ++stream->handed;
     task->timed = (dev->gpu->trace || (extras && extras->measure)) && step->kind == STEP_STREAM;
     stream->steps[task->point & stream->mask] = step;
@@ -141,7 +141,7 @@ static void hand_over(struct step *step, struct evgpu_stream *stream,
             atomic_store_explicit(&task->report, true, memory_order_relaxed);
     }
     begin(step, STEP_HANDED);
-    port_stage(stream->lane->port, task);
+    submitter_stage(stream->timeline->submitter, task);
     step_wake_parked(step);
 }
 
@@ -151,12 +151,12 @@ static void start_on_host(struct step *step, struct be_result obstacle)
     struct evgpu_chain *chain = chain_of(step);
 
     begin(step, STEP_RUNNING);
-    if (!obstacle.status && step->kind == STEP_ERRAND) {
+    if (!obstacle.status && step->kind == STEP_HOST) {
         find_arguments(step);
-        evg_errand_start(errand_of(step));
+        evg_host_step_start(host_step_of(step));
     } else if (!obstacle.status && step->kind == STEP_CALL) {
         find_arguments(step);
-        chain->extras->call = errand_of(step);
+        chain->extras->call = host_step_of(step);
         op_make_due(chain->dev->gpu, &chain->op);
     } else {
         task_conclude(&step->task, obstacle.status ? obstacle : task_admit(&step->task));
@@ -235,14 +235,15 @@ void evg_chain_advance(struct evgpu_chain *chain)
     struct step *last = chain->last;
 
     if (UNLIKELY(chain->cursor) && last && last->state == STEP_HANDED && last->stream->lent)
-        want_word(last);
+        request_completion(last);
 }
 
 void evg_flush(struct evgpu *gpu, bool more_to_come)
 {
     for (struct evgpu_stream *stream = gpu->unflushed; stream; stream = stream->next_unflushed) {
         stream->flushed = stream->handed;
-        gpu->owes_wakes |= !port_flush(stream->lane->port, !more_to_come || stream->heavy);
+        gpu->owes_wakes |=
+            !submitter_flush(stream->timeline->submitter, !more_to_come || stream->heavy);
     }
     gpu->unflushed = NULL;
     if (!gpu->owes_wakes)
@@ -253,6 +254,7 @@ void evg_flush(struct evgpu *gpu, bool more_to_come)
     }
     gpu->owes_wakes = false;
     LIST_EACH (link, &gpu->busy_streams) {
-        port_flush(CONTAINER_OF(link, struct evgpu_stream, busy_link)->lane->port, true);
+        submitter_flush(CONTAINER_OF(link, struct evgpu_stream, busy_link)->timeline->submitter,
+                        true);
     }
 }

@@ -99,17 +99,17 @@ const char *evg_step_name(const struct step *step)
 {
     static const char *const copies[] = {"upload", "download", "copy"};
 
-    switch (step->task.op.kind) {
+    switch (step->task.command.kind) {
     case BE_COPY:
         return copies[step->role];
     case BE_FILL:
         return "fill";
     case BE_LAUNCH:
-        return step->task.op.launch->kernel->name;
+        return step->task.command.launch->kernel->name;
     case BE_NATIVE:
         return "enqueue";
     default:
-        return step->kind == STEP_DISCARD ? "discard" : errand_of(step)->name;
+        return step->kind == STEP_DISCARD ? "discard" : host_step_of(step)->name;
     }
 }
 
@@ -124,7 +124,7 @@ void evg_step_sentence(uint32_t index, const char *what, const char *kernel, con
 
 void evg_step_explain(const struct step *step, const char *rest)
 {
-    bool launch = step->task.op.kind == BE_LAUNCH;
+    bool launch = step->task.command.kind == BE_LAUNCH;
     struct why why;
 
     evg_step_sentence(step->index, launch ? "launch" : evg_step_name(step),
@@ -151,8 +151,8 @@ void evg_chain_abandon(struct evgpu_chain *chain)
     for (struct step *step = chain->oldest; step; step = step->next) {
         for (uint16_t i = 0; i < step->task.access_count; i++)
             buf_unref(uses_of(step)[i].buf);
-        if (step->task.op.kind == BE_LAUNCH)
-            evg_module_unref(module_of(step->task.op.launch->kernel));
+        if (step->task.command.kind == BE_LAUNCH)
+            evg_module_unref(module_of(step->task.command.launch->kernel));
         stream_unref(step->stream);
     }
     evg_chain_drop_streams(chain);

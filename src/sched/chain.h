@@ -28,7 +28,7 @@ struct use {
 
 enum step_kind {
     STEP_STREAM,  /* runs on a stream */
-    STEP_ERRAND,  /* runs on a worker */
+    STEP_HOST,    /* runs on a worker */
     STEP_CALL,    /* runs on the loop */
     STEP_EMPTY,   /* has only a place in the order */
     STEP_DISCARD, /* the same, but may follow its chain along a stream */
@@ -55,16 +55,16 @@ struct step {
 };
 
 /* A step that runs the caller's function, or that a worker does. */
-struct errand {
+struct host_step {
     struct step step;
     const char *name;
     evgpu_host_fn fn;
     void *arg;
     struct workers *workers;
-    struct be_result (*perform)(struct errand *errand); /* on the worker */
+    struct be_result (*perform)(struct host_step *host_step); /* on the worker */
     /* If not NULL, perform is repeated while it gives BE_PENDING; this is called at the end. */
-    void (*end_polling)(struct errand *errand);
-    struct span span; /* on the worker */
+    void (*end_polling)(struct host_step *host_step);
+    struct interval span; /* on the worker */
     struct stager *stagers[2];
     void *foreign;
     struct be_marker *marker;
@@ -98,8 +98,8 @@ struct extras {
     uint32_t report_count;
     uint32_t sound_steps; /* those before the first that did not succeed */
     struct scratch *scratch;
-    struct step *first;  /* if any use is held */
-    struct errand *call; /* the STEP_CALL that is due */
+    struct step *first;     /* if any use is held */
+    struct host_step *call; /* the STEP_CALL that is due */
     struct list lingering;
     const char *label;
     uint64_t *measure, measured;
@@ -141,7 +141,7 @@ struct evgpu_chain {
 /* The steps that one step has to wait for on the device: the latest on each stream. */
 struct predecessors {
     uint32_t count;
-    struct step *steps[MOST_WAITS];
+    struct step *steps[MAX_WAITS];
 };
 
 /* ---- chain.c ---- */
@@ -191,18 +191,18 @@ struct evgpu_stream *evg_place(const struct step *step, const struct predecessor
 
 /* Starts as many of the chain's steps as can start. */
 void evg_chain_advance(struct evgpu_chain *chain);
-/* Shows the ports what has been handed over. With more to come, a dozing port that has only quick
- * steps is not woken yet: a later flush does that, or else its own clock. */
+/* Shows the submitters what has been handed over. With more to come, a dozing submitter that has
+ * only quick steps is not woken yet: a later flush does that, or else its own clock. */
 void evg_flush(struct evgpu *gpu, bool more_to_come);
 
-/* ---- errand.c ---- */
+/* ---- host_step.c ---- */
 
-void evg_errand_start(struct errand *errand);
-/* Skips the errand, if no worker has got to it yet. */
-void evg_errand_recall(struct errand *errand);
-struct be_result evg_perform_offload(struct errand *errand);
-struct be_result evg_perform_copy(struct errand *errand);
-struct be_result evg_perform_fill(struct errand *errand);
+void evg_host_step_start(struct host_step *host_step);
+/* Skips the host_step, if no worker has got to it yet. */
+void evg_host_step_recall(struct host_step *host_step);
+struct be_result evg_perform_offload(struct host_step *host_step);
+struct be_result evg_perform_copy(struct host_step *host_step);
+struct be_result evg_perform_fill(struct host_step *host_step);
 
 /* ---- retire.c ---- */
 
@@ -248,9 +248,9 @@ static inline struct use *uses_of(const struct step *step)
     return (struct use *)(void *)(step->task.accesses + step->task.access_count);
 }
 
-static inline struct errand *errand_of(const struct step *step)
+static inline struct host_step *host_step_of(const struct step *step)
 {
-    return CONTAINER_OF(step, struct errand, step);
+    return CONTAINER_OF(step, struct host_step, step);
 }
 
 static inline void chain_wake(struct evgpu_chain *chain)
@@ -283,7 +283,7 @@ static inline void step_wake_parked(struct step *step)
 /* Whether the step is known to cost less than waking a thread for it would. */
 static inline bool step_is_quick(const struct step *step)
 {
-    const struct be_op *op = &step->task.op;
+    const struct be_command *op = &step->task.command;
 
     if (!step->dev->synchronous)
         return false;

@@ -54,15 +54,15 @@ static void deliver_report(struct evgpu *gpu, struct evgpu_chain *chain, struct 
 
 static void invoke(int status, void *arg)
 {
-    struct errand *call = arg;
+    struct host_step *call = arg;
 
-    status = call->fn(call->step.task.op.args, call->arg);
+    status = call->fn(call->step.task.command.args, call->arg);
     task_conclude(&call->step.task, (struct be_result){status, 0});
 }
 
 static void deliver_call(struct evgpu *gpu, struct evgpu_chain *chain)
 {
-    struct errand *call = chain->extras->call;
+    struct host_step *call = chain->extras->call;
     struct be_result admitted = task_admit(&call->step.task);
 
     chain->extras->call = NULL;
@@ -167,8 +167,8 @@ static void halt(struct evgpu_chain *chain, int status)
     struct step *oldest = chain->oldest;
 
     fate_halt(&chain->fate, status);
-    if (oldest && oldest->state == STEP_RUNNING && oldest->kind == STEP_ERRAND)
-        evg_errand_recall(errand_of(oldest));
+    if (oldest && oldest->state == STEP_RUNNING && oldest->kind == STEP_HOST)
+        evg_host_step_recall(host_step_of(oldest));
     if (chain->cursor && !chain->barred)
         chain_wake(chain); /* it needs no stream and no memory now */
 }

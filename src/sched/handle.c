@@ -12,7 +12,7 @@ int evg_refuse_closed(struct evgpu *gpu)
 
 void evg_device_destroy(struct evgpu_device *dev)
 {
-    for (size_t i = 0; i < MOST_LANES; i++)
+    for (size_t i = 0; i < MAX_TIMELINES; i++)
         evg_stream_destroy(dev->streams[i]);
     LIST_EACH (link, &dev->modules) {
         evg_module_destroy(CONTAINER_OF(link, struct evgpu_module, link));

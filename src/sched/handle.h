@@ -12,8 +12,8 @@
 #include "memory/pool.h"
 #include "memory/staging.h"
 
-#define MOST_COMPUTE_STREAMS 16
-#define MOST_PEERS 64 /* devices opened after so many reach the others through the host */
+#define MAX_COMPUTE_STREAMS 16
+#define MAX_PEERS 64 /* devices opened after so many reach the others through the host */
 
 /* Something that owes a callback. */
 struct op {
@@ -40,8 +40,8 @@ struct evgpu {
     struct op *first_due, *last_due;
     struct list woken;              /* chains that may be able to move */
     struct list busy_streams;       /* those with steps in flight */
-    struct evgpu_stream *unflushed; /* those with steps that their port cannot see yet */
-    size_t errands;                 /* steps that workers have */
+    struct evgpu_stream *unflushed; /* those with steps that their submitter cannot see yet */
+    size_t host_steps;              /* steps that workers have */
     struct cells cells;
     struct ids ids;
     struct fork_guard fork;
@@ -91,7 +91,7 @@ struct evgpu_device {
     bool lost; /* the loop has acted on the engine's word */
     uint32_t depth, max_chains;
     uint32_t lent_count;
-    struct evgpu_stream *lent[MOST_COMPUTE_STREAMS], *transfer[2];
+    struct evgpu_stream *lent[MAX_COMPUTE_STREAMS], *transfer[2];
     struct list unplaced; /* chains that wait for any lent stream */
     struct list running;  /* chains whose steps have not all ended, oldest first */
     struct list barred;   /* those behind a chain with EVGPU_CHAIN_BEFORE_ALL */
@@ -102,7 +102,7 @@ struct evgpu_device {
     struct list link;
     uint32_t ordinal;
     uint64_t peers; /* a bit for the ordinal of each device whose memory its streams can copy */
-    struct evgpu_stream *streams[MOST_LANES]; /* by index */
+    struct evgpu_stream *streams[MAX_TIMELINES]; /* by index */
     uint32_t callers_streams;
     struct list modules;
     struct op loss_notice;

@@ -51,7 +51,7 @@ static void want_last_words(struct evgpu_device *dev)
         struct evgpu_stream *stream = CONTAINER_OF(link, struct evgpu_stream, busy_link);
 
         if (stream->dev == dev)
-            evg_lane_want(stream->lane, stream->handed);
+            evg_timeline_want(stream->timeline, stream->handed);
     }
 }
 

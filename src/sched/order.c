@@ -91,7 +91,7 @@ static inline bool can_follow(const struct step *step, struct step *earlier,
             predecessors->steps[i] = earlier;
         return true;
     }
-    if (predecessors->count == MOST_WAITS)
+    if (predecessors->count == MAX_WAITS)
         return false;
     predecessors->steps[predecessors->count++] = earlier;
     return true;

@@ -100,7 +100,7 @@ static void note_failure(struct step *step)
 static void count_work(const struct step *step)
 {
     struct evgpu_device_stats *stats = &step->dev->stats;
-    const struct be_op *op = &step->task.op;
+    const struct be_command *op = &step->task.command;
 
     if (op->kind == BE_LAUNCH)
         stats->launches += step->kind == STEP_STREAM;
@@ -108,10 +108,10 @@ static void count_work(const struct step *step)
         return;
 
     uint64_t *totals[] = {&stats->bytes_uploaded, &stats->bytes_downloaded, &stats->bytes_copied};
-    const struct errand *errand = step->kind == STEP_ERRAND ? errand_of(step) : NULL;
+    const struct host_step *host_step = step->kind == STEP_HOST ? host_step_of(step) : NULL;
 
     *totals[step->role] += op->where[0].size;
-    if (errand && (errand->stagers[UP] || errand->stagers[DOWN]))
+    if (host_step && (host_step->stagers[UP] || host_step->stagers[DOWN]))
         stats->bytes_staged += op->where[0].size;
 }
 
@@ -128,8 +128,8 @@ void evg_step_retire(struct step *step)
     chain->dev->stats.steps_running--;
     if (step->task.access_count)
         evg_uses_unlink(step);
-    if (step->task.op.kind == BE_LAUNCH)
-        evg_module_unref(module_of(step->task.op.launch->kernel));
+    if (step->task.command.kind == BE_LAUNCH)
+        evg_module_unref(module_of(step->task.command.launch->kernel));
     if (step->asked)
         stream_unref(step->stream);
     step_wake_parked(step);
@@ -145,7 +145,7 @@ void evg_step_taint(struct step *step)
         uses_of(step)[i].version->tainted = true;
 }
 
-static void note_span(const struct step *step, const struct span *span)
+static void note_span(const struct step *step, const struct interval *span)
 {
     struct evgpu_chain *chain = chain_of(step);
     struct trace *trace = step->dev->gpu->trace;
@@ -167,13 +167,13 @@ static void leave_stream(struct step *step)
     if (!step->dev->synchronous)
         stream->timed -= task->timed;
     for (uint8_t i = 0; i < task->wait_count; i++)
-        stream_unref(lane_slot(stream->lane, task->point)->waits[i].owner);
+        stream_unref(timeline_slot(stream->timeline, task->point)->waits[i].owner);
     if (UNLIKELY(step->dev->lost)) {
         /* Nobody knows which of the steps in flight came to an end. */
         evg_step_taint(step);
         evg_task_fail(task, (struct be_result){EVGPU_ELOST, 0});
     } else if (UNLIKELY(task->timed) && !task->result) {
-        note_span(step, &lane_slot(stream->lane, task->point)->span);
+        note_span(step, &timeline_slot(stream->timeline, task->point)->span);
     }
     evg_step_retire(step);
 }
@@ -190,9 +190,9 @@ static bool retire_earlier_steps(const struct step *step)
         struct evgpu_stream *stream = earlier->stream;
         uint64_t point = earlier->task.point;
 
-        if ((stream->timed || stream->dev->lost) && lane_reached(stream->lane) < point) {
+        if ((stream->timed || stream->dev->lost) && timeline_reached(stream->timeline) < point) {
             if (!stream->dev->lost) /* else it has been asked for */
-                evg_lane_want(stream->lane, point);
+                evg_timeline_want(stream->timeline, point);
             return false;
         }
         if (!retire_up_to(stream, point))
@@ -209,8 +209,8 @@ static bool retire_up_to(struct evgpu_stream *stream, uint64_t point)
     while (stream->retired < point) {
         struct step *step = stream->steps[(stream->retired + 1) & stream->mask];
 
-        /* Its port has read it, so the writes to come would each wait for the other core. A chain
-         * of one step starts just before that step. */
+        /* Its submitter has read it, so the writes to come would each wait for the other core. A
+         * chain of one step starts just before that step. */
         if (stream->retired + LOOK_AHEAD <= point)
             cell_prefetch((char *)stream->steps[(stream->retired + LOOK_AHEAD) & stream->mask] -
                           sizeof(struct evgpu_chain));
@@ -221,7 +221,7 @@ static bool retire_up_to(struct evgpu_stream *stream, uint64_t point)
     if (stream->retired != before) {
         stream->moved_at = stream->dev->gpu->now;
         if (!stream->dev->synchronous)
-            atomic_store(&stream->lane->retired, stream->retired);
+            atomic_store(&stream->timeline->retired, stream->retired);
     }
     return stream->retired >= point;
 }
@@ -244,7 +244,7 @@ static bool retire_finished(struct evgpu *gpu)
 
     LIST_EACH (link, &gpu->busy_streams) {
         struct evgpu_stream *stream = CONTAINER_OF(link, struct evgpu_stream, busy_link);
-        uint64_t before = stream->retired, reached = lane_reached(stream->lane);
+        uint64_t before = stream->retired, reached = timeline_reached(stream->timeline);
 
         /* After reading the point: a loss is published before any point that it explains. */
         device_is_lost(stream->dev);
@@ -275,7 +275,7 @@ bool evg_streams_have_news(const struct evgpu *gpu)
     LIST_EACH (link, &gpu->busy_streams) {
         const struct evgpu_stream *stream = CONTAINER_OF(link, struct evgpu_stream, busy_link);
 
-        if (!stream->blocked && lane_reached(stream->lane) > stream->retired)
+        if (!stream->blocked && timeline_reached(stream->timeline) > stream->retired)
             return true;
     }
     return false;

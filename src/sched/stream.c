@@ -3,15 +3,15 @@
 
 #include <stdio.h>
 
-_Static_assert(2 + 3 * (MOST_COMPUTE_STREAMS + MOST_CALLERS_STREAMS) <= MOST_LANES,
+_Static_assert(2 + 3 * (MAX_COMPUTE_STREAMS + MAX_CALLERS_STREAMS) <= MAX_TIMELINES,
                "every stream gets an index");
 
 void evg_stream_close(struct evgpu_stream *stream)
 {
-    if (!stream || !stream->lane)
+    if (!stream || !stream->timeline)
         return;
-    evg_lane_free(stream->lane);
-    stream->lane = NULL;
+    evg_timeline_free(stream->timeline);
+    stream->timeline = NULL;
 }
 
 void evg_stream_destroy(struct evgpu_stream *stream)
@@ -41,7 +41,7 @@ static void take_index(struct evgpu_stream *stream)
 
     while (streams[stream->index])
         stream->index++;
-    for (size_t i = 0; i < MOST_LANES; i++)
+    for (size_t i = 0; i < MAX_TIMELINES; i++)
         if (streams[i])
             streams[i]->waited[stream->index] = 0;
     streams[stream->index] = stream;
@@ -73,8 +73,8 @@ static int new_stream(struct evgpu_device *dev, const char *job, int priority,
         return EVGPU_ENOMEM;
     }
 
-    int status = borrowed ? evg_lane_borrow(&dev->engine, borrowed, &stream->lane, why)
-                          : evg_lane_new(&dev->engine, priority, &stream->lane, why);
+    int status = borrowed ? evg_timeline_borrow(&dev->engine, borrowed, &stream->timeline, why)
+                          : evg_timeline_new(&dev->engine, priority, &stream->timeline, why);
 
     if (status) {
         evg_stream_destroy(stream);
@@ -153,9 +153,9 @@ int evg_streams_open(struct evgpu_device *dev, uint32_t compute_streams)
 static int new_for_caller(struct evgpu_device *dev, int priority, struct be_stream *borrowed,
                           struct evgpu_stream **out)
 {
-    if (dev->callers_streams == MOST_CALLERS_STREAMS)
+    if (dev->callers_streams == MAX_CALLERS_STREAMS)
         return evg_fail(&dev->gpu->why, EVGPU_ENOMEM, "%s has its limit of %d streams of your own",
-                        dev->be->name, MOST_CALLERS_STREAMS);
+                        dev->be->name, MAX_CALLERS_STREAMS);
 
     int status = new_family(dev, priority, borrowed, out);
 

@@ -1,16 +1,16 @@
-/* A stream as the scheduler sees it: a lane, and the steps in flight on it. */
+/* A stream as the scheduler sees it: a timeline, and the steps in flight on it. */
 #ifndef EVG_STREAM_H
 #define EVG_STREAM_H
 
 #include "sched/handle.h"
 
-#define MOST_CALLERS_STREAMS 64
+#define MAX_CALLERS_STREAMS 64
 
 /* A compute stream heads a family. Its two companions take the copies that have to wait for its
  * kernels, so that the device's shared transfer streams never do. */
 struct evgpu_stream {
     struct evgpu_device *dev;
-    struct lane *lane;
+    struct timeline *timeline;
     struct evgpu_stream *head;          /* of its family; NULL for a shared transfer stream */
     struct evgpu_stream *companions[2]; /* by direction; a borrowed stream has none */
     struct step **steps;                /* in flight, by point */
@@ -32,7 +32,7 @@ struct evgpu_stream {
     size_t refs; /* of a head, for its family: the owner's, and those of chains, steps and waits */
     struct job close;
     struct mail closed;
-    uint64_t waited[MOST_LANES]; /* by index: the latest point there that it has waited for */
+    uint64_t waited[MAX_TIMELINES]; /* by index: the latest point there that it has waited for */
 };
 
 /* Both block, and give a status with a sentence. */

@@ -1,4 +1,4 @@
-/* The CPU as a device. Its run does the work, on the thread of the stream's port. */
+/* The CPU as a device. Its run does the work, on the thread of the stream's submitter. */
 #include "backend/cpu/cpu.h"
 
 #include "base/machine.h"
@@ -9,8 +9,8 @@
 #include <sys/mman.h>
 
 /* A GPU's usual limits, so that a program which works here works there. */
-#define MOST_THREADS 1024
-#define MOST_SHARED_BYTES (48 * KIB)
+#define MAX_THREADS 1024
+#define MAX_SHARED_BYTES (48 * KIB)
 
 static const struct be_result no_memory = {EVGPU_ENOMEM, 0};
 
@@ -29,9 +29,11 @@ static int cpu_open(uint32_t index, struct be_device **out, bool *absent, struct
         .alignment = 256,
         .compute_streams = (uint32_t)clamp_u64(dev->cores, 2, 8),
         .stream_depth = 256,
-        .most_depth = UINT32_MAX,
-        .most_blocks = {INT32_MAX, UINT16_MAX, UINT16_MAX},
-        .most_threads = {MOST_THREADS, MOST_THREADS, 64},
+        .max_depth = UINT32_MAX,
+        .max_blocks = {INT32_MAX, UINT16_MAX, UINT16_MAX},
+        .max_threads = {MAX_THREADS, MAX_THREADS, 64},
+        .host_memory = true,
+        .max_spans = MAX_COMMANDS,
     };
     (void)snprintf(dev->base.model, sizeof dev->base.model, "CPU, %u core%s", dev->cores,
                    dev->cores == 1 ? "" : "s");
@@ -116,9 +118,9 @@ static int cpu_module_load(struct be_device *base, const struct evgpu_module_des
         struct be_kernel *kernel = &module->kernels[i];
 
         kernel->handle = &costs[i];
-        kernel->most_threads = MOST_THREADS;
-        kernel->most_shared_bytes =
-            (uint32_t)max_u64(MOST_SHARED_BYTES, desc->kernels[i].max_shared_bytes);
+        kernel->max_threads = MAX_THREADS;
+        kernel->max_shared_bytes =
+            (uint32_t)max_u64(MAX_SHARED_BYTES, desc->kernels[i].max_shared_bytes);
     }
     return 0;
 }
@@ -129,37 +131,39 @@ static void cpu_module_free(struct be_device *base, struct be_module *module)
     free(module->handle);
 }
 
-static int cpu_check(const struct be_device *base, const struct be_op *op, struct why *why)
+static int cpu_check(const struct be_device *base, const struct be_command *command,
+                     struct why *why)
 {
     (void)base;
-    if (op->launch->kernel->cpu)
+    if (command->launch->kernel->cpu)
         return 0;
     return evg_fail(why, EVGPU_ENOTSUP, "the kernel has no CPU form");
 }
 
-static void copy(const struct be_op *op)
+static void copy(const struct be_command *command)
 {
-    const struct be_arg *from = &op->where[1];
+    const struct be_arg *from = &command->where[1];
 
-    if (from->slab->pieces)
-        evg_pieces_read(from->slab->pieces, from->offset, op->args[0], from->size);
+    if (from->slab->segments)
+        evg_segments_read(from->slab->segments, from->offset, command->args[0], from->size);
     else
-        memmove(op->args[0], op->args[1], from->size); /* two wraps may share their bytes */
+        memmove(command->args[0], command->args[1],
+                from->size); /* two wraps may share their bytes */
 }
 
 static struct be_result cpu_run(struct be_device *base, struct be_stream *stream,
-                                const struct be_op *op)
+                                const struct be_command *command)
 {
-    if (op->kind == BE_LAUNCH) {
+    if (command->kind == BE_LAUNCH) {
         int fault = evg_cpu_launch(CONTAINER_OF(base, struct cpu_device, base),
-                                   (struct cpu_stream *)stream, op);
+                                   (struct cpu_stream *)stream, command);
 
         return (struct be_result){fault ? EVGPU_ELOST : 0, fault};
     }
-    if (op->kind == BE_COPY)
-        copy(op);
+    if (command->kind == BE_COPY)
+        copy(command);
     else
-        memset(op->args[0], op->byte, op->where[0].size);
+        memset(command->args[0], command->byte, command->where[0].size);
     return BE_OK;
 }
 

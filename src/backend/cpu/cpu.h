@@ -25,7 +25,7 @@ struct cpu_helper {
 struct cpu_stream {
     uint32_t launches;
     /* The launch being spread. The stream's thread sets these before it posts a helper. */
-    const struct be_op *op;
+    const struct be_command *command;
     uint64_t blocks, share;
     _Atomic uint64_t next_block;
     atomic_int fault;
@@ -37,6 +37,7 @@ struct cpu_stream {
 
 void evg_cpu_help(struct job *job);
 /* Returns 0, or what a faulting block returned. */
-int evg_cpu_launch(struct cpu_device *dev, struct cpu_stream *stream, const struct be_op *op);
+int evg_cpu_launch(struct cpu_device *dev, struct cpu_stream *stream,
+                   const struct be_command *command);
 
 #endif

@@ -9,10 +9,10 @@
 #define SAMPLE_EVERY 64 /* of a quick kernel's launches, reading the clock being a real cost */
 #define SHARES_PER_CORE 8
 
-static int run_blocks(const struct be_op *op, uint64_t first, uint64_t count)
+static int run_blocks(const struct be_command *command, uint64_t first, uint64_t count)
 {
-    const struct evgpu_grid *grid = &op->launch->grid;
-    evgpu_cpu_fn fn = op->launch->kernel->cpu;
+    const struct evgpu_grid *grid = &command->launch->grid;
+    evgpu_cpu_fn fn = command->launch->kernel->cpu;
     uint32_t block[3] = {0, 0, 0};
 
     if (first) {
@@ -21,7 +21,7 @@ static int run_blocks(const struct be_op *op, uint64_t first, uint64_t count)
         block[2] = (uint32_t)(first / grid->blocks[0] / grid->blocks[1]);
     }
     for (;;) {
-        int fault = fn(grid, block, op->args);
+        int fault = fn(grid, block, command->args);
 
         if (fault || !--count)
             return fault;
@@ -43,7 +43,7 @@ static uint64_t take_shares(struct cpu_stream *stream)
             break;
 
         uint64_t count = min_u64(stream->share, stream->blocks - first);
-        int fault = run_blocks(stream->op, first, count);
+        int fault = run_blocks(stream->command, first, count);
 
         if (fault)
             atomic_store(&stream->fault, fault);
@@ -64,12 +64,12 @@ void evg_cpu_help(struct job *job)
 }
 
 /* The stream's own thread works too, so a crew that is busy or missing only makes it slower. */
-static uint64_t spread(struct cpu_device *dev, struct cpu_stream *stream, const struct be_op *op,
-                       uint64_t blocks)
+static uint64_t spread(struct cpu_device *dev, struct cpu_stream *stream,
+                       const struct be_command *command, uint64_t blocks)
 {
     uint32_t wanted = (uint32_t)min_u64(dev->cores, blocks) - 1, absent = 0;
 
-    stream->op = op;
+    stream->command = command;
     stream->blocks = blocks;
     stream->share = max_u64(1, blocks / dev->cores / SHARES_PER_CORE);
     stream->helping = wanted;
@@ -105,13 +105,14 @@ static void learn(struct be_kernel *kernel, uint64_t blocks, uint64_t block_time
     }
 }
 
-int evg_cpu_launch(struct cpu_device *dev, struct cpu_stream *stream, const struct be_op *op)
+int evg_cpu_launch(struct cpu_device *dev, struct cpu_stream *stream,
+                   const struct be_command *command)
 {
-    struct be_kernel *kernel = op->launch->kernel;
-    uint64_t blocks = be_block_count(&op->launch->grid), ran = blocks;
+    struct be_kernel *kernel = command->launch->kernel;
+    uint64_t blocks = be_block_count(&command->launch->grid), ran = blocks;
 
-    if (be_is_quick(op->launch) && ++stream->launches % SAMPLE_EVERY)
-        return run_blocks(op, 0, blocks);
+    if (be_is_quick(command->launch) && ++stream->launches % SAMPLE_EVERY)
+        return run_blocks(command, 0, blocks);
 
     struct cpu_kernel *cost = kernel->handle;
     uint64_t block_time = atomic_load_explicit(&cost->block_time, memory_order_relaxed);
@@ -119,10 +120,10 @@ int evg_cpu_launch(struct cpu_device *dev, struct cpu_stream *stream, const stru
     int fault;
 
     if (blocks > 1 && dev->cores > 1 && (!block_time || blocks > WORTH_SPREADING / block_time)) {
-        ran = spread(dev, stream, op, blocks);
+        ran = spread(dev, stream, command, blocks);
         fault = atomic_load(&stream->fault);
     } else {
-        fault = run_blocks(op, 0, blocks);
+        fault = run_blocks(command, 0, blocks);
     }
     learn(kernel, blocks, max_u64(1, (clock_now() - start) / max_u64(1, ran)));
     return fault;

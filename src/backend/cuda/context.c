@@ -5,7 +5,7 @@
 #include <stdlib.h>
 
 /* A stream blocks its feeder at about a thousand operations. A step takes up to seven. */
-#define MOST_DEPTH 128
+#define MAX_DEPTH 128
 #define NO_MODE (-1)
 
 static CUresult read_attribute(CUdevice device, CUdevice_attribute which, uint32_t *out)
@@ -32,9 +32,9 @@ static CUresult describe(struct cuda_device *dev, int version)
     if (!code)
         code = evg_cu.device_memory(&memory, dev->device);
     for (int axis = 0; axis < 3 && !code; axis++) {
-        code = read_attribute(dev->device, blocks[axis], &dev->base.most_blocks[axis]);
+        code = read_attribute(dev->device, blocks[axis], &dev->base.max_blocks[axis]);
         if (!code)
-            code = read_attribute(dev->device, threads[axis], &dev->base.most_threads[axis]);
+            code = read_attribute(dev->device, threads[axis], &dev->base.max_threads[axis]);
     }
     dev->base.memory = memory;
     (void)snprintf(dev->base.model, sizeof dev->base.model, "%s, %zu MiB, CUDA driver %d.%d", model,
@@ -72,9 +72,11 @@ int evg_cuda_open(uint32_t index, struct be_device **out, bool *absent, struct w
     if (!dev)
         return evg_fail(why, EVGPU_ENOMEM, "no memory for cuda:%u", index);
     /* Two compute streams and their companions make eight streams, a GPU's hardware queues. */
-    *dev = (struct cuda_device){
-        .base = {
-            .alignment = 256, .compute_streams = 2, .stream_depth = 64, .most_depth = MOST_DEPTH}};
+    *dev = (struct cuda_device){.base = {.alignment = 256,
+                                         .compute_streams = 2,
+                                         .stream_depth = 64,
+                                         .max_depth = MAX_DEPTH,
+                                         .max_spans = MAX_COMMANDS}};
     (void)snprintf(dev->base.name, sizeof dev->base.name, "cuda:%u", index);
     code = evg_cu.device_get(&dev->device, (int)index);
     if (!code)
@@ -119,7 +121,7 @@ void evg_cuda_leave(const struct be_visit *visit)
         evg_cu.exchange_capture_mode(&mode);
 }
 
-bool evg_cuda_befriend(struct be_device *dev, struct be_device *other)
+bool evg_cuda_enable_peer(struct be_device *dev, struct be_device *other)
 {
     struct cuda_device *self = cuda_device_of(dev), *peer = cuda_device_of(other);
     struct be_visit visit;

@@ -53,16 +53,17 @@ static void cuda_slab_free(struct be_device *dev, struct be_slab *slab)
         evg_cu.mem_free(device_pointer(slab->address));
 }
 
-static CUresult copy(CUstream stream, const struct be_op *op)
+static CUresult copy(CUstream stream, const struct be_command *command)
 {
-    const struct be_slab *to = op->where[0].slab, *from = op->where[1].slab;
-    CUdeviceptr target = device_pointer(op->args[0]), source = device_pointer(op->args[1]);
-    size_t size = op->where[0].size;
+    const struct be_slab *to = command->where[0].slab, *from = command->where[1].slab;
+    CUdeviceptr target = device_pointer(command->args[0]),
+                source = device_pointer(command->args[1]);
+    size_t size = command->where[0].size;
 
     if (from->host)
-        return evg_cu.upload(target, op->args[1], size, stream);
+        return evg_cu.upload(target, command->args[1], size, stream);
     if (to->host)
-        return evg_cu.download(op->args[0], source, size, stream);
+        return evg_cu.download(command->args[0], source, size, stream);
 
     CUcontext target_context = cuda_device_of(to->owner)->context;
     CUcontext source_context = cuda_device_of(from->owner)->context;
@@ -72,22 +73,23 @@ static CUresult copy(CUstream stream, const struct be_op *op)
     return evg_cu.copy_peer(target, target_context, source, source_context, size, stream);
 }
 
-static CUresult launch(CUstream stream, const struct be_op *op)
+static CUresult launch(CUstream stream, const struct be_command *command)
 {
-    const struct evgpu_grid *grid = &op->launch->grid;
-    void *params[BE_MOST_ARGS];
+    const struct evgpu_grid *grid = &command->launch->grid;
+    void *params[BE_MAX_ARGS];
 
     /* The driver wants the address of each parameter, and a buffer's parameter is an address. */
-    for (uint16_t i = 0; i < op->count; i++)
-        params[i] = op->where[i].slab ? (void *)&op->args[i] : op->args[i];
-    return evg_cu.launch(op->launch->kernel->handle, grid->blocks[0], grid->blocks[1],
+    for (uint16_t i = 0; i < command->count; i++)
+        params[i] = command->where[i].slab ? (void *)&command->args[i] : command->args[i];
+    return evg_cu.launch(command->launch->kernel->handle, grid->blocks[0], grid->blocks[1],
                          grid->blocks[2], grid->threads[0], grid->threads[1], grid->threads[2],
-                         grid->shared_bytes, stream, op->count ? params : NULL, NULL);
+                         grid->shared_bytes, stream, command->count ? params : NULL, NULL);
 }
 
-static struct be_result native(struct be_device *dev, CUstream stream, const struct be_op *op)
+static struct be_result native(struct be_device *dev, CUstream stream,
+                               const struct be_command *command)
 {
-    int status = op->native->fn(stream, op->args, op->native->arg);
+    int status = command->native->fn(stream, command->args, command->native->arg);
     /* It may have switched devices. */
     struct be_result restored = evg_cuda_result(evg_cu.context_set(cuda_device_of(dev)->context));
 
@@ -95,20 +97,20 @@ static struct be_result native(struct be_device *dev, CUstream stream, const str
 }
 
 static struct be_result cuda_run(struct be_device *dev, struct be_stream *handle,
-                                 const struct be_op *op)
+                                 const struct be_command *command)
 {
     CUstream stream = (CUstream)handle;
 
-    switch (op->kind) {
+    switch (command->kind) {
     case BE_COPY:
-        return evg_cuda_result(copy(stream, op));
+        return evg_cuda_result(copy(stream, command));
     case BE_FILL:
-        return evg_cuda_result(
-            evg_cu.fill(device_pointer(op->args[0]), op->byte, op->where[0].size, stream));
+        return evg_cuda_result(evg_cu.fill(device_pointer(command->args[0]), command->byte,
+                                           command->where[0].size, stream));
     case BE_LAUNCH:
-        return evg_cuda_result(launch(stream, op));
+        return evg_cuda_result(launch(stream, command));
     default:
-        return native(dev, stream, op);
+        return native(dev, stream, command);
     }
 }
 
@@ -187,7 +189,7 @@ const struct backend evg_backend_cuda = {
     .enter = evg_cuda_enter,
     .leave = evg_cuda_leave,
     .code_name = evg_cuda_code_name,
-    .befriend = evg_cuda_befriend,
+    .enable_peer = evg_cuda_enable_peer,
     .stream_new = cuda_stream_new,
     .stream_free = cuda_stream_free,
     .slab_new = cuda_slab_new,

@@ -19,7 +19,7 @@ int evg_cuda_open(uint32_t index, struct be_device **out, bool *absent, struct w
 void evg_cuda_close(struct be_device *dev, bool abandoned);
 struct be_result evg_cuda_enter(struct be_device *dev, struct be_visit *visit);
 void evg_cuda_leave(const struct be_visit *visit);
-bool evg_cuda_befriend(struct be_device *dev, struct be_device *other);
+bool evg_cuda_enable_peer(struct be_device *dev, struct be_device *other);
 
 int evg_cuda_module_load(struct be_device *dev, const struct evgpu_module_desc *desc,
                          struct be_module *module, struct why *why);

@@ -61,7 +61,7 @@ static int load_image(struct be_device *dev, const struct evgpu_module_desc *des
 /* The driver has no call for the count: it refuses the first index past the end. */
 static CUresult read_params(struct be_kernel *kernel)
 {
-    uint32_t sizes[BE_MOST_ARGS + 1];
+    uint32_t sizes[BE_MAX_ARGS + 1];
     size_t count = 0;
 
     for (; count < COUNT_OF(sizes); count++) {
@@ -91,8 +91,8 @@ static CUresult read_limits(struct be_kernel *kernel)
     if (!code)
         code = evg_cu.function_attribute(&shared, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
                                          kernel->handle);
-    kernel->most_threads = (uint32_t)threads;
-    kernel->most_shared_bytes = (uint32_t)shared;
+    kernel->max_threads = (uint32_t)threads;
+    kernel->max_shared_bytes = (uint32_t)shared;
     return code;
 }
 
@@ -115,10 +115,10 @@ static int load_kernel(struct be_device *dev, CUmodule module, struct be_kernel 
         code = read_limits(kernel);
     if (code)
         return refuse(dev, "cannot load a kernel", kernel->name, code, why);
-    if (shared_bytes <= kernel->most_shared_bytes)
+    if (shared_bytes <= kernel->max_shared_bytes)
         return 0;
 
-    kernel->most_shared_bytes = shared_bytes;
+    kernel->max_shared_bytes = shared_bytes;
     code = evg_cu.function_set_attribute(function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
                                          (int)min_u64(shared_bytes, INT32_MAX));
     return code ? refuse(dev, "cannot grant max_shared_bytes", kernel->name, code, why) : 0;

@@ -14,7 +14,7 @@ struct facts {
     cl_device_type type;
     cl_ulong memory, local_bytes;
     cl_uint alignment_bits;
-    size_t most_threads[16];
+    size_t max_threads[16];
     char name[1024], version[1024], platform_name[1024];
 };
 
@@ -30,7 +30,7 @@ static cl_int ask(cl_device_id id, struct facts *facts)
         {CL_DEVICE_GLOBAL_MEM_SIZE, sizeof facts->memory, &facts->memory},
         {CL_DEVICE_LOCAL_MEM_SIZE, sizeof facts->local_bytes, &facts->local_bytes},
         {CL_DEVICE_MEM_BASE_ADDR_ALIGN, sizeof facts->alignment_bits, &facts->alignment_bits},
-        {CL_DEVICE_MAX_WORK_ITEM_SIZES, sizeof facts->most_threads, facts->most_threads},
+        {CL_DEVICE_MAX_WORK_ITEM_SIZES, sizeof facts->max_threads, facts->max_threads},
         {CL_DEVICE_NAME, sizeof facts->name, facts->name},
         {CL_DEVICE_VERSION, sizeof facts->version, facts->version},
     };
@@ -65,11 +65,12 @@ static void describe(struct opencl_device *device, uint32_t index, const struct 
     dev->may_hide_failures =
         !(facts->type & CL_DEVICE_TYPE_CPU) || strcmp(facts->platform_name, POCL) != 0;
     dev->stream_depth = 128;
-    dev->most_depth = 128;
+    dev->max_depth = 128;
+    dev->max_spans = MAX_COMMANDS;
     for (int i = 0; i < 3; i++) {
         /* OpenCL states no limit on blocks; these keep a program portable. */
-        dev->most_blocks[i] = i == 0 ? INT32_MAX : UINT16_MAX;
-        dev->most_threads[i] = (uint32_t)clamp_u64(facts->most_threads[i], 1, UINT32_MAX);
+        dev->max_blocks[i] = i == 0 ? INT32_MAX : UINT16_MAX;
+        dev->max_threads[i] = (uint32_t)clamp_u64(facts->max_threads[i], 1, UINT32_MAX);
     }
 }
 

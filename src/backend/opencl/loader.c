@@ -9,8 +9,8 @@
 #include <unistd.h>
 
 #define LOADER "libOpenCL.so.1"
-#define MOST_PLATFORMS 16
-#define MOST_DEVICES 64
+#define MAX_PLATFORMS 16
+#define MAX_DEVICES 64
 
 struct opencl_calls evg_cl;
 
@@ -18,7 +18,7 @@ static struct {
     int status;
     bool absent;
     struct why why;
-    cl_device_id devices[MOST_DEVICES];
+    cl_device_id devices[MAX_DEVICES];
     uint32_t count;
     pid_t pid;
 } found;
@@ -49,12 +49,12 @@ static int find_calls(void)
 /* A platform that fails is passed over, so that one broken runtime does not hide the others. */
 static void add_devices(cl_platform_id platform, bool gpus)
 {
-    cl_device_id devices[MOST_DEVICES];
+    cl_device_id devices[MAX_DEVICES];
     cl_uint count;
 
-    if (evg_cl.GetDeviceIDs(platform, CL_DEVICE_TYPE_ALL, MOST_DEVICES, devices, &count))
+    if (evg_cl.GetDeviceIDs(platform, CL_DEVICE_TYPE_ALL, MAX_DEVICES, devices, &count))
         return;
-    for (size_t i = 0; i < min_u64(count, MOST_DEVICES) && found.count < MOST_DEVICES; i++) {
+    for (size_t i = 0; i < min_u64(count, MAX_DEVICES) && found.count < MAX_DEVICES; i++) {
         cl_device_type type = 0;
 
         evg_cl.GetDeviceInfo(devices[i], CL_DEVICE_TYPE, sizeof type, &type, NULL);
@@ -65,14 +65,14 @@ static void add_devices(cl_platform_id platform, bool gpus)
 
 static int find_devices(void)
 {
-    cl_platform_id platforms[MOST_PLATFORMS];
+    cl_platform_id platforms[MAX_PLATFORMS];
     cl_uint count = 0;
-    cl_int code = evg_cl.GetPlatformIDs(MOST_PLATFORMS, platforms, &count);
+    cl_int code = evg_cl.GetPlatformIDs(MAX_PLATFORMS, platforms, &count);
 
     if (code != CL_SUCCESS && code != CL_PLATFORM_NOT_FOUND_KHR)
         return evg_fail(&found.why, EVGPU_ENODEV, "listing the OpenCL platforms: %s (%d)",
                         evg_opencl_code_name(code), code);
-    count = (cl_uint)min_u64(count, MOST_PLATFORMS);
+    count = (cl_uint)min_u64(count, MAX_PLATFORMS);
     for (cl_uint i = 0; i < count; i++)
         add_devices(platforms[i], true);
     for (cl_uint i = 0; i < count; i++)

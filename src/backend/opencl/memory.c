@@ -1,4 +1,4 @@
-/* Slabs as OpenCL buffers, and the copies and fills on them. Runs on the port and on workers.
+/* Slabs as OpenCL buffers, and the copies and fills on them. Runs on the submitter and on workers.
  *
  * No command names a slab's buffer itself. A kernel cannot be given an offset, so it needs a
  * sub-buffer, and OpenCL leaves using a buffer and its sub-buffers at once undefined. */
@@ -149,7 +149,7 @@ static cl_int copy_on_device(const struct be_arg *dst, const struct be_arg *src,
     return code;
 }
 
-cl_int evg_opencl_copy(const struct be_op *op, struct opencl_command *command)
+cl_int evg_opencl_copy(const struct be_command *op, struct opencl_command *command)
 {
     const struct be_arg *dst = &op->where[0], *src = &op->where[1];
 
@@ -172,7 +172,7 @@ cl_int evg_opencl_copy(const struct be_op *op, struct opencl_command *command)
     return code;
 }
 
-cl_int evg_opencl_fill(const struct be_op *op, struct opencl_command *command)
+cl_int evg_opencl_fill(const struct be_command *op, struct opencl_command *command)
 {
     const struct be_arg *dst = &op->where[0];
     struct be_arg range = aligned(dst);

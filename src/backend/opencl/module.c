@@ -1,5 +1,6 @@
 /* Builds OpenCL C into kernels, learns their parameters, and checks and queues launches.
- * Loading runs on a worker or in a call that blocks, checking on the loop, launching on the port.
+ * Loading runs on a worker or in a call that blocks, checking on the loop, launching on the
+ * submitter.
  */
 #include "backend/opencl/opencl.h"
 
@@ -111,8 +112,8 @@ static cl_int read_limits(const struct opencl_device *device, struct be_kernel *
     if (code == CL_SUCCESS)
         code = evg_cl.GetKernelWorkGroupInfo(own->handle, device->id, CL_KERNEL_LOCAL_MEM_SIZE,
                                              sizeof local, &local, NULL);
-    kernel->most_threads = (uint32_t)min_u64(threads, UINT32_MAX);
-    kernel->most_shared_bytes =
+    kernel->max_threads = (uint32_t)min_u64(threads, UINT32_MAX);
+    kernel->max_shared_bytes =
         (uint32_t)min_u64(device->local_bytes - min_u64(local, device->local_bytes), UINT32_MAX);
     return code;
 }
@@ -178,10 +179,10 @@ int evg_opencl_module_load(struct be_device *dev, const struct evgpu_module_desc
         uint32_t wanted = desc->kernels[i].max_shared_bytes;
 
         status = load_kernel(dev, module->handle, kernel, why);
-        if (status == 0 && wanted > kernel->most_shared_bytes)
+        if (status == 0 && wanted > kernel->max_shared_bytes)
             return evg_fail(why, EVGPU_EINVAL,
                             "kernel \"%s\": %u bytes of shared memory; %s allows %u", kernel->name,
-                            wanted, dev->name, kernel->most_shared_bytes);
+                            wanted, dev->name, kernel->max_shared_bytes);
     }
     return status;
 }
@@ -202,7 +203,7 @@ void evg_opencl_module_free(struct be_device *dev, struct be_module *module)
         evg_cl.ReleaseProgram(module->handle);
 }
 
-int evg_opencl_check(const struct be_device *dev, const struct be_op *op, struct why *why)
+int evg_opencl_check(const struct be_device *dev, const struct be_command *op, struct why *why)
 {
     const struct be_kernel *kernel = op->launch->kernel;
     const struct kernel *own = kernel->handle;
@@ -223,7 +224,7 @@ int evg_opencl_check(const struct be_device *dev, const struct be_op *op, struct
 }
 
 /* An empty range is passed as a null pointer, since no sub-buffer can be empty. */
-static cl_int set_argument(struct kernel *own, const struct be_op *op, cl_uint i)
+static cl_int set_argument(struct kernel *own, const struct be_command *op, cl_uint i)
 {
     const struct be_arg *arg = &op->where[i];
     cl_int code = CL_SUCCESS;
@@ -235,7 +236,7 @@ static cl_int set_argument(struct kernel *own, const struct be_op *op, cl_uint i
     return code ? code : evg_cl.SetKernelArg(own->handle, i, sizeof(cl_mem), &own->params[i].view);
 }
 
-cl_int evg_opencl_launch(const struct be_op *op, struct opencl_command *command)
+cl_int evg_opencl_launch(const struct be_command *op, struct opencl_command *command)
 {
     const struct evgpu_grid *grid = &op->launch->grid;
     struct kernel *own = op->launch->kernel->handle;

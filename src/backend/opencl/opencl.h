@@ -33,21 +33,21 @@ struct be_result evg_opencl_slab_new(struct be_device *dev, struct be_slab *slab
 void evg_opencl_slab_free(struct be_device *dev, struct be_slab *slab);
 /* A sub-buffer for a range that starts on a multiple of range_alignment. The caller releases it. */
 cl_int evg_opencl_view(const struct be_arg *range, cl_mem *out);
-cl_int evg_opencl_copy(const struct be_op *op, struct opencl_command *command);
-cl_int evg_opencl_fill(const struct be_op *op, struct opencl_command *command);
+cl_int evg_opencl_copy(const struct be_command *op, struct opencl_command *command);
+cl_int evg_opencl_fill(const struct be_command *op, struct opencl_command *command);
 
 /* module.c */
 int evg_opencl_module_load(struct be_device *dev, const struct evgpu_module_desc *desc,
                            struct be_module *module, struct why *why);
 void evg_opencl_module_free(struct be_device *dev, struct be_module *module);
-int evg_opencl_check(const struct be_device *dev, const struct be_op *op, struct why *why);
-cl_int evg_opencl_launch(const struct be_op *op, struct opencl_command *command);
+int evg_opencl_check(const struct be_device *dev, const struct be_command *op, struct why *why);
+cl_int evg_opencl_launch(const struct be_command *op, struct opencl_command *command);
 
 /* queue.c */
 struct be_result evg_opencl_stream_new(struct be_device *dev, int priority, struct be_stream **out);
 void evg_opencl_stream_free(struct be_device *dev, struct be_stream *stream);
 struct be_result evg_opencl_run(struct be_device *dev, struct be_stream *stream,
-                                const struct be_op *op);
+                                const struct be_command *op);
 struct be_result evg_opencl_marker_new(struct be_device *dev, enum be_marker_kind kind,
                                        struct be_marker **out);
 void evg_opencl_marker_free(struct be_marker *marker);

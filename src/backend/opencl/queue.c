@@ -9,7 +9,7 @@
 
 #include <stdlib.h>
 
-#define MOST_WAITS 16
+#define MAX_WAITS 16
 #define STRAY_GRACE (20 * MILLISECOND)
 
 struct be_stream {
@@ -17,7 +17,7 @@ struct be_stream {
     cl_command_queue queue;
     cl_command_queue unprofiled; /* the queue that it had before it was first timed */
     cl_event last;               /* NULL: nothing has been queued */
-    cl_event waits[MOST_WAITS];
+    cl_event waits[MAX_WAITS];
     cl_uint wait_count;
     bool unflushed;
     struct be_result failure; /* once set, nothing more is queued */
@@ -109,7 +109,7 @@ static struct be_result look_back(struct be_stream *stream)
     return stream->failure.status ? stream->failure : all;
 }
 
-static cl_int issue(const struct be_op *op, struct opencl_command *command)
+static cl_int issue(const struct be_command *op, struct opencl_command *command)
 {
     switch (op->kind) {
     case BE_COPY:
@@ -126,7 +126,7 @@ static cl_int issue(const struct be_op *op, struct opencl_command *command)
 /* A runtime passes a failure on to the commands that are waiting at the time. One that is queued
  * later may run as if all were well, or never end, so its event must not become a marker: hence
  * the second look, for a failure that came in between. */
-static struct be_result enqueue(struct be_stream *stream, const struct be_op *op)
+static struct be_result enqueue(struct be_stream *stream, const struct be_command *op)
 {
     struct be_result before = look_back(stream);
 
@@ -153,7 +153,7 @@ static struct be_result enqueue(struct be_stream *stream, const struct be_op *op
 
 static struct be_result enqueue_nothing(struct be_stream *stream)
 {
-    return enqueue(stream, &(struct be_op){.kind = BE_NOTHING});
+    return enqueue(stream, &(struct be_command){.kind = BE_NOTHING});
 }
 
 static struct be_result flush(struct be_stream *stream)
@@ -175,7 +175,7 @@ static void add_wait(struct be_stream *stream, cl_event event)
 
 static struct be_result make_room(struct be_stream *stream)
 {
-    return stream->wait_count == MOST_WAITS ? enqueue_nothing(stream) : BE_OK;
+    return stream->wait_count == MAX_WAITS ? enqueue_nothing(stream) : BE_OK;
 }
 
 /* Profiling slows every command and cannot be turned on later, so the stream moves to a new queue.
@@ -236,7 +236,7 @@ void evg_opencl_stream_free(struct be_device *dev, struct be_stream *stream)
 }
 
 struct be_result evg_opencl_run(struct be_device *dev, struct be_stream *stream,
-                                const struct be_op *op)
+                                const struct be_command *op)
 {
     (void)dev;
     return op->kind == BE_NOTHING ? BE_OK : enqueue(stream, op);

@@ -1,0 +1,23 @@
+/* The futex calls behind a signal. Any thread. */
+#include "base/eventcount.h"
+
+#include "base/clock.h"
+
+#include <limits.h>
+#include <linux/futex.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+void evg_eventcount_wait(struct eventcount *count, unsigned ticket, uint64_t limit)
+{
+    struct timespec span = clock_timespec(limit);
+
+    syscall(SYS_futex, &count->word, FUTEX_WAIT_PRIVATE, ticket, limit ? &span : NULL, NULL, 0);
+}
+
+void evg_eventcount_wake_sleepers(struct eventcount *count, unsigned seen)
+{
+    /* Whoever loses this exchange leaves the call to the winner. */
+    if (atomic_compare_exchange_strong(&count->word, &seen, seen + 1))
+        syscall(SYS_futex, &count->word, FUTEX_WAKE_PRIVATE, INT_MAX, NULL, NULL, 0);
+}
