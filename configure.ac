@@ -39,16 +39,16 @@ dnl ---- What only the examples, the benchmark and the tests need ----
 
 EVGPU_OPTIONAL([LIBEVENT_HTTP], [libevent_extra libevent_core], [libevent-dev])
 EVGPU_OPTIONAL([LIBEVENT_PTHREADS], [libevent_pthreads libevent_core], [libevent-dev])
-EVGPU_OPTIONAL([TURBOJPEG], [libturbojpeg], [libturbojpeg0-dev])
 EVGPU_OPTIONAL([LIBJPEG], [libjpeg], [libjpeg-dev])
 EVGPU_OPTIONAL([LIBEXIF], [libexif], [libexif-dev])
+EVGPU_OPTIONAL([LCMS], [lcms2], [liblcms2-dev])
 EVGPU_OPTIONAL([LIBUV], [libuv], [libuv1-dev])
 EVGPU_OPTIONAL([STARPU], [starpu-1.4, starpu-1.3], [libstarpu-dev])
 EVGPU_OPTIONAL([JANSSON], [jansson], [libjansson-dev])
 EVGPU_OPTIONAL([CRITERION], [criterion], [libcriterion-dev])
 
-AS_IF([test "$have_LIBEVENT_HTTP$have_TURBOJPEG$have_LIBEXIF" = yesyesyes],
-    [have_server=yes], [have_server="no (needs libturbojpeg and libexif)"])
+AS_IF([test "$have_LIBEVENT_HTTP$have_LIBJPEG$have_LIBEXIF$have_LCMS" = yesyesyesyes],
+    [have_server=yes], [have_server="no (needs libjpeg, libexif and lcms2)"])
 AM_CONDITIONAL([HAVE_THUMBNAIL_SERVER], [test "$have_server" = yes])
 
 AC_ARG_VAR([PYTHON], [Python 3, for the tests and the asyncio example])

@@ -6,10 +6,10 @@ packages_for() {
     case $1 in
     build) echo gcc g++ libc6-dev make autoconf automake libtool pkg-config libevent-dev \
         libjemalloc-dev ocl-icd-opencl-dev ;;
-    demo) echo libturbojpeg0-dev libexif-dev python3 python3-pil ;;
+    demo) echo libjpeg-dev libexif-dev liblcms2-dev python3 python3-pil ;;
     bench) echo libuv1-dev libstarpu-dev wrk pocl-opencl-icd ;;
     abi) echo abigail-tools python3 ;;
-    test) echo libcriterion-dev libjansson-dev libjpeg-dev openssl curl nginx-light spin git cmake \
+    test) echo libcriterion-dev libjansson-dev openssl curl nginx-light spin git cmake \
         clang abigail-tools ;;
     lint) echo clang-14 clang-format-14 clang-tidy-14 shellcheck flake8 mypy ;;
     coverage) echo gcovr ;;

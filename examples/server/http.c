@@ -12,6 +12,7 @@
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/ioctl.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -19,8 +20,9 @@
 
 enum {
     SLACK_BYTES = 65536, /* for the framing of a chunked body, or a pipelined request */
-    LINGER_MS = 5000,    /* for a client that was turned away to stop sending */
-    DRAIN_IDLE_MS = 100  /* for a request that is already on its way */
+    LIBEVENT_READ = 4096,
+    LINGER_MS = 5000,   /* for a client that was turned away to stop sending */
+    DRAIN_IDLE_MS = 100 /* for a request that is already on its way */
 };
 
 enum state { ACCEPTED, IDLE, RECEIVING, WORKING, REPLYING, TURNED_AWAY };
@@ -29,6 +31,7 @@ struct connection {
     struct http *http;
     enum state state;
     bool unwelcome; /* it came when --max-connections were open */
+    bool reading_more;
     struct bufferevent *socket;
     struct evhttp_connection *evcon;
     struct evhttp_request *request; /* while WORKING */
@@ -163,6 +166,35 @@ static void turn_away(struct connection *conn, int status, const char *phrase, c
     start_timer(conn->timer, LINGER_MS);
 }
 
+static int at_most(int count, uint64_t used, uint64_t limit)
+{
+    uint64_t left = limit > used ? limit - used : 0;
+
+    return (uint64_t)count < left ? count : (int)left;
+}
+
+/* libevent 2.1 reads 4 KiB at a time, with three system calls each. This runs inside such a read,
+ * while the buffer is open to additions, and takes what else has come and fits the limits. */
+static void read_more(struct connection *conn)
+{
+    const struct http *http = conn->http;
+    struct evbuffer *input = bufferevent_get_input(conn->socket);
+    int fd = bufferevent_getfd(conn->socket), ready = 0;
+    struct evbuffer_iovec room;
+
+    if (ioctl(fd, FIONREAD, &ready))
+        return;
+    ready = at_most(ready, conn->held, http->options->max_body);
+    ready = at_most(ready, http->stats.buffered_bytes, http->options->max_buffered);
+    if (!ready || evbuffer_reserve_space(input, ready, &room, 1) != 1)
+        return;
+    ssize_t got = read(fd, room.iov_base, (size_t)ready);
+    room.iov_len = got > 0 ? (size_t)got : 0;
+    conn->reading_more = true;
+    evbuffer_commit_space(input, &room, 1); /* calls on_input() */
+    conn->reading_more = false;
+}
+
 /* Sees each read before evhttp does. */
 static void on_input(struct evbuffer *input, const struct evbuffer_cb_info *info, void *arg)
 {
@@ -191,6 +223,8 @@ static void on_input(struct evbuffer *input, const struct evbuffer_cb_info *info
                conn->http->stats.buffered_bytes > options->max_buffered + overhead) {
         turn_away(conn, 503, "Service Unavailable", "too many bytes of requests are buffered",
                   options->max_buffered);
+    } else if (info->n_added >= LIBEVENT_READ && !conn->reading_more) {
+        read_more(conn);
     }
 }
 

@@ -1,6 +1,6 @@
 include $(top_srcdir)/build-aux/common.mk
 
-EXTRA_DIST += demo.py nginx.conf
+EXTRA_DIST += cpu_cost.py demo.py nginx.conf
 
 KERNELS = resize.cu
 include $(top_srcdir)/examples/common/kernels.mk
@@ -8,8 +8,10 @@ include $(top_srcdir)/examples/common/kernels.mk
 if HAVE_THUMBNAIL_SERVER
 noinst_PROGRAMS = thumbnail-server
 endif
-thumbnail_server_SOURCES = codec.c codec.h resize.c resize.h thumbnail.c
-AM_CPPFLAGS += -I$(top_srcdir)/examples/server $(LIBEVENT_HTTP_CFLAGS) $(TURBOJPEG_CFLAGS) \
-	$(LIBEXIF_CFLAGS)
-thumbnail_server_LDADD = ../server/libserver.la $(EVGPU_LIBS) $(TURBOJPEG_LIBS) $(LIBEXIF_LIBS)
+thumbnail_server_SOURCES = codec.c codec.h metadata.c metadata.h resize.c resize.h thumbnail.c \
+	upload.c upload.h
+AM_CPPFLAGS += -I$(top_srcdir)/examples/server $(LIBEVENT_HTTP_CFLAGS) $(LIBJPEG_CFLAGS) \
+	$(LIBEXIF_CFLAGS) $(LCMS_CFLAGS)
+thumbnail_server_LDADD = ../server/libserver.la $(EVGPU_LIBS) $(LIBJPEG_LIBS) $(LIBEXIF_LIBS) \
+	$(LCMS_LIBS)
 thumbnail_server_LDFLAGS = -no-install

@@ -1,145 +1,349 @@
-/* JPEG in and out, with libturbojpeg and libexif. Any thread: no state outlives a call. */
+/* JPEG in and out with libjpeg, and CMYK to sRGB with Little CMS. Any thread: no state outlives a
+ * call. libjpeg reports an error by a longjmp() to the public function, which cleans up. */
 #include "codec.h"
 
-#include <libexif/exif-data.h>
-#include <stdio.h>
-#include <string.h>
-#include <turbojpeg.h>
+#include "metadata.h"
 
-static bool refuse(struct refusal *refusal, int status, const char *what, const char *detail)
+#include <setjmp.h>
+#include <stdio.h> /* before jpeglib.h, which needs it */
+
+#include <jerror.h>
+#include <jpeglib.h>
+#include <lcms2.h>
+
+#define UNDECODABLE "the JPEG cannot be decoded"
+
+enum { MAX_SCANS = 500 }; /* or a small progressive file can keep a worker for minutes */
+
+struct errors {
+    struct jpeg_error_mgr manager; /* first, for the casts */
+    jmp_buf escape;
+    struct refusal *refusal;
+    int status; /* these two are for libjpeg's errors */
+    const char *what;
+};
+
+struct decoder {
+    struct jpeg_decompress_struct jpeg; /* likewise */
+    struct errors errors;
+    struct jpeg_progress_mgr progress;
+    struct metadata *metadata;
+    const atomic_bool *unwanted;
+    cmsHTRANSFORM to_srgb;
+    bool no_end_marker, scans_disordered;
+    bool whole; /* every row is decoded, so nothing further on in the file can spoil it */
+};
+
+/* ---- Errors ---- */
+
+static _Noreturn void refuse(struct errors *errors, int status, const char *what,
+                             const char *detail)
 {
-    refusal->status = status;
-    snprintf(refusal->cause, sizeof(refusal->cause), "%s: %s", what, detail);
-    return false;
+    errors->refusal->status = status;
+    snprintf(errors->refusal->cause, sizeof(errors->refusal->cause), "%s: %s", what, detail);
+    longjmp(errors->escape, 1);
 }
 
-/* libjpeg only warns about a file that is cut off, and paints the rest grey. So each warning
- * is a refusal, but for these, which cameras cause and which leave the picture whole. */
-static bool decoded(tjhandle codec, int result, struct refusal *refusal)
+static _Noreturn void on_error(j_common_ptr jpeg)
 {
-    static const char *const harmless[] = {"extraneous bytes before marker",
-                                           "Invalid SOS parameters", "unknown JFIF revision",
-                                           "Could not determine subsampling type"};
+    struct errors *errors = (struct errors *)jpeg->err;
+    char message[JMSG_LENGTH_MAX];
 
-    if (result == 0)
-        return true;
-    const char *message = tjGetErrorStr2(codec);
-    for (size_t i = 0; i < sizeof(harmless) / sizeof(harmless[0]); i++)
-        if (strstr(message, harmless[i]))
-            return true;
-    if (strstr(message, "Insufficient memory"))
-        return refuse(refusal, 503, "cannot decode now", message);
-    return refuse(refusal, 400, "the JPEG cannot be decoded", message);
+    jpeg->err->format_message(jpeg, message);
+    if (jpeg->err->msg_code == JERR_OUT_OF_MEMORY)
+        refuse(errors, 503, "there is no room now", message);
+    refuse(errors, errors->status, errors->what, message);
 }
 
-/* Given a whole JPEG, libexif gives up at the first comment or table, so this walks the
- * segments: FF, a marker, and a length that counts its own two bytes. */
-static const uint8_t *find_exif(const uint8_t *jpeg, size_t size, size_t *exif_size)
+static struct jpeg_error_mgr *catch_errors(struct errors *errors, struct refusal *refusal,
+                                           int status, const char *what)
 {
-    enum { APP1 = 0xe1, START_OF_SCAN = 0xda };
-    size_t at = 2;
+    errors->refusal = refusal;
+    errors->status = status;
+    errors->what = what;
+    jpeg_std_error(&errors->manager)->error_exit = on_error;
+    return &errors->manager;
+}
 
-    while (at + 4 <= size && jpeg[at] == 0xff && jpeg[at + 1] != START_OF_SCAN) {
-        size_t length = (size_t)jpeg[at + 2] << 8 | jpeg[at + 3];
+static _Noreturn void refuse_as_cut_off(struct decoder *decoder)
+{
+    decoder->whole = false;
+    refuse(&decoder->errors, 400, UNDECODABLE, "Premature end of JPEG file");
+}
 
-        if (jpeg[at + 1] == APP1 && length >= 8 && at + 2 + length <= size &&
-            memcmp(jpeg + at + 4, "Exif\0", 6) == 0) {
-            *exif_size = length - 2;
-            return jpeg + at + 4;
-        }
-        at += jpeg[at + 1] == 0xff ? 1 : 2 + length; /* FF may pad a marker */
+/* libjpeg only warns about damage, and paints the rest grey. So each warning is a refusal, but for
+ * those that cameras and editors cause, and that leave the picture whole. */
+static void on_message(j_common_ptr jpeg, int level)
+{
+    struct decoder *decoder = (struct decoder *)jpeg;
+
+    if (level >= 0) /* a trace */
+        return;
+    switch (jpeg->err->msg_code) {
+    case JWRN_ADOBE_XFORM:
+    case JWRN_JFIF_MAJOR:
+    case JWRN_NOT_SEQUENTIAL:
+        break;
+    case JWRN_JPEG_EOF: /* libjpeg supplies the marker, and warns again if data is missing */
+        decoder->no_end_marker = true;
+        break;
+    case JWRN_BOGUS_PROGRESSION: /* refused later, unless there are too many scans as well */
+        decoder->scans_disordered = true;
+        break;
+    case JWRN_EXTRANEOUS_DATA: /* with no end marker: a download that was filled up with zeros */
+        if (decoder->no_end_marker)
+            refuse_as_cut_off(decoder);
+        break;
+    default:
+        if (decoder->no_end_marker && !decoder->whole)
+            refuse_as_cut_off(decoder);
+        on_error(jpeg);
     }
-    return NULL;
 }
 
-static unsigned read_orientation(const uint8_t *jpeg, size_t size)
-{
-    size_t exif_size = 0;
-    const uint8_t *segment = find_exif(jpeg, size, &exif_size);
-    ExifData *exif = segment ? exif_data_new() : NULL;
-    unsigned value = 1;
+/* ---- The header ---- */
 
-    if (!exif)
-        return value;
-    exif_data_unset_option(exif, EXIF_DATA_OPTION_FOLLOW_SPECIFICATION);
-    exif_data_load_data(exif, segment, (unsigned)exif_size);
-    const ExifEntry *entry = exif_content_get_entry(exif->ifd[EXIF_IFD_0], EXIF_TAG_ORIENTATION);
-    if (entry && entry->format == EXIF_FORMAT_SHORT && entry->size >= 2)
-        value = exif_get_short(entry->data, exif_data_get_byte_order(exif));
-    exif_data_unref(exif);
-    return value >= 1 && value <= 8 ? value : 1;
+/* In place of jpeg_save_markers(), which copies, and takes quadratic time for many segments. */
+static boolean on_segment(j_decompress_ptr jpeg)
+{
+    struct decoder *decoder = (struct decoder *)jpeg;
+    const uint8_t *at = jpeg->src->next_input_byte;
+    size_t left = jpeg->src->bytes_in_buffer;
+    size_t length = left < 2 ? SIZE_MAX : (size_t)at[0] << 8 | at[1]; /* these two bytes too */
+
+    if (length > left)
+        refuse_as_cut_off(decoder);
+    length = length < 2 ? 2 : length;
+    metadata_add(decoder->metadata, at + 2, length - 2);
+    jpeg->src->skip_input_data(jpeg, (long)length);
+    return TRUE;
 }
 
-bool codec_inspect(const uint8_t *jpeg, size_t size, struct shape *shape, unsigned *orientation,
-                   struct refusal *refusal)
+static void read_header(struct decoder *decoder, const struct photo *photo)
 {
-    int width = 0, height = 0, subsampling, colours = -1;
+    struct jpeg_decompress_struct *jpeg = &decoder->jpeg;
 
-    if (size < 2 || jpeg[0] != 0xff || jpeg[1] != 0xd8)
-        return refuse(refusal, 415, "the body is not a JPEG", "it does not start with FF D8");
-    tjhandle codec = tjInitDecompress();
-    if (!codec)
-        return refuse(refusal, 503, "cannot decode now", tjGetErrorStr2(NULL));
-    int result = tjDecompressHeader3(codec, jpeg, size, &width, &height, &subsampling, &colours);
-    bool ok = decoded(codec, result, refusal);
-    tjDestroy(codec);
-    if (!ok)
+    jpeg->err->emit_message = on_message;
+    jpeg_create_decompress(jpeg);
+    jpeg_mem_src(jpeg, photo->jpeg, photo->size);
+    if (decoder->metadata) {
+        jpeg_set_marker_processor(jpeg, JPEG_APP0 + 1, on_segment);
+        jpeg_set_marker_processor(jpeg, JPEG_APP0 + 2, on_segment);
+    }
+    if (jpeg_read_header(jpeg, FALSE) != JPEG_HEADER_OK)
+        refuse(&decoder->errors, 400, UNDECODABLE, "it holds no picture");
+}
+
+static bool inspect(struct decoder *decoder, struct photo *photo)
+{
+    const struct jpeg_decompress_struct *jpeg = &decoder->jpeg;
+
+    if (setjmp(decoder->errors.escape))
         return false;
-    if (width < 1 || height < 1)
-        return refuse(refusal, 400, "the JPEG cannot be decoded", "it holds no picture");
-    if (colours != TJCS_GRAY && colours != TJCS_YCbCr && colours != TJCS_RGB)
-        return refuse(refusal, 415, "the JPEG is CMYK or of unknown colours",
-                      "only grey, YCbCr and RGB are supported");
-    *shape = (struct shape){(uint32_t)width, (uint32_t)height, colours == TJCS_GRAY ? 1 : 3};
-    *orientation = read_orientation(jpeg, size);
+    read_header(decoder, photo);
+    if (jpeg->out_color_space == JCS_UNKNOWN)
+        refuse(&decoder->errors, 415, "the JPEG is of unknown colours",
+               "grey, YCbCr, RGB, CMYK and YCCK are supported");
+    bool grey = jpeg->out_color_space == JCS_GRAYSCALE;
+    photo->cmyk = jpeg->out_color_space == JCS_CMYK;
+    photo->shape = (struct shape){jpeg->image_width, jpeg->image_height, grey ? 1 : 3};
+    photo->orientation = decoder->metadata->orientation ? decoder->metadata->orientation : 1;
+    const char *colour = photo->cmyk ? "CMYK" : "RGB ";
+    if (metadata_profile(decoder->metadata, grey ? "GRAY" : colour, &photo->profile,
+                         &photo->profile_size))
+        refuse(&decoder->errors, 503, "there is no room now", "for the colour profile");
     return true;
 }
 
-static int pixel_format(struct shape shape)
+bool codec_inspect(struct photo *photo, struct refusal *refusal)
 {
-    return shape.channels == 1 ? TJPF_GRAY : TJPF_RGB;
-}
+    struct metadata metadata = {0};
+    struct decoder decoder = {.metadata = &metadata};
 
-/* Halving the colour resolution shows in a picture this small. */
-static int subsampling(struct shape shape)
-{
-    return shape.channels == 1 ? TJSAMP_GRAY : TJSAMP_444;
-}
-
-bool codec_decode(const uint8_t *jpeg, size_t size, struct shape shape, uint8_t *pixels,
-                  struct refusal *refusal)
-{
-    tjhandle codec = tjInitDecompress();
-
-    if (!codec)
-        return refuse(refusal, 503, "cannot decode now", tjGetErrorStr2(NULL));
-    /* Without the limit, a small progressive file can keep a worker for minutes. */
-    int result = tjDecompress2(codec, jpeg, size, pixels, (int)shape.width, 0, (int)shape.height,
-                               pixel_format(shape), TJFLAG_LIMITSCANS);
-    bool ok = decoded(codec, result, refusal);
-    tjDestroy(codec);
+    decoder.jpeg.err = catch_errors(&decoder.errors, refusal, 400, UNDECODABLE);
+    bool ok = inspect(&decoder, photo);
+    jpeg_destroy_decompress(&decoder.jpeg);
     return ok;
 }
 
-size_t codec_bound(struct shape shape)
+/* ---- CMYK ----
+ * A JPEG stores it as Photoshop does, with 255 for no ink. */
+
+/* NULL if there is no profile, or Little CMS cannot use it. */
+static cmsHTRANSFORM open_transform(const struct photo *photo)
 {
-    return tjBufSize((int)shape.width, (int)shape.height, subsampling(shape));
+    if (!photo->profile)
+        return NULL;
+    cmsHPROFILE inks = cmsOpenProfileFromMem(photo->profile, (cmsUInt32Number)photo->profile_size);
+    cmsHPROFILE srgb = cmsCreate_sRGBProfile();
+    cmsHTRANSFORM transform = NULL;
+
+    if (inks && srgb)
+        transform =
+            cmsCreateTransform(inks, TYPE_CMYK_8_REV, srgb, TYPE_RGB_8, INTENT_PERCEPTUAL, 0);
+    if (inks)
+        cmsCloseProfile(inks);
+    if (srgb)
+        cmsCloseProfile(srgb);
+    return transform;
 }
 
-bool codec_encode(const uint8_t *pixels, struct shape shape, int quality, uint8_t *jpeg,
-                  size_t *size, struct refusal *refusal)
+static void convert_cmyk(cmsHTRANSFORM to_srgb, const uint8_t *cmyk, uint8_t *rgb, uint32_t count)
 {
-    unsigned long written = codec_bound(shape);
-    tjhandle codec = tjInitCompress();
+    if (to_srgb) {
+        cmsDoTransform(to_srgb, cmyk, rgb, count);
+        return;
+    }
+    for (uint32_t i = 0; i < count; i++, cmyk += 4)
+        for (int channel = 0; channel < 3; channel++)
+            *rgb++ = (uint8_t)((cmyk[channel] * cmyk[3] + 127) / 255);
+}
 
-    if (!codec)
-        return refuse(refusal, 503, "cannot encode now", tjGetErrorStr2(NULL));
-    bool ok = tjCompress2(codec, pixels, (int)shape.width, 0, (int)shape.height,
-                          pixel_format(shape), &jpeg, &written, subsampling(shape), quality,
-                          TJFLAG_NOREALLOC | TJFLAG_ACCURATEDCT) == 0;
-    if (!ok)
-        refuse(refusal, 500, "the thumbnail cannot be encoded", tjGetErrorStr2(codec));
-    tjDestroy(codec);
-    *size = written;
+/* ---- Decoding ---- */
+
+static void on_progress(j_common_ptr jpeg)
+{
+    struct decoder *decoder = (struct decoder *)jpeg;
+
+    if (decoder->jpeg.input_scan_number > MAX_SCANS)
+        refuse(&decoder->errors, 400, UNDECODABLE, "it has more than 500 scans");
+    if (*decoder->unwanted)
+        refuse(&decoder->errors, 503, "the decoding was stopped", "nobody waits for it");
+}
+
+/* A cut between two scans draws no warning. Nor does one in arithmetic code, where missing bytes
+ * stand for zeros. */
+static bool has_every_scan(const struct jpeg_decompress_struct *jpeg)
+{
+    for (int c = 0; c < jpeg->num_components; c++) {
+        if (!jpeg->comp_info[c].quant_table) /* its first scan sets that */
+            return false;
+        for (int i = 0; jpeg->coef_bits && i < DCTSIZE2; i++)
+            if (jpeg->coef_bits[c][i] != 0)
+                return false;
+    }
+    return !jpeg->arith_code;
+}
+
+static void read_rows(struct decoder *decoder, const struct photo *photo, uint8_t *pixels)
+{
+    struct jpeg_decompress_struct *jpeg = &decoder->jpeg;
+    uint32_t width = jpeg->output_width;
+    JSAMPARRAY inks = NULL;
+
+    if (photo->cmyk) {
+        inks = jpeg->mem->alloc_sarray((j_common_ptr)jpeg, JPOOL_IMAGE, 4 * width, 1);
+        decoder->to_srgb = open_transform(photo);
+    }
+    while (jpeg->output_scanline < jpeg->output_height) {
+        uint8_t *row = pixels + (size_t)jpeg->output_scanline * width * photo->shape.channels;
+
+        jpeg_read_scanlines(jpeg, inks ? inks : &row, 1);
+        if (inks)
+            convert_cmyk(decoder->to_srgb, inks[0], row, width);
+    }
+}
+
+static bool decode(struct decoder *decoder, const struct photo *photo, uint32_t reduction,
+                   uint8_t *pixels)
+{
+    struct jpeg_decompress_struct *jpeg = &decoder->jpeg;
+
+    if (setjmp(decoder->errors.escape))
+        return decoder->whole;
+    read_header(decoder, photo);
+    jpeg->progress = &decoder->progress;
+    jpeg->scale_denom = reduction;
+    jpeg_start_decompress(jpeg);
+    read_rows(decoder, photo, pixels);
+    if (decoder->scans_disordered)
+        refuse(&decoder->errors, 400, UNDECODABLE, "its scans are missing or out of order");
+    if (decoder->no_end_marker && !has_every_scan(jpeg))
+        refuse_as_cut_off(decoder);
+    decoder->whole = true;
+    jpeg_finish_decompress(jpeg);
+    return true;
+}
+
+bool codec_decode(const struct photo *photo, uint32_t reduction, const atomic_bool *unwanted,
+                  uint8_t *pixels, struct refusal *refusal)
+{
+    struct decoder decoder = {.progress.progress_monitor = on_progress, .unwanted = unwanted};
+
+    decoder.jpeg.err = catch_errors(&decoder.errors, refusal, 400, UNDECODABLE);
+    bool ok = decode(&decoder, photo, reduction, pixels);
+    jpeg_destroy_decompress(&decoder.jpeg);
+    if (decoder.to_srgb)
+        cmsDeleteTransform(decoder.to_srgb);
+    return ok;
+}
+
+/* ---- Encoding ---- */
+
+static size_t kept_profile_size(const struct photo *photo)
+{
+    return photo->cmyk ? 0 : photo->profile_size;
+}
+
+/* Two bytes a sample of whole blocks is TurboJPEG's bound. The rest is for the tables, and for the
+ * headers of a profile's 255 segments. */
+size_t codec_bound(const struct photo *photo, struct shape shape)
+{
+    return 2 * DCTSIZE2 * shape_bytes(shape_reduced(shape, DCTSIZE)) + kept_profile_size(photo) +
+           8192;
+}
+
+static void do_nothing(j_compress_ptr jpeg)
+{
+    (void)jpeg;
+}
+
+static boolean on_full(j_compress_ptr jpeg)
+{
+    ERREXIT(jpeg, JERR_BUFFER_SIZE);
+    return FALSE;
+}
+
+static bool encode(struct jpeg_compress_struct *jpeg, struct jpeg_destination_mgr *output,
+                   const struct photo *photo, const uint8_t *pixels, struct shape shape,
+                   int quality)
+{
+    if (setjmp(((struct errors *)jpeg->err)->escape))
+        return false;
+    jpeg_create_compress(jpeg);
+    jpeg->dest = output;
+    jpeg->image_width = shape.width;
+    jpeg->image_height = shape.height;
+    jpeg->input_components = (int)shape.channels;
+    jpeg->in_color_space = shape.channels == 1 ? JCS_GRAYSCALE : JCS_RGB;
+    jpeg_set_defaults(jpeg);
+    jpeg_set_quality(jpeg, quality, TRUE);
+    /* Halving the colour resolution shows in a picture this small. */
+    jpeg->comp_info[0].h_samp_factor = jpeg->comp_info[0].v_samp_factor = 1;
+    jpeg_start_compress(jpeg, TRUE);
+    if (kept_profile_size(photo))
+        jpeg_write_icc_profile(jpeg, photo->profile, (unsigned)photo->profile_size);
+    while (jpeg->next_scanline < shape.height) {
+        JSAMPROW row =
+            (JSAMPROW)pixels + (size_t)jpeg->next_scanline * shape.width * shape.channels;
+
+        jpeg_write_scanlines(jpeg, &row, 1);
+    }
+    jpeg_finish_compress(jpeg);
+    return true;
+}
+
+bool codec_encode(const struct photo *photo, const uint8_t *pixels, struct shape shape, int quality,
+                  uint8_t *jpeg, size_t *size, struct refusal *refusal)
+{
+    struct errors errors;
+    struct jpeg_compress_struct encoder = {
+        .err = catch_errors(&errors, refusal, 500, "the thumbnail cannot be encoded")};
+    struct jpeg_destination_mgr output = {jpeg, codec_bound(photo, shape), do_nothing, on_full,
+                                          do_nothing};
+    bool ok = encode(&encoder, &output, photo, pixels, shape, quality);
+
+    jpeg_destroy_compress(&encoder);
+    *size = (size_t)(output.next_output_byte - jpeg);
     return ok;
 }

@@ -2,6 +2,7 @@
 #ifndef CODEC_H
 #define CODEC_H
 
+#include <stdatomic.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -17,19 +18,37 @@ struct refusal {
     char cause[256];
 };
 
+/* A JPEG's bytes, and what codec_inspect() finds in its header. */
+struct photo {
+    const uint8_t *jpeg;
+    size_t size;
+    struct shape shape;   /* as stored; CMYK is decoded as RGB */
+    unsigned orientation; /* EXIF's: 1 to 8, and 1 if there is no valid one */
+    bool cmyk;
+    uint8_t *profile; /* a valid ICC profile for its colours, or NULL. The caller frees it */
+    size_t profile_size;
+};
+
 static inline size_t shape_bytes(struct shape shape)
 {
     return (size_t)shape.width * shape.height * shape.channels;
 }
 
-/* The shape as stored, and the EXIF orientation: 1 to 8, and 1 if there is no valid one. */
-bool codec_inspect(const uint8_t *jpeg, size_t size, struct shape *shape, unsigned *orientation,
-                   struct refusal *refusal);
-bool codec_decode(const uint8_t *jpeg, size_t size, struct shape shape, uint8_t *pixels,
-                  struct refusal *refusal);
+/* What decoding at 1/reduction gives. The last row and column may stand for fewer pixels. */
+static inline struct shape shape_reduced(struct shape shape, uint32_t reduction)
+{
+    return (struct shape){(shape.width + reduction - 1) / reduction,
+                          (shape.height + reduction - 1) / reduction, shape.channels};
+}
+
+bool codec_inspect(struct photo *photo, struct refusal *refusal);
+/* reduction is 1, 2, 4 or 8. It gives up soon after another thread sets *unwanted. */
+bool codec_decode(const struct photo *photo, uint32_t reduction, const atomic_bool *unwanted,
+                  uint8_t *pixels, struct refusal *refusal);
 /* The room that codec_encode() needs in jpeg. Quick. */
-size_t codec_bound(struct shape shape);
-bool codec_encode(const uint8_t *pixels, struct shape shape, int quality, uint8_t *jpeg,
-                  size_t *size, struct refusal *refusal);
+size_t codec_bound(const struct photo *photo, struct shape shape);
+/* Encodes pixels that were made from photo, with its profile if that still describes them. */
+bool codec_encode(const struct photo *photo, const uint8_t *pixels, struct shape shape, int quality,
+                  uint8_t *jpeg, size_t *size, struct refusal *refusal);
 
 #endif

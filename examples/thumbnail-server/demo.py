@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from PIL import Image, ImageChops, ImageDraw, ImageOps, ImageStat
+from PIL import Image, ImageChops, ImageCms, ImageDraw, ImageOps, ImageStat
 
 WIDTH = 256
 CLIENTS = 8
@@ -42,8 +42,8 @@ def generate_photo() -> bytes:
 
 
 @contextlib.contextmanager
-def running_server(program: str) -> Iterator[tuple[str, int]]:
-    """Yields the server's line about its device, and its port."""
+def running_server(program: str) -> Iterator[tuple[str, int, int]]:
+    """Yields the server's line about its device, its port and its process id."""
     command = [program, "--port=0", "--grace-ms=0", f"--deadline-ms={PATIENCE * 1000}"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
         assert server.stdout
@@ -51,7 +51,7 @@ def running_server(program: str) -> Iterator[tuple[str, int]]:
             device, address = server.stdout.readline(), server.stdout.readline()
             if not address:
                 raise DemoError("the server did not start")
-            yield device.strip(), int(address.rsplit(":", 1)[1])
+            yield device.strip(), int(address.rsplit(":", 1)[1]), server.pid
         finally:
             server.terminate()
     if server.returncode != 0:
@@ -71,11 +71,23 @@ def fetch(connection: http.client.HTTPConnection, photo: bytes, quality: int = 8
     return body
 
 
+def to_srgb(picture: Image.Image, profile: bytes) -> Image.Image:
+    srgb = ImageCms.createProfile("sRGB")
+    try:
+        converted = ImageCms.profileToProfile(picture, io.BytesIO(profile), srgb, outputMode="RGB")
+    except ImageCms.PyCMSError:
+        converted = None
+    return converted or picture.convert("RGB")
+
+
 def check(photo: bytes, thumbnail: bytes) -> str:
     """Compares a thumbnail with Pillow's, and describes it."""
     got = Image.open(io.BytesIO(thumbnail))
     upright = ImageOps.exif_transpose(Image.open(io.BytesIO(photo)))
     assert upright
+    if upright.mode == "CMYK":
+        profile = upright.info.get("icc_profile")
+        upright = to_srgb(upright, profile) if profile else upright.convert("RGB")
     scale = min(1, WIDTH / upright.width, 4096 / upright.height)
     if abs(got.width - upright.width * scale) > 1 or abs(got.height - upright.height * scale) > 1:
         raise DemoError(f"the thumbnail's size is {got.size}, for a photo of {upright.size}")
@@ -128,7 +140,7 @@ def demo(program: str, paths: list[Path], output: Path, seconds: float) -> None:
     pairs: list[tuple[bytes, bytes]] = []
     taken: set[Path] = set()
     output.mkdir(parents=True, exist_ok=True)
-    with running_server(program) as (device, port):
+    with running_server(program) as (device, port, _):
         print(device, flush=True)
         for path, photo in photos or [(Path("generated"), generate_photo())]:
             try:

@@ -4,11 +4,12 @@
 #include "resize.cu"
 #include "resize.embed.h"
 
-enum { BLOCK = 256 };
+enum { BLOCK = 128 };
 
-CPU_KERNEL(shrink_rows, uint16_t *, const uint8_t *, uint32_t, uint32_t, uint32_t, uint32_t)
+CPU_KERNEL(shrink_rows, uint16_t *, const uint8_t *, uint32_t, uint32_t, uint32_t, uint32_t,
+           uint32_t, uint64_t)
 CPU_KERNEL(shrink_columns, uint8_t *, const uint16_t *, uint32_t, uint32_t, uint32_t, uint32_t,
-           int32_t, int32_t, int32_t)
+           uint64_t, int32_t, int32_t, int32_t)
 
 /* What makes a stored picture upright: the flips, then the exchange of x and y. */
 static const struct turn {
@@ -47,6 +48,19 @@ static uint32_t scaled(uint32_t side, uint32_t to, uint32_t from)
     return result ? result : 1;
 }
 
+/* A JPEG decodes much faster at 1/2, 1/4 or 1/8 of its size. That blurs a little, so it is kept for
+ * large pictures, and leaves at least one and a half pixels each way for each of the thumbnail's.
+ */
+static uint32_t reduction_for(struct shape from, struct shape to)
+{
+    uint32_t reduction = (uint64_t)from.width * from.height > 1 << 20 ? 8 : 1;
+
+    while (reduction > 1 && (2 * from.width < 3 * reduction * to.width ||
+                             2 * from.height < 3 * reduction * to.height))
+        reduction /= 2;
+    return reduction;
+}
+
 struct resize resize_plan(struct shape stored, unsigned orientation, uint32_t max_width,
                           uint32_t max_height)
 {
@@ -60,19 +74,28 @@ struct resize resize_plan(struct shape stored, unsigned orientation, uint32_t ma
         upright.width = scaled(whole.width, max_height, whole.height);
         upright.height = max_height;
     }
-    return (struct resize){stored, turned(upright, orientation), upright, orientation};
+    struct shape shrunk = turned(upright, orientation);
+    uint32_t reduction = reduction_for(stored, shrunk);
+    struct shape decoded = shape_reduced(stored, reduction);
+    return (struct resize){stored, decoded, shrunk, upright, reduction, orientation};
 }
 
 size_t resize_scratch_bytes(const struct resize *resize)
 {
-    struct shape narrowed = {resize->shrunk.width, resize->stored.height, resize->stored.channels};
+    struct shape narrowed = {resize->shrunk.width, resize->decoded.height, resize->shrunk.channels};
 
     return shape_bytes(narrowed) * sizeof(uint16_t);
 }
 
-static struct evgpu_grid grid_for(uint32_t pixels)
+/* A thread for each pixel, and a row of blocks for each row. */
+static struct evgpu_grid grid_for(uint32_t width, uint32_t height)
 {
-    return (struct evgpu_grid){.blocks = {(pixels + BLOCK - 1) / BLOCK}, .threads = {BLOCK}};
+    return (struct evgpu_grid){.blocks = {(width + BLOCK - 1) / BLOCK, height}, .threads = {BLOCK}};
+}
+
+static uint64_t inverse_of(uint32_t side)
+{
+    return ((UINT64_C(1) << 48) + side - 1) / side;
 }
 
 void resize_add_steps(const struct resizer *resizer, struct evgpu_chain *chain,
@@ -94,17 +117,23 @@ void resize_add_steps(const struct resizer *resizer, struct evgpu_chain *chain,
     }
 
     struct evgpu_buf *narrow = evgpu_scratch(chain, EVGPU_BUF_DEVICE, resize_scratch_bytes(resize));
-    struct evgpu_grid grid = grid_for(to.width * from.height);
-    struct evgpu_arg rows[] = {EVGPU_OUT(narrow),        EVGPU_IN(input),
-                               EVGPU_VALUE(from.width),  EVGPU_VALUE(to.width),
-                               EVGPU_VALUE(from.height), EVGPU_VALUE(from.channels)};
+    struct evgpu_grid grid = grid_for(to.width, resize->decoded.height);
+    uint32_t span = resize->reduction * to.width;
+    uint64_t inverse = inverse_of(from.width);
+    struct evgpu_arg rows[] = {EVGPU_OUT(narrow),          EVGPU_IN(input),
+                               EVGPU_VALUE(from.width),    EVGPU_VALUE(to.width),
+                               EVGPU_VALUE(span),          EVGPU_VALUE(resize->decoded.width),
+                               EVGPU_VALUE(from.channels), EVGPU_VALUE(inverse)};
     evgpu_launch(chain, resizer->shrink_rows, &grid, rows, sizeof(rows) / sizeof(rows[0]));
 
-    grid = grid_for(to.width * to.height);
-    struct evgpu_arg columns[] = {
-        EVGPU_OUT(output),      EVGPU_IN(narrow),      EVGPU_VALUE(from.height),
-        EVGPU_VALUE(to.height), EVGPU_VALUE(to.width), EVGPU_VALUE(to.channels),
-        EVGPU_VALUE(origin),    EVGPU_VALUE(step_x),   EVGPU_VALUE(step_y)};
+    grid = grid_for(to.width, to.height);
+    span = resize->reduction * to.height;
+    inverse = inverse_of(from.height);
+    struct evgpu_arg columns[] = {EVGPU_OUT(output),        EVGPU_IN(narrow),
+                                  EVGPU_VALUE(from.height), EVGPU_VALUE(span),
+                                  EVGPU_VALUE(to.width),    EVGPU_VALUE(to.channels),
+                                  EVGPU_VALUE(inverse),     EVGPU_VALUE(origin),
+                                  EVGPU_VALUE(step_x),      EVGPU_VALUE(step_y)};
     evgpu_launch(chain, resizer->shrink_columns, &grid, columns,
                  sizeof(columns) / sizeof(columns[0]));
 }

@@ -4,29 +4,37 @@
  */
 #include "kernel.h"
 
-/* Measured so that a line of input or output is from * to long, output pixel `out` spans
- * [out * from, (out + 1) * from), and input pixel `in` spans [in * to, (in + 1) * to). */
-DEVICE uint32_t overlap(uint32_t in, uint32_t from, uint32_t out, uint32_t to)
+/* A line of `from` stored pixels becomes `to`, and arrives with each `reduction` of them already
+ * averaged into one. Measured so that the line is from * to long, output pixel `out` spans
+ * [out * from, (out + 1) * from), and input pixel `in` spans [in * span, (in + 1) * span), where
+ * span is reduction * to. */
+DEVICE uint32_t overlap(uint32_t in, uint32_t span, uint32_t out, uint32_t from)
 {
-    uint32_t start = in * to > out * from ? in * to : out * from;
-    uint32_t end = (in + 1) * to < (out + 1) * from ? (in + 1) * to : (out + 1) * from;
+    uint32_t start = in * span > out * from ? in * span : out * from;
+    uint32_t end = (in + 1) * span < (out + 1) * from ? (in + 1) * span : (out + 1) * from;
 
     return end - start;
 }
 
-/* Narrows each row from `from` pixels to `to`. The results keep 8 bits of fraction. */
-KERNEL void shrink_rows(GLOBAL uint16_t *output, GLOBAL const uint8_t *input, uint32_t from,
-                        uint32_t to, uint32_t rows, uint32_t channels)
+/* sum / from, where inverse is 2^48 / from, rounded up. Exact for a quotient below 65,500. */
+DEVICE uint32_t divided(uint32_t sum, uint64_t inverse)
 {
-    uint32_t pixel = blockIdx.x * blockDim.x + threadIdx.x;
-    uint32_t x = pixel % to, y = pixel / to;
+    return (uint32_t)(sum * inverse >> 48);
+}
+
+/* Narrows each row from `width` pixels to `to`. The results keep 8 bits of fraction. */
+KERNEL void shrink_rows(GLOBAL uint16_t *output, GLOBAL const uint8_t *input, uint32_t from,
+                        uint32_t to, uint32_t span, uint32_t width, uint32_t channels,
+                        uint64_t inverse)
+{
+    uint32_t x = blockIdx.x * blockDim.x + threadIdx.x, y = blockIdx.y;
     uint32_t red = 0, green = 0, blue = 0;
 
-    if (y >= rows)
+    if (x >= to)
         return;
-    for (uint32_t in = x * from / to; in * to < (x + 1) * from; in++) {
-        GLOBAL const uint8_t *sample = input + ((size_t)y * from + in) * channels;
-        uint32_t weight = overlap(in, from, x, to);
+    for (uint32_t in = x * from / span; in * span < (x + 1) * from; in++) {
+        GLOBAL const uint8_t *sample = input + ((size_t)y * width + in) * channels;
+        uint32_t weight = overlap(in, span, x, from);
 
         red += weight * sample[0];
         if (channels == 3) {
@@ -34,29 +42,28 @@ KERNEL void shrink_rows(GLOBAL uint16_t *output, GLOBAL const uint8_t *input, ui
             blue += weight * sample[2];
         }
     }
-    output += (size_t)pixel * channels;
-    output[0] = (uint16_t)((red * 256 + from / 2) / from);
+    output += ((size_t)y * to + x) * channels;
+    output[0] = (uint16_t)divided(red * 256 + from / 2, inverse);
     if (channels == 3) {
-        output[1] = (uint16_t)((green * 256 + from / 2) / from);
-        output[2] = (uint16_t)((blue * 256 + from / 2) / from);
+        output[1] = (uint16_t)divided(green * 256 + from / 2, inverse);
+        output[2] = (uint16_t)divided(blue * 256 + from / 2, inverse);
     }
 }
 
 /* Shortens each column likewise, and turns the picture: (x, y) becomes the output's pixel
  * number origin + x * step_x + y * step_y. */
 KERNEL void shrink_columns(GLOBAL uint8_t *output, GLOBAL const uint16_t *input, uint32_t from,
-                           uint32_t to, uint32_t columns, uint32_t channels, int32_t origin,
-                           int32_t step_x, int32_t step_y)
+                           uint32_t span, uint32_t columns, uint32_t channels, uint64_t inverse,
+                           int32_t origin, int32_t step_x, int32_t step_y)
 {
-    uint32_t pixel = blockIdx.x * blockDim.x + threadIdx.x;
-    uint32_t x = pixel % columns, y = pixel / columns;
+    uint32_t x = blockIdx.x * blockDim.x + threadIdx.x, y = blockIdx.y;
     uint32_t red = 0, green = 0, blue = 0;
 
-    if (y >= to)
+    if (x >= columns)
         return;
-    for (uint32_t in = y * from / to; in * to < (y + 1) * from; in++) {
+    for (uint32_t in = y * from / span; in * span < (y + 1) * from; in++) {
         GLOBAL const uint16_t *sample = input + ((size_t)in * columns + x) * channels;
-        uint32_t weight = overlap(in, from, y, to);
+        uint32_t weight = overlap(in, span, y, from);
 
         red += weight * sample[0];
         if (channels == 3) {
@@ -65,9 +72,9 @@ KERNEL void shrink_columns(GLOBAL uint8_t *output, GLOBAL const uint16_t *input,
         }
     }
     output += (size_t)(origin + (int32_t)x * step_x + (int32_t)y * step_y) * channels;
-    output[0] = (uint8_t)((red + from * 128) / (from * 256));
+    output[0] = (uint8_t)(divided(red + from * 128, inverse) / 256);
     if (channels == 3) {
-        output[1] = (uint8_t)((green + from * 128) / (from * 256));
-        output[2] = (uint8_t)((blue + from * 128) / (from * 256));
+        output[1] = (uint8_t)(divided(green + from * 128, inverse) / 256);
+        output[2] = (uint8_t)(divided(blue + from * 128, inverse) / 256);
     }
 }

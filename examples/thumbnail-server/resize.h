@@ -11,7 +11,8 @@ struct resizer {
 };
 
 struct resize {
-    struct shape stored, shrunk, upright; /* the input; before turning; the output */
+    struct shape stored, decoded, shrunk, upright; /* the file; the input; unturned; the output */
+    uint32_t reduction;                            /* from the first to the second */
     unsigned orientation;
 };
 

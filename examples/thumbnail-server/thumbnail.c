@@ -8,6 +8,7 @@
 #include "codec.h"
 #include "resize.h"
 #include "server.h"
+#include "upload.h"
 
 #include <ctype.h>
 #include <err.h>
@@ -26,16 +27,14 @@ struct query {
     uint32_t width, height, quality, deadline_ms;
 };
 
-/* The device sees only scratch buffers, so a job has nothing to release. */
+/* The device sees only scratch buffers, so it never holds up the freeing of a job. */
 struct job {
     struct request request;
     struct query query;
     struct resize resize;
     struct evgpu_buf *reply;
     /* Workers write these; the loop reads them in the next stage. */
-    const uint8_t *jpeg;
-    struct shape stored;
-    unsigned orientation;
+    struct photo photo;
     size_t reply_size;
     struct refusal refusal;
 };
@@ -52,18 +51,21 @@ static int inspect(void *const *args, void *arg)
     struct job *job = arg;
 
     (void)args;
-    job->jpeg = evbuffer_pullup(job->request.body, -1); /* copies the whole body */
-    if (!job->jpeg)
+    job->photo.size = evbuffer_get_length(job->request.body);
+    job->photo.jpeg = evbuffer_pullup(job->request.body, -1); /* copies the whole body */
+    if (!job->photo.jpeg)
         return EVGPU_EAGAIN;
-    return outcome(job, codec_inspect(job->jpeg, evbuffer_get_length(job->request.body),
-                                      &job->stored, &job->orientation, &job->refusal));
+    const char *other = upload_find_jpeg(&job->photo.jpeg, &job->photo.size);
+    if (other)
+        return request_refuse(&job->request, 415, "the body is not a JPEG: %s", other);
+    return outcome(job, codec_inspect(&job->photo, &job->refusal));
 }
 
 static int decode(void *const *args, void *arg)
 {
     struct job *job = arg;
 
-    return outcome(job, codec_decode(job->jpeg, evbuffer_get_length(job->request.body), job->stored,
+    return outcome(job, codec_decode(&job->photo, job->resize.reduction, &job->request.over,
                                      args[0], &job->refusal));
 }
 
@@ -71,8 +73,9 @@ static int encode(void *const *args, void *arg)
 {
     struct job *job = arg;
 
-    return outcome(job, codec_encode(args[0], job->resize.upright, (int)job->query.quality, args[1],
-                                     &job->reply_size, &job->refusal));
+    return outcome(job,
+                   codec_encode(&job->photo, args[0], job->resize.upright, (int)job->query.quality,
+                                args[1], &job->reply_size, &job->refusal));
 }
 
 /* ---- The stages, last first ---- */
@@ -92,13 +95,14 @@ static void on_encoded(struct request *request)
 static void on_room(struct request *request)
 {
     struct job *job = (struct job *)request;
-    size_t large = shape_bytes(job->stored), small = shape_bytes(job->resize.upright);
+    size_t large = shape_bytes(job->resize.decoded), small = shape_bytes(job->resize.upright);
     struct evgpu_chain *chain = evgpu_chain_new(request->loop->device);
     struct evgpu_buf *photo = evgpu_scratch(chain, EVGPU_BUF_HOST, large);
     struct evgpu_buf *input = evgpu_scratch(chain, EVGPU_BUF_DEVICE, large);
     struct evgpu_buf *output = evgpu_scratch(chain, EVGPU_BUF_DEVICE, small);
     struct evgpu_buf *thumbnail = evgpu_scratch(chain, EVGPU_BUF_HOST, small);
-    job->reply = evgpu_scratch(chain, EVGPU_BUF_HOST, codec_bound(job->resize.upright));
+    job->reply =
+        evgpu_scratch(chain, EVGPU_BUF_HOST, codec_bound(&job->photo, job->resize.upright));
     struct evgpu_arg to_decode[] = {EVGPU_OUT(photo)};
     struct evgpu_arg to_encode[] = {EVGPU_IN(thumbnail), EVGPU_OUT(job->reply)};
 
@@ -121,17 +125,19 @@ static void on_inspected(struct request *request)
 {
     struct job *job = (struct job *)request;
     const struct loop *loop = request->loop;
+    struct shape stored = job->photo.shape;
 
-    if ((uint64_t)job->stored.width * job->stored.height > max_pixels) {
+    if ((uint64_t)stored.width * stored.height > max_pixels) {
         request_fail(request, 413,
                      "the picture has %" PRIu32 " x %" PRIu32 " pixels; the limit is %" PRIu64,
-                     job->stored.width, job->stored.height, max_pixels);
+                     stored.width, stored.height, max_pixels);
         return;
     }
-    job->resize = resize_plan(job->stored, job->orientation, job->query.width, job->query.height);
-    uint64_t pixels = rounded(shape_bytes(job->stored)) + rounded(shape_bytes(job->resize.upright));
+    job->resize = resize_plan(stored, job->photo.orientation, job->query.width, job->query.height);
+    uint64_t pixels =
+        rounded(shape_bytes(job->resize.decoded)) + rounded(shape_bytes(job->resize.upright));
     uint64_t on_device = pixels + rounded(resize_scratch_bytes(&job->resize));
-    uint64_t on_host = pixels + rounded(codec_bound(job->resize.upright));
+    uint64_t on_host = pixels + rounded(codec_bound(&job->photo, job->resize.upright));
     uint64_t most = on_device > on_host ? on_device : on_host;
     if (most > loop->options->max_memory)
         request_fail(request, 413,
@@ -208,6 +214,11 @@ static void on_request(struct request *request)
     request_await(request, evgpu_submit(chain, request_done, request), on_inspected);
 }
 
+static void release(struct request *request)
+{
+    free(((struct job *)request)->photo.profile);
+}
+
 /* ---- Starting ---- */
 
 static bool load_kernels(struct loop *loop, struct loop *first)
@@ -221,7 +232,7 @@ static bool load_kernels(struct loop *loop, struct loop *first)
 
 int main(int argc, char **argv)
 {
-    static const struct route routes[] = {{"/thumbnail", sizeof(struct job), on_request, NULL},
+    static const struct route routes[] = {{"/thumbnail", sizeof(struct job), on_request, release},
                                           {0}};
     static const struct setting settings[] = {{"max-pixels", "SIZE", "64M", "pixels of one picture",
                                                .number = &max_pixels, .least = 1, .most = 1 << 29},

@@ -11,9 +11,9 @@ TARGET_FILES += json.c
 endif
 TARGET_LIBS = $(JANSSON_LIBS)
 if HAVE_THUMBNAIL_SERVER
-TARGET_FILES += exif.c
-TARGET_LIBS += $(TURBOJPEG_LIBS) $(LIBEXIF_LIBS)
-AM_CPPFLAGS += -DFUZZ_EXIF -I$(top_srcdir)/examples $(TURBOJPEG_CFLAGS) $(LIBEXIF_CFLAGS)
+TARGET_FILES += photo.c
+TARGET_LIBS += $(LIBEXIF_LIBS)
+AM_CPPFLAGS += -DFUZZ_PHOTO -I$(top_srcdir)/examples $(LIBEXIF_CFLAGS)
 endif
 PARSERS = backend/cuda/image.c backend/registry.c base/machine.c base/trace.c
 

@@ -25,7 +25,8 @@ struct target {
     struct sample (*sample)(size_t index);
 };
 
-extern const struct target image_target, device_name_target, quota_target, json_target, exif_target;
+extern const struct target image_target, device_name_target, quota_target, json_target, form_target,
+    profile_target;
 
 const struct target *find_target(const char *name); /* NULL if there is none */
 const struct target *target_at(size_t index);       /* NULL after the last */

@@ -27,7 +27,7 @@ expect() {
 expect 'no command called "dmeo"' dmeo
 expect 'no build called "memory"' test memory
 expect "not Debian or Ubuntu" demo
-expect "libturbojpeg0-dev" demo
+expect "libjpeg-dev" demo
 
 # All is there but libexif-dev and python3-pil; pkgconf provides pkg-config.
 # shellcheck source=build-aux/packages.sh

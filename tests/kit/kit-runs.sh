@@ -32,7 +32,7 @@ reported() {
 
 # The program's own libraries, not those of the build or of this machine.
 outside=$(LD_LIBRARY_PATH=$PWD/lib ldd bin/suite bin/evgpu-bench bin/thumbnail-server |
-    grep -E 'lib(evgpu|event|criterion|jemalloc|turbojpeg)' | grep -vF "$PWD/lib/" || true)
+    grep -E 'lib(evgpu|event|criterion|jemalloc|jpeg|lcms)' | grep -vF "$PWD/lib/" || true)
 [[ ! $outside ]] || { echo "not packed: $outside" && exit 1; }
 
 form=(--quick)

@@ -57,6 +57,13 @@ class Given(DemoTest):
             self.assertEqual(result.returncode, 1)
             self.assertRegex(result.stderr, f"\\Ademo: (?=.*{name}).*{cause}.*\n\\Z")
 
+    def test_the_comparison_of_cpu_time_runs(self):
+        (self.folder / "a.jpg").write_bytes(SMALL)
+        result = subprocess.run([sys.executable, "-B", EXAMPLE / "cpu_cost.py", "--server", PROGRAM,
+                                 "--rounds=1", self.folder / "a.jpg"], text=True, timeout=PATIENCE,
+                                env=environment("cpu"), capture_output=True)
+        self.assertRegex(result.stdout, r"\Adevice cpu.*\n.*96x64.* Pillow .* ratio \d", result.stderr)
+
     def test_its_check_refuses_a_wrong_thumbnail(self):
         spec = importlib.util.spec_from_file_location("demo", EXAMPLE / "demo.py")
         demo = importlib.util.module_from_spec(spec)

@@ -89,6 +89,35 @@ class HeldDevice(ServerTest):
         server.control("pause=none")
         server.wait_until_empty()
 
+    def test_health_fails_while_the_device_hangs_and_passes_afterwards(self):
+        server = self.start(deadline_ms=200, hang_ms=1, threads=2)
+        for hang, cure in [("pause=kernel", "pause=none"), ("hold=all", "hold=none")]:
+            server.control(hang)
+            self.assert_refused(server.post(SMALL), 504, "deadline")
+            wait_until(lambda: server.post(SMALL) and server.get("/healthz").status != 200, "a hang")
+            self.assert_refused(server.get("/healthz"), 503, "the device has hung")
+            wait_until(lambda: server.metric("evgpu_device_hung") > 0, "the gauge")
+            server.control(cure)
+            server.wait_for("evgpu_device_hung", 0)
+            wait_until(lambda: server.get("/healthz").status == 200, "the recovery")
+        server.wait_for("evgpu_chains_held", 0)
+        self.assertIn("the device has hung", server.log())
+        self.assertIn("the device works again", server.log())
+
+    def test_a_hang_is_found_while_other_chains_still_end(self):
+        server = self.start(deadline_ms=300, hang_ms=1, standin="pause=kernel")
+
+        def hung():
+            server.post(SMALL, "deadline_ms=50")
+            server.post(b"text")
+            return server.get("/healthz").status == 503
+
+        wait_until(hung, "a hang")
+        server.control("pause=none")
+        server.wait_until_empty()
+        self.assertEqual(server.metric("evgpu_chains_ended_total"),
+                         server.metric("evgpu_chains_submitted_total"))
+
     def test_a_refused_launch_fails_one_request_only(self):
         server = self.start()
         server.control("fail_on=cuLaunchKernel,fail_with=701,fail_at=1")

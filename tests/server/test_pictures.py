@@ -56,6 +56,19 @@ class Pictures(ServerTest):
             with self.subTest(source=source, query=query):
                 self.check(encode(noise(*source)), query, size)
 
+    def test_a_large_picture_is_decoded_at_the_least_size_that_will_do(self):
+        picture = Image.new("L", (1281, 833), 40)  # at 1/8 the last line stands for one pixel
+        picture.paste(220, (640, 416, 1281, 833))
+        jpeg = encode(picture, quality=100)
+        for size, uploaded in [((61, 40), 161 * 105), ((122, 79), 321 * 209),
+                               ((427, 278), 641 * 417), ((428, 278), 1281 * 833)]:
+            with self.subTest(size):
+                before = self.server.metric("evgpu_moved_bytes_total", "upload")
+                self.check(jpeg, f"width={size[0]}", size)
+                self.assertEqual(self.server.metric("evgpu_moved_bytes_total", "upload") - before,
+                                 uploaded)
+        self.check(with_orientation(jpeg, 7), "height=61", (40, 61))
+
     def test_the_longest_white_sides_do_not_overflow(self):
         for source, query, size in [((65500, 1), "width=4096", (4096, 1)),
                                     ((1, 65500), "", (1, 4096)), ((1, 65500), "height=1", (1, 1))]:

@@ -27,6 +27,9 @@ class CommandLine(ServerTest):
         for flag, status, cause in [("--threads=0", 2, "--threads takes a number from 1 to 256"),
                                     ("--port=65536", 2, '"65536"'), ("--idle-ms=-1", 2, '"-1"'),
                                     ("--max-body=1X", 2, '"1X"'), ("--max-body=1KB", 2, '"1KB"'),
+                                    ("--max-body=1mb", 2, "1000 or of 1024"),
+                                    ("--max-body=1.1K", 2, "not a whole number"),
+                                    ("--idle-ms=5m", 2, '"5m"'),
                                     ("--max-body=17179869185G", 2, "--max-body takes"),
                                     ("--max-buffered=1M", 2, "less than --max-body"),
                                     ("--colour", 2, "--colour"), ("photo.jpg", 2, "photo.jpg"),
@@ -35,6 +38,11 @@ class CommandLine(ServerTest):
                 result = run(flag)
                 self.assertEqual((result.returncode, result.stdout), (status, ""), result.stderr)
                 self.assertIn(cause, result.stderr)
+
+    def test_every_spelling_of_a_size_means_the_same(self):
+        for spelling in ("1572864", "1536k", "1536KiB", "1.5M", "1.5 Mi", "0x180000", "1572864B"):
+            server = self.start(max_memory=spelling)
+            self.assertEqual(server.metric("evgpu_pool_limit_bytes", "host"), 1572864, spelling)
 
     def test_the_manual_lists_every_option_with_its_default(self):
         manual = (Path(__file__).resolve().parents[2] / "docs/thumbnail-server.md").read_text()

@@ -24,7 +24,6 @@ class Refusals(ServerTest):
         for body, status, cause in [(b"", 400, "the body is empty"),
                                     (b"\xff", 415, "not a JPEG"),
                                     (encode(noise(8, 8), "PNG"), 415, "not a JPEG"),
-                                    (encode(noise(8, 8, "CMYK")), 415, "CMYK"),
                                     (b"\xff\xd8\xff\xd9", 400, "no picture"),
                                     (SMALL[:100], 400, "cannot be decoded"),
                                     (SMALL[:-500], 400, "Premature end"),
