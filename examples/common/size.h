@@ -3,6 +3,7 @@
 #define SIZE_H
 
 #include <ctype.h>
+#include <stdbool.h>
 #include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
@@ -26,9 +27,11 @@ static inline const char *parse_size(const char *text, uint64_t *size)
         value *= (double)(UINT64_C(1024) << (10 * (prefix - prefixes)));
         unit++;
     }
-    if (prefix && strcasecmp(unit, "B") == 0)
+    bool bytes = strcasecmp(unit, "B") == 0;
+    bool binary = strcasecmp(unit, "i") == 0 || strcasecmp(unit, "iB") == 0;
+    if (prefix && bytes)
         return "could mean powers of 1000 or of 1024; write K or KiB, M or MiB, and so on";
-    if (*unit && (prefix ? strcasecmp(unit, "i") && strcasecmp(unit, "iB") : strcasecmp(unit, "B")))
+    if (*unit && !(prefix ? binary : bytes))
         return "has an unknown unit; there are K, M, G and T";
     if (value >= 0x1p53) /* where a double starts to round */
         return "is too large";

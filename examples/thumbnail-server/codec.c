@@ -97,7 +97,8 @@ static void on_message(j_common_ptr jpeg, int level)
     default:
         if (decoder->no_end_marker && !decoder->whole)
             refuse_as_cut_off(decoder);
-        on_error(jpeg);
+        if (!decoder->scans_disordered)
+            on_error(jpeg);
     }
 }
 

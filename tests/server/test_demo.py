@@ -62,7 +62,8 @@ class Given(DemoTest):
         result = subprocess.run([sys.executable, "-B", EXAMPLE / "cpu_cost.py", "--server", PROGRAM,
                                  "--rounds=1", self.folder / "a.jpg"], text=True, timeout=PATIENCE,
                                 env=environment("cpu"), capture_output=True)
-        self.assertRegex(result.stdout, r"\Adevice cpu.*\n.*96x64.* Pillow .* ratio \d", result.stderr)
+        self.assertRegex(result.stdout, r"\Adevice cpu.*\n.*96x64.* Pillow .* ratio \d",
+                         result.stderr)
 
     def test_its_check_refuses_a_wrong_thumbnail(self):
         spec = importlib.util.spec_from_file_location("demo", EXAMPLE / "demo.py")

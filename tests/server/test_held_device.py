@@ -94,7 +94,7 @@ class HeldDevice(ServerTest):
         for hang, cure in [("pause=kernel", "pause=none"), ("hold=all", "hold=none")]:
             server.control(hang)
             self.assert_refused(server.post(SMALL), 504, "deadline")
-            wait_until(lambda: server.post(SMALL) and server.get("/healthz").status != 200, "a hang")
+            wait_until(lambda: server.post(SMALL) and server.get("/healthz").status != 200, hang)
             self.assert_refused(server.get("/healthz"), 503, "the device has hung")
             wait_until(lambda: server.metric("evgpu_device_hung") > 0, "the gauge")
             server.control(cure)

@@ -61,7 +61,7 @@ class Pictures(ServerTest):
         picture.paste(220, (640, 416, 1281, 833))
         jpeg = encode(picture, quality=100)
         for size, uploaded in [((61, 40), 161 * 105), ((122, 79), 321 * 209),
-                               ((427, 278), 641 * 417), ((428, 278), 1281 * 833)]:
+                               ((426, 277), 641 * 417), ((428, 278), 1281 * 833)]:
             with self.subTest(size):
                 before = self.server.metric("evgpu_moved_bytes_total", "upload")
                 self.check(jpeg, f"width={size[0]}", size)

@@ -45,7 +45,9 @@ class CommandLine(ServerTest):
             self.assertEqual(server.metric("evgpu_pool_limit_bytes", "host"), 1572864, spelling)
 
     def test_the_manual_lists_every_option_with_its_default(self):
-        manual = (Path(__file__).resolve().parents[2] / "docs/thumbnail-server.md").read_text()
+        docs = Path(__file__).resolve().parents[2] / "docs"
+        manual = "".join((docs / f"{page}.md").read_text()
+                         for page in ("example-servers", "thumbnail-server"))
         options = re.findall(r"(--[a-z-]+) (?:N|SIZE) .*\[(\w+)\]", run("--help").stdout)
         self.assertGreater(len(options), 10)
         for name, default in options:

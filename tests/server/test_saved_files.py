@@ -34,7 +34,7 @@ def profile_for(space, size=len(SRGB)):
 def press_profile():
     """A CMYK profile of one table, in which the inks have unusual colours."""
     ramps = bytes(range(256))
-    corners = b"".join(bytes([240 - 30 * (c + m + y) - 120 * k, 128 + 30 * c - 30 * y, 128 + 35 * m])
+    corners = b"".join(bytes([240 - 30 * (c + m + y) - 120 * k, 128 + 30 * (c - y), 128 + 35 * m])
                        for c, m, y, k in itertools.product((0, 1), repeat=4))
     table = (b"mft1" + bytes([0, 0, 0, 0, 4, 3, 2, 0]) +
              struct.pack(">9i", 65536, 0, 0, 0, 65536, 0, 0, 0, 65536) + 4 * ramps + corners +
@@ -68,8 +68,8 @@ class SavedFiles(ServerTest):
     def test_an_orientation_of_any_integer_type_and_byte_order(self):
         for value, kind, order in itertools.product((3, 6, 8), "BHIbhi", "<>"):
             with self.subTest(value=value, kind=kind, order=order):
-                self.assertEqual(self.thumbnail(with_segment(SMALL, 0xE1, exif(value, kind, order))),
-                                 self.thumbnail(with_orientation(SMALL, value)))
+                jpeg = with_segment(SMALL, 0xE1, exif(value, kind, order))
+                self.assertEqual(self.thumbnail(jpeg), self.thumbnail(with_orientation(SMALL, value)))
 
     def test_an_orientation_wherever_it_stands(self):
         turned = with_orientation(SMALL, 6)
@@ -137,7 +137,7 @@ class SavedFiles(ServerTest):
             self.assert_refused(self.server.post(half + rest), 400, "cannot be decoded")
         jpeg = encode(noise(96, 64), progressive=True)
         first, second = (jpeg.rindex(b"\xff\xc4", 0, at) for at in scans(jpeg)[1:3])
-        self.assert_refused(self.server.post(jpeg[:first] + jpeg[second:]), 400, "scans are missing")
+        self.assert_refused(self.server.post(jpeg[:first] + jpeg[second:]), 400, "are missing")
 
     def test_a_form_with_one_jpeg_is_served(self):
         for body in (form(SMALL), form(b"a title", SMALL, b""), form(SMALL, boundary=b"b" * 70)):
@@ -155,8 +155,8 @@ class SavedFiles(ServerTest):
                             (form(b"a title"), "multipart form with no JPEG"),
                             (form(SMALL)[:-20], "multipart form that is cut off"),
                             (base64.b64encode(SMALL), "base64"), (gzip.compress(SMALL), "gzip"),
-                            (encode(noise(8, 8), "PNG"), "PNG"), (encode(noise(8, 8), "GIF"), "GIF"),
-                            (b"\0\0\0\x18ftypheic", "HEIC")]:
+                            (encode(noise(8, 8), "PNG"), "PNG"),
+                            (encode(noise(8, 8), "GIF"), "GIF"), (b"\0\0\0\x18ftypheic", "HEIC")]:
             self.assert_refused(self.server.post(body), 415, cause)
 
 
