@@ -6,7 +6,3 @@ noinst_PROGRAMS = hello
 hello_SOURCES = hello.c
 hello_LDADD = $(EVGPU_LIBS)
 hello_LDFLAGS = -no-install
-
-if HAVE_CUDA
-AM_CPPFLAGS += -DWITH_CUDA_IMAGE
-endif

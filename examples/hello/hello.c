@@ -1,14 +1,11 @@
 /* Doubles some numbers on a device: upload, launch, download, and one callback.
- * This file alone serves EVGPU_DEVICE=cpu and opencl; the Makefile adds scale.cu for CUDA.
+ * It has the kernel in a form for each of EVGPU_DEVICE=cpu, cuda and opencl.
  *
  *     cc hello.c $(pkg-config --cflags --libs evgpu) */
 #include <event2/event.h>
 #include <evgpu/libevent.h>
 #include <stdio.h>
 #include <stdlib.h>
-#ifdef WITH_CUDA_IMAGE
-#include "scale.embed.h"
-#endif
 
 static struct evgpu *gpu;
 static const uint32_t count = 1000;
@@ -24,16 +21,26 @@ static int scale_cpu(const struct evgpu_grid *grid, const uint32_t block[3], voi
     return 0;
 }
 
+/* scale.cu as PTX, which the driver compiles for whichever GPU it has. */
+static const char scale_ptx[] =
+    ".version 6.0\n.target sm_50\n.address_size 64\n"
+    ".visible .entry scale(.param .u64 x, .param .u32 count) {\n"
+    "  .reg .b32 i, b, n, t, end; .reg .b64 p, at; .reg .f32 v; .reg .pred past;\n"
+    "  ld.param.u64 p, [x]; ld.param.u32 end, [count];\n"
+    "  mov.u32 b, %ctaid.x; mov.u32 n, %ntid.x; mov.u32 t, %tid.x; mad.lo.s32 i, b, n, t;\n"
+    "  setp.ge.u32 past, i, end; @past bra done;\n"
+    "  cvta.to.global.u64 p, p; mul.wide.u32 at, i, 4; add.s64 at, p, at;\n"
+    "  ld.global.f32 v, [at]; add.f32 v, v, v; st.global.f32 [at], v;\n"
+    "done: ret; }\n";
+
 static const struct evgpu_module_desc kernels = {
     .size = sizeof kernels,
     .kernel_count = 1,
     .kernels = &(const struct evgpu_kernel_desc){.name = "scale", .cpu = scale_cpu},
     .opencl_source = "kernel void scale(global float *x, uint count)"
                      "{ if (get_global_id(0) < count) x[get_global_id(0)] *= 2; }",
-#ifdef WITH_CUDA_IMAGE
-    .cuda_image = scale_cuda_image,
-    .cuda_image_size = scale_cuda_image_size,
-#endif
+    .cuda_image = scale_ptx,
+    .cuda_image_size = sizeof scale_ptx,
 };
 
 static void check(int64_t status)

@@ -1,4 +1,4 @@
-/* The CUDA form of hello's kernel. */
+/* The source of the PTX in hello.c. The stand-in driver of the tests runs this in its place. */
 #include <stdint.h>
 
 extern "C" __global__ void scale(float *x, uint32_t count)

@@ -36,7 +36,7 @@ def why_not(device):
 
 
 class OnDevice(unittest.TestCase):
-    """self.env selects self.device; for cuda that is the stand-in driver."""
+    """self.env selects self.device; for cuda that is the stand-in driver, like real hardware."""
 
     device = "cpu"
 
@@ -47,6 +47,7 @@ class OnDevice(unittest.TestCase):
         if self.device == "cuda":
             paths = [str(BUILD / "tests/standin/lib"), os.environ.get("LD_LIBRARY_PATH")]
             self.env["LD_LIBRARY_PATH"] = ":".join(filter(None, paths))
+            self.env["EVGPU_STANDIN"] = "hardware=1"
 
     def succeed(self, *command, **options):
         result = run(*command, env=self.env, **options)

@@ -44,7 +44,7 @@ class Loop(OnDevice):
     def setUp(self):
         super().setUp()
         self.env["EVGPU_STANDIN_KERNELS"] = str(LOOPS)
-        self.env["EVGPU_STANDIN"] = "kernel_us=3000"  # jobs outlast the timer that starts them
+        self.env["EVGPU_STANDIN"] = "hardware=1,kernel_us=3000"  # jobs outlast their timer
 
     def prints_every_sum(self, *command):
         self.assertEqual(sorted(self.succeed(*command).decode().splitlines()), SUMS)
@@ -73,7 +73,7 @@ class Asyncio(Loop):
         self.assertEqual(self.succeed(sys.executable, "-c", CANCEL, *LIBRARIES), b"timed out\n14\n")
 
     def test_a_fault_becomes_an_exception(self):
-        self.env["EVGPU_STANDIN"] = "fault_after=3"
+        self.env["EVGPU_STANDIN"] = "hardware=1,fault_after=3"
         result = run(sys.executable, SCRIPT, *LIBRARIES, env=self.env)
         self.assertEqual((result.returncode, result.stdout), (1, b""))
         self.assertRegex(result.stderr.decode(), r"\A.*cuda:0.*\n\Z")

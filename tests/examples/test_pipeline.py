@@ -240,11 +240,11 @@ class HostileDriver(Case):
         data = noise(20 * CHUNK + 5)
         for behaviour in "order=late,seed=1", "order=eager", "order=fifo", "depth=4":
             with self.subTest(behaviour):
-                self.env["EVGPU_STANDIN"] = behaviour + ",races=kernels"
+                self.env["EVGPU_STANDIN"] = f"hardware=1,{behaviour},races=kernels"
                 self.same(self.succeed(*SMALL, input=data), openssl(data))
 
     def test_a_fault_leaves_only_right_output(self):
-        self.env["EVGPU_STANDIN"] = "fault_after=10"
+        self.env["EVGPU_STANDIN"] = "hardware=1,fault_after=10"
         self.input.write_bytes(noise(20 * CHUNK))
         self.refused(1, r"\Apipeline: .*cuda:0.*\n\Z", *SMALL, self.input, self.output)
         output = self.output.read_bytes()
@@ -252,7 +252,7 @@ class HostileDriver(Case):
         self.same(output, openssl(noise(20 * CHUNK))[:len(output)])
 
     def test_a_fault_ends_it_while_input_is_awaited(self):
-        self.env["EVGPU_STANDIN"] = "fault_after=1"
+        self.env["EVGPU_STANDIN"] = "hardware=1,fault_after=1"
         process = self.start(*SMALL)
         process.stdin.write(noise(CHUNK))
         self.assertEqual(process.wait(PATIENCE), 1)

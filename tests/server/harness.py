@@ -40,8 +40,8 @@ def why_not(device):
 
 
 def environment(device, standin=""):
-    """On "cuda" the driver is always the stand-in."""
-    return dict(os.environ, EVGPU_DEVICE=device, EVGPU_STANDIN=standin,
+    """On "cuda" the driver is always the stand-in, like real hardware."""
+    return dict(os.environ, EVGPU_DEVICE=device, EVGPU_STANDIN=f"hardware=1,{standin}",
                 LD_LIBRARY_PATH=str(BUILD / "tests/standin/lib"))
 
 
