@@ -69,7 +69,8 @@ class SavedFiles(ServerTest):
         for value, kind, order in itertools.product((3, 6, 8), "BHIbhi", "<>"):
             with self.subTest(value=value, kind=kind, order=order):
                 jpeg = with_segment(SMALL, 0xE1, exif(value, kind, order))
-                self.assertEqual(self.thumbnail(jpeg), self.thumbnail(with_orientation(SMALL, value)))
+                self.assertEqual(self.thumbnail(jpeg),
+                                 self.thumbnail(with_orientation(SMALL, value)))
 
     def test_an_orientation_wherever_it_stands(self):
         turned = with_orientation(SMALL, 6)
