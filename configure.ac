@@ -61,6 +61,7 @@ AC_CONFIG_FILES([
     Makefile
     evgpu.pc
     src/Makefile
+    src/compile/Makefile
     bench/Makefile
     examples/Makefile
     examples/cublas/Makefile

@@ -1,6 +1,8 @@
 include $(top_srcdir)/build-aux/common.mk
 KERNELS = kernels.cu
-include $(top_srcdir)/examples/common/kernels.mk
+kernels_KERNEL_FLAGS = --opencl-shared --cpu=bench_empty=cpu_empty --cpu=bench_count=cpu_count \
+	--cpu=bench_mix=cpu_mix --cpu=bench_sleep=cpu_sleep
+include $(top_srcdir)/build-aux/kernels.mk
 
 AM_CPPFLAGS += -I$(top_srcdir)/tests/standin $(LIBEVENT_HTTP_CFLAGS)
 
@@ -20,7 +22,7 @@ libbench_la_SOURCES = \
 	loop.c loop.h histogram.c histogram.h meter.c meter.h malloc_count.c stand_in.c stand_in.h \
 	work.c work.h kernels.h session.c session.h \
 	peer.h peers/table.c peers/evgpu.c peers/ring.c peers/inbox.h peers/runtime.h
-libbench_la_LIBADD = $(LIBEVENT_HTTP_LIBS) $(DL_LIBS) -lm
+libbench_la_LIBADD = kernels.module.lo $(LIBEVENT_HTTP_LIBS) $(DL_LIBS) -lm
 
 if HAVE_LIBUV
 libbench_la_SOURCES += peers/libuv.c

@@ -1,19 +1,20 @@
 /* The benchmark's kernels for CUDA and OpenCL. Their CPU forms are in work.c, where the CPU
  * peers share them. */
-#include "kernel.h"
 #include "kernels.h"
 
-KERNEL void bench_empty(void)
+#include <stdint.h>
+
+extern "C" __global__ void bench_empty(void)
 {
 }
 
 /* Not atomic: launches that overlap lose counts. */
-KERNEL void bench_count(GLOBAL uint32_t *counter)
+extern "C" __global__ void bench_count(uint32_t *counter)
 {
     *counter += 1;
 }
 
-KERNEL void bench_mix(GLOBAL uint32_t *words, uint32_t count)
+extern "C" __global__ void bench_mix(uint32_t *words, uint32_t count)
 {
     uint32_t stride = gridDim.x * blockDim.x;
 
@@ -22,7 +23,7 @@ KERNEL void bench_mix(GLOBAL uint32_t *words, uint32_t count)
 }
 
 /* OpenCL C cannot sleep, and no trial there asks it to. */
-KERNEL void bench_sleep(uint32_t ms)
+extern "C" __global__ void bench_sleep(uint32_t ms)
 {
 #if defined(__CUDA_ARCH__)
     uint64_t start, now;

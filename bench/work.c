@@ -1,8 +1,7 @@
 /* The kernels' CPU forms, the data and its checks, and whole jobs for the CPU peers. */
 #include "work.h"
 
-#include "kernels.cu"
-#include "kernels.embed.h"
+#include "kernels.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -12,7 +11,10 @@ enum { MIX_BLOCK_WORDS = 4096, MIX_BLOCK_THREADS = 256 };
 /* Below this size a job is too short for a second worker to repay the contention. */
 enum { PARALLEL_FROM_BYTES = 16384 };
 
-static int cpu_empty(const struct evgpu_grid *grid, const uint32_t block[3], void *const *args)
+extern const struct evgpu_module_desc kernels_module;
+
+/* Makefile.am puts these four in the module. */
+int cpu_empty(const struct evgpu_grid *grid, const uint32_t block[3], void *const *args)
 {
     (void)grid;
     (void)block;
@@ -20,15 +22,15 @@ static int cpu_empty(const struct evgpu_grid *grid, const uint32_t block[3], voi
     return 0;
 }
 
-static int cpu_count(const struct evgpu_grid *grid, const uint32_t block[3], void *const *args)
+int cpu_count(const struct evgpu_grid *grid, const uint32_t block[3], void *const *args)
 {
     (void)grid;
     (void)block;
-    bench_count(args[0]);
+    *(uint32_t *)args[0] += 1;
     return 0;
 }
 
-static int cpu_mix(const struct evgpu_grid *grid, const uint32_t block[3], void *const *args)
+int cpu_mix(const struct evgpu_grid *grid, const uint32_t block[3], void *const *args)
 {
     uint32_t first = block[0] * MIX_BLOCK_WORDS;
     uint32_t left = *(const uint32_t *)args[1] - first;
@@ -38,7 +40,7 @@ static int cpu_mix(const struct evgpu_grid *grid, const uint32_t block[3], void 
     return 0;
 }
 
-static int cpu_sleep(const struct evgpu_grid *grid, const uint32_t block[3], void *const *args)
+int cpu_sleep(const struct evgpu_grid *grid, const uint32_t block[3], void *const *args)
 {
     uint32_t ms = *(const uint32_t *)args[0];
 
@@ -49,14 +51,7 @@ static int cpu_sleep(const struct evgpu_grid *grid, const uint32_t block[3], voi
 
 struct evgpu_module_desc work_module(void)
 {
-    static const struct evgpu_kernel_desc descs[KERNELS] = {
-        [KERNEL_EMPTY] = {.name = "bench_empty", .cpu = cpu_empty},
-        [KERNEL_COUNT] = {.name = "bench_count", .cpu = cpu_count},
-        [KERNEL_MIX] = {.name = "bench_mix", .cpu = cpu_mix},
-        [KERNEL_SLEEP] = {.name = "bench_sleep", .cpu = cpu_sleep},
-    };
-
-    return (struct evgpu_module_desc)KERNEL_MODULE(kernels, descs);
+    return kernels_module;
 }
 
 uint32_t work_words(const struct trial *trial)

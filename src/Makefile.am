@@ -1,3 +1,5 @@
+SUBDIRS = . compile
+
 lib_LTLIBRARIES = libevgpu.la
 
 evgpuincludedir = $(includedir)/evgpu
@@ -21,7 +23,7 @@ libevgpu_la_SOURCES = \
 	base/spin.c base/spin.h base/status.c base/status.h base/thread.c base/thread.h \
 	base/trace.c base/trace.h base/tree.c base/tree.h base/workers.c base/workers.h \
 	backend/backend.h backend/registry.c backend/tuning.h backend/cpu/cpu.c backend/cpu/cpu.h \
-	backend/cpu/launch.c \
+	backend/cpu/launch.c backend/cpu/module.c \
 	exec/engine.c exec/engine.h exec/exec.h exec/issue.c exec/marker.c exec/submitter.c exec/polling.c \
 	exec/task.c exec/task.h exec/waiter.c exec/watchdog.c \
 	memory/arena.c memory/arena.h memory/pages.c memory/pages.h \

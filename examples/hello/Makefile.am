@@ -1,6 +1,6 @@
 include $(top_srcdir)/build-aux/common.mk
 KERNELS = scale.cu
-include $(top_srcdir)/examples/common/kernels.mk
+include $(top_srcdir)/build-aux/kernels.mk
 
 noinst_PROGRAMS = hello
 hello_SOURCES = hello.c

@@ -1,9 +1,10 @@
 include $(top_srcdir)/build-aux/common.mk
 KERNELS = squares.cu
-include $(top_srcdir)/examples/common/kernels.mk
+squares_KERNEL_FLAGS = --opencl-shared
+include $(top_srcdir)/build-aux/kernels.mk
 
 AM_LDFLAGS = -no-install
-LDADD = libsquares.la $(EVGPU_LIBS)
+LDADD = squares.module.o $(EVGPU_LIBS) -lm
 
 noinst_PROGRAMS = epoll
 epoll_SOURCES = epoll.c jobs.c jobs.h
@@ -15,12 +16,11 @@ libuv_SOURCES = libuv.c jobs.c jobs.h
 libuv_LDADD = $(LDADD) $(LIBUV_LIBS)
 endif
 
-# The kernel for the programs above, and again for Python. -rpath makes libtool build a shared
-# object although it is never installed.
-noinst_LTLIBRARIES = libsquares.la squares.la
-libsquares_la_SOURCES = squares.c
-libsquares_la_LDFLAGS =
-squares_la_SOURCES = squares.c
+# The module again, as squares.so, where Python finds it by name. -rpath makes libtool build a
+# shared object although it is never installed.
+noinst_LTLIBRARIES = squares.la
+squares_la_SOURCES =
+squares_la_LIBADD = squares.module.lo -lm
 squares_la_LDFLAGS = -module -avoid-version -rpath $(abs_builddir)
 
 EXTRA_DIST += asyncio_loop.py

@@ -1,7 +1,7 @@
 /* The kernel that the three loops run. */
-#include "kernel.h"
+#include <stdint.h>
 
-KERNEL void squares(GLOBAL uint64_t *out, uint32_t count)
+extern "C" __global__ void squares(uint64_t *out, uint32_t count)
 {
     uint64_t n = blockIdx.x * blockDim.x + threadIdx.x + 1;
 

@@ -1,8 +1,9 @@
 include $(top_srcdir)/build-aux/common.mk
 KERNELS = chacha20.cu
-include $(top_srcdir)/examples/common/kernels.mk
+chacha20_KERNEL_FLAGS = --opencl-shared
+include $(top_srcdir)/build-aux/kernels.mk
 
 noinst_PROGRAMS = pipeline
-pipeline_SOURCES = io.c io.h options.c options.h pipeline.c progress.c progress.h
-pipeline_LDADD = $(EVGPU_LIBS)
+pipeline_SOURCES = chacha20.h io.c io.h options.c options.h pipeline.c progress.c progress.h
+pipeline_LDADD = chacha20.module.o $(EVGPU_LIBS) -lm
 pipeline_LDFLAGS = -no-install

@@ -1,18 +1,13 @@
 /* ChaCha20 (RFC 8439), one 64-byte block to a thread, for every kind of device. As in OpenSSL,
  * the block counter carries into the first word of the nonce. Assumes a little-endian device. */
-#include "kernel.h"
-
-/* The cipher's input: constants, key, counter and nonce. */
-struct chacha20_state {
-    uint32_t word[16];
-};
+#include "chacha20.h"
 
 #define ROTATE(x, bits) ((x) << (bits) | (x) >> (32 - (bits)))
 #define MIX(a, b, d, bits) ((a) += (b), (d) ^= (a), (d) = ROTATE(d, bits))
 #define QUARTER_ROUND(a, b, c, d) \
     (MIX(a, b, d, 16), MIX(c, d, b, 12), MIX(a, b, d, 8), MIX(c, d, b, 7))
 
-KERNEL void chacha20(GLOBAL uint32_t *data, uint32_t blocks, struct chacha20_state start)
+extern "C" __global__ void chacha20(uint32_t *data, uint32_t blocks, struct chacha20_state start)
 {
     uint32_t block = blockIdx.x * blockDim.x + threadIdx.x;
     uint32_t input[16], x[16];

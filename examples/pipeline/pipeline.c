@@ -3,6 +3,7 @@
  *
  * ChaCha20 is here as a workload that openssl can check. With no authentication, and the key on
  * the command line, this is not a way to keep secrets. */
+#include "chacha20.h"
 #include "io.h"
 #include "options.h"
 #include "progress.h"
@@ -13,12 +14,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "chacha20.cu"
-#include "chacha20.embed.h"
-
-CPU_KERNEL(chacha20, uint32_t *, uint32_t, struct chacha20_state)
-static const struct evgpu_kernel_desc kernels[] = {KERNEL_DESC(chacha20)};
-static const struct evgpu_module_desc module_desc = KERNEL_MODULE(chacha20, kernels);
+extern const struct evgpu_module_desc chacha20_module; /* by evgpu-compile */
 
 enum { BLOCK_BYTES = 64, THREADS = 128 };
 
@@ -151,7 +147,7 @@ static bool set_up(struct pipeline *pipeline, const struct options *options,
 
     if (evgpu_new(&opts, &pipeline->gpu) || evgpu_event_attach(pipeline->gpu, base) ||
         evgpu_device_open(pipeline->gpu, options->device, NULL, &pipeline->dev) ||
-        evgpu_module_load(pipeline->dev, &module_desc, &module) ||
+        evgpu_module_load(pipeline->dev, &chacha20_module, &module) ||
         evgpu_buf_new(pipeline->dev, EVGPU_BUF_DEVICE, 0, &pipeline->input) ||
         evgpu_buf_new(pipeline->dev, EVGPU_BUF_DEVICE, 0, &pipeline->output))
         return false;

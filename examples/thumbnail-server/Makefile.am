@@ -3,7 +3,8 @@ include $(top_srcdir)/build-aux/common.mk
 EXTRA_DIST += cpu_cost.py demo.py nginx.conf
 
 KERNELS = resize.cu
-include $(top_srcdir)/examples/common/kernels.mk
+resize_KERNEL_FLAGS = --opencl-shared
+include $(top_srcdir)/build-aux/kernels.mk
 
 if HAVE_THUMBNAIL_SERVER
 noinst_PROGRAMS = thumbnail-server
@@ -12,6 +13,6 @@ thumbnail_server_SOURCES = codec.c codec.h metadata.c metadata.h resize.c resize
 	upload.c upload.h
 AM_CPPFLAGS += -I$(top_srcdir)/examples/server $(LIBEVENT_HTTP_CFLAGS) $(LIBJPEG_CFLAGS) \
 	$(LIBEXIF_CFLAGS) $(LCMS_CFLAGS)
-thumbnail_server_LDADD = ../server/libserver.la $(EVGPU_LIBS) $(LIBJPEG_LIBS) $(LIBEXIF_LIBS) \
-	$(LCMS_LIBS)
+thumbnail_server_LDADD = ../server/libserver.la resize.module.o $(EVGPU_LIBS) $(LIBJPEG_LIBS) \
+	$(LIBEXIF_LIBS) $(LCMS_LIBS) -lm
 thumbnail_server_LDFLAGS = -no-install

@@ -1,15 +1,9 @@
 /* The host's side of resize.cu: sizes, the EXIF orientations, and the two launches. */
 #include "resize.h"
 
-#include "resize.cu"
-#include "resize.embed.h"
+extern const struct evgpu_module_desc resize_module; /* by evgpu-compile */
 
 enum { BLOCK = 128 };
-
-CPU_KERNEL(shrink_rows, uint16_t *, const uint8_t *, uint32_t, uint32_t, uint32_t, uint32_t,
-           uint32_t, uint64_t)
-CPU_KERNEL(shrink_columns, uint8_t *, const uint16_t *, uint32_t, uint32_t, uint32_t, uint32_t,
-           uint64_t, int32_t, int32_t, int32_t)
 
 /* What makes a stored picture upright: the flips, then the exchange of x and y. */
 static const struct turn {
@@ -21,11 +15,8 @@ static const struct turn {
 
 int resize_load(struct resizer *resizer, struct evgpu_device *device)
 {
-    static const struct evgpu_kernel_desc kernels[] = {KERNEL_DESC(shrink_rows),
-                                                       KERNEL_DESC(shrink_columns)};
-    const struct evgpu_module_desc desc = KERNEL_MODULE(resize, kernels);
     struct evgpu_module *module;
-    int status = evgpu_module_load(device, &desc, &module);
+    int status = evgpu_module_load(device, &resize_module, &module);
 
     if (status == 0) {
         resizer->shrink_rows = evgpu_module_kernel(module, "shrink_rows");

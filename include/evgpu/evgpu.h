@@ -230,13 +230,44 @@ struct evgpu_kernel_desc {
     uint32_t reserved[3];
 };
 
+/* evgpu-compile writes the next three. A description made by hand may leave them out. */
+struct evgpu_param {
+    uint32_t size;
+    uint32_t kind; /* EVGPU_ARG_VALUE; for a pointer, EVGPU_ARG_READ, EVGPU_ARG_WRITE or both */
+};
+
+/* With one, the CPU checks a launch as CUDA does, and a value may stand for a pointer, or a buffer
+ * for an integer: its CPU form then gets args as the parameters' own kinds would give them. */
+struct evgpu_signature {
+    const char *name; /* the kernel's */
+    const struct evgpu_param *params;
+    uint32_t param_count;
+    uint32_t max_threads; /* in a block; 0: the device's limit */
+};
+
+/* What a module's CPU forms share. Any of these may be NULL, but the last four only together. */
+struct evgpu_cpu_runtime {
+    /* On the thread whose CPU form has just faulted: why, or NULL. */
+    const char *(*fault)(void);
+    /* A __device__ or __constant__ variable, or NULL. For a CPU form to use while it runs. */
+    void *(*variable)(const char *name, size_t *size);
+    /* Each load has an instance of the variables, which it enters for each launch. Any thread. */
+    void *(*create)(void); /* NULL: no memory */
+    void (*destroy)(void *instance);
+    void (*enter)(void *instance);
+    void (*leave)(void *instance);
+};
+
 struct evgpu_module_desc {
     uint32_t size;
     uint32_t kernel_count;
     const struct evgpu_kernel_desc *kernels;
     const void *cuda_image; /* PTX (its NUL is optional), cubin or fatbin; NULL: not for CUDA */
     size_t cuda_image_size;
-    const char *opencl_source; /* OpenCL C, ended by a NUL; NULL: not for OpenCL */
+    const char *opencl_source;                /* OpenCL C, ended by a NUL; NULL: not for OpenCL */
+    const struct evgpu_signature *signatures; /* of any of the kernels, in any order */
+    uint32_t signature_count, reserved;
+    const struct evgpu_cpu_runtime *cpu_runtime;
 };
 
 /* Keeps no pointer into desc. Blocks. */

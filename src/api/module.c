@@ -6,6 +6,7 @@
 #include <string.h>
 
 #define MAX_KERNELS 4096
+#define MAX_PARAMS 32764 /* CUDA's limit on their bytes */
 
 static int check_kernel(const struct evgpu_kernel_desc *kernels, uint32_t number, struct why *why)
 {
@@ -16,6 +17,52 @@ static int check_kernel(const struct evgpu_kernel_desc *kernels, uint32_t number
     if (!evg_all_zero(kernel->reserved, sizeof kernel->reserved))
         return evg_fail(why, EVGPU_EINVAL, "kernel \"%.200s\" sets a reserved field", kernel->name);
     return 0;
+}
+
+static int check_signature(const struct evgpu_signature *signatures, uint32_t number,
+                           struct why *why)
+{
+    const struct evgpu_signature *signature = &signatures[number];
+
+    if (!signature->name || (signature->param_count && !signature->params))
+        return evg_fail(why, EVGPU_EINVAL, "signatures[%u] has no name, or no params", number);
+    if (signature->param_count > MAX_PARAMS)
+        return evg_fail(why, EVGPU_EINVAL, "signatures[%u] has %u params; the limit is %d", number,
+                        signature->param_count, MAX_PARAMS);
+    for (uint32_t i = 0; i < signature->param_count; i++) {
+        struct evgpu_param param = signature->params[i];
+        bool is_pointer =
+            param.kind && !(param.kind & ~(uint32_t)(EVGPU_ARG_READ | EVGPU_ARG_WRITE));
+
+        if (is_pointer ? param.size != sizeof(void *)
+                       : param.kind != EVGPU_ARG_VALUE || !param.size)
+            return evg_fail(why, EVGPU_EINVAL,
+                            "parameter %u of \"%.200s\" is neither a value nor a pointer: its kind "
+                            "is %#x and its size %u",
+                            i, signature->name, param.kind, param.size);
+    }
+    return 0;
+}
+
+static int check_cpu_parts(const struct evgpu_module_desc *desc, struct why *why)
+{
+    const struct evgpu_cpu_runtime *runtime = desc->cpu_runtime;
+    int status = 0;
+
+    if (desc->reserved)
+        return evg_fail(why, EVGPU_EINVAL, "the module's desc sets a reserved field");
+    if (runtime && (!runtime->create + !runtime->destroy + !runtime->enter + !runtime->leave) % 4)
+        return evg_fail(why, EVGPU_EINVAL,
+                        "cpu_runtime has only some of create, destroy, enter and leave");
+    if (desc->signature_count > MAX_KERNELS)
+        return evg_fail(why, EVGPU_EINVAL, "signature_count is %u; the limit is %d",
+                        desc->signature_count, MAX_KERNELS);
+    if (desc->signature_count && !desc->signatures)
+        return evg_fail(why, EVGPU_EINVAL, "signatures is NULL, with a signature_count of %u",
+                        desc->signature_count);
+    for (uint32_t i = 0; i < desc->signature_count && !status; i++)
+        status = check_signature(desc->signatures, i, why);
+    return status;
 }
 
 static int read_desc(const struct evgpu_module_desc *given, struct evgpu_module_desc *desc,
@@ -35,7 +82,7 @@ static int read_desc(const struct evgpu_module_desc *given, struct evgpu_module_
                         desc->kernel_count);
     for (uint32_t i = 0; i < desc->kernel_count && !status; i++)
         status = check_kernel(desc->kernels, i, why);
-    return status;
+    return status ? status : check_cpu_parts(desc, why);
 }
 
 int evgpu_module_load(struct evgpu_device *dev, const struct evgpu_module_desc *given,

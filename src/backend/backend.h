@@ -35,6 +35,8 @@ struct be_device {
     uint32_t max_depth;     /* steps that a stream takes without blocking its feeder */
     bool may_hide_failures; /* a marker may succeed although an earlier one of its stream failed */
     uint32_t max_blocks[3], max_threads[3];
+    /* NULL, or what the back end can add about a fault. Set once, before the fault is returned. */
+    const char *_Atomic fault;
     /* Its memory is the host's, and its commands reach all of that, pinned or not. */
     bool host_memory;
     /* A list of up to this many spans takes no more room in the driver's queue than MAX_COMMANDS

@@ -4,9 +4,10 @@
 int evg_explain_loss(const struct evgpu_device *dev, struct why *why)
 {
     int code = atomic_load(&dev->engine.lost);
+    const char *fault = atomic_load(&dev->be->fault);
 
-    return evg_fail(why, EVGPU_ELOST, "%s is lost: %s (%d)", dev->be->name,
-                    dev->be->backend->code_name(code), code);
+    return evg_fail(why, EVGPU_ELOST, "%s is lost: %s (%d)%s", dev->be->name,
+                    dev->be->backend->code_name(code), code, fault ? fault : "");
 }
 
 static void deliver_notice(struct evgpu *gpu, struct op *op)

@@ -7,7 +7,8 @@ from pathlib import Path
 from abi import BUILD, SOURCE, output
 
 LAYERS = ["base", "backend", "exec", "memory", "sched", "api", "interop"]
-FILES = sorted(path.relative_to(SOURCE / "src") for path in (SOURCE / "src").glob("*/**/*.[ch]"))
+FILES = sorted(path.relative_to(SOURCE / "src") for path in (SOURCE / "src").glob("*/**/*.[ch]")
+               if SOURCE / "src/compile" not in path.parents)
 
 
 def upward(uses):

@@ -1,11 +1,13 @@
 include $(top_srcdir)/build-aux/tests.mk
 KERNELS = mixers.cu
-include $(top_srcdir)/examples/common/kernels.mk
+mixers_KERNEL_FLAGS = --opencl-shared
+include $(top_srcdir)/build-aux/kernels.mk
 
 # The fault sweeps run the same programs.
 check_LTLIBRARIES = libmodel.la
 libmodel_la_SOURCES = actions.c buffers.c driver.c episode.c generate.c journal.c judge.c mix.h \
-	model.h module.c print.c process.c process.h program.h submit.c world.h
+	model.h print.c process.c process.h program.h submit.c world.h
+libmodel_la_LIBADD = mixers.module.lo -lm
 
 check_PROGRAMS = model
 model_SOURCES = main.c

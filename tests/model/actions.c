@@ -120,7 +120,7 @@ static void request(struct world *world, struct rng *rng, enum entry_kind kind)
         id = evgpu_when_idle(world->gpu, on_idle, entry);
         world->awaiting_idle = id > 0;
     } else {
-        id = evgpu_module_load_async(dev, &mixers, &entry->module, on_module, entry);
+        id = evgpu_module_load_async(dev, &mixers_module, &entry->module, on_module, entry);
     }
     if (!accept_id(entry, id))
         succeeded(world, (int)id, "a request");

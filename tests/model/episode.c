@@ -204,7 +204,7 @@ static bool open_device(struct world *world, uint32_t index)
     for (uint32_t i = 0; i < world->config.streams; i++)
         succeeded(world, evgpu_stream_new(device->dev, 0, &device->stream[i]),
                   "evgpu_stream_new()");
-    return succeeded(world, evgpu_module_load(device->dev, &mixers, &device->module),
+    return succeeded(world, evgpu_module_load(device->dev, &mixers_module, &device->module),
                      "evgpu_module_load()");
 }
 

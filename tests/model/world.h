@@ -57,7 +57,7 @@ struct world {
     size_t entries;
 };
 
-extern const struct evgpu_module_desc mixers;
+extern const struct evgpu_module_desc mixers_module;
 
 #define REQUIRE(world, entry, promise, ...) ((promise) ? (void)0 : fail(world, entry, __VA_ARGS__))
 

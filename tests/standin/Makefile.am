@@ -1,6 +1,6 @@
 include $(top_srcdir)/build-aux/tests.mk
 
-EXTRA_DIST += libcuda.map unmarked.map make-twin twin.hpp
+EXTRA_DIST += libcuda.map unmarked.map twin.c
 
 if HAVE_CUDA
 AM_CPPFLAGS += $(CUDA_CPPFLAGS)
@@ -13,8 +13,8 @@ LINK_DRIVER = $(CC) $(CFLAGS) $(LDFLAGS) -shared -o $@ -Wl,-soname,libcuda.so.1,
 
 lib_libcuda_so_1_SOURCES = calls.c calls.h capture.c context.c copy.c copy_list.c driver.h \
 	event.c graph.c image.c \
-	launch.c memory.c module.c names.c options.c order.c queue.c standin.h stream.c twin_abi.h \
-	twins.c workers.c
+	launch.c memory.c module.c names.c options.c order.c queue.c standin.h stream.c twin.h \
+	twins.c variables.c workers.c
 lib_libcuda_so_1_LINK = $(LINK_DRIVER) -Wl,--version-script=$(srcdir)/libcuda.map
 
 # Every CUresult that cuda.h has.

@@ -80,6 +80,7 @@ enum {
     X(cuModuleLoadDataEx, BOUND | UNSAFE | SYNCS)          \
     X(cuModuleUnload, BOUND | UNSAFE | FREES)              \
     X(cuModuleGetFunction, BOUND | UNSAFE | SYNCS)         \
+    X(cuModuleGetGlobal, BOUND | UNSAFE | SYNCS)           \
     X(cuFuncGetAttribute, BOUND)                           \
     X(cuFuncSetAttribute, BOUND)                           \
     X(cuFuncLoad, BOUND | UNSAFE | SYNCS)                  \

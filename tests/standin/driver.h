@@ -4,12 +4,12 @@
 #define STANDIN_DRIVER_H
 
 #include <cuda.h>
+#include <evgpu/evgpu.h>
 #include <pthread.h>
 #include <stdbool.h>
 #include <stdint.h>
 
 #include "calls.h"
-#include "twin_abi.h"
 
 #define LENGTH(array) (sizeof(array) / sizeof *(array))
 
@@ -145,6 +145,20 @@ struct move {
     size_t size;
 };
 
+/* A kernel's host code. */
+struct form {
+    evgpu_cpu_fn cpu; /* NULL if no twin has it */
+    const struct evgpu_signature *signature;
+    const struct evgpu_cpu_runtime *runtime;
+};
+
+struct launch {
+    struct form form;
+    struct evgpu_grid grid;
+    void *const *args; /* as an evgpu_cpu_fn takes them */
+    CUcontext device;
+};
+
 struct op {
     struct op *next;
     enum op_kind kind;
@@ -163,8 +177,7 @@ struct op {
         } copy;
         struct {
             CUmodule module;
-            const struct twin_kernel *twin;
-            struct twin_launch launch;
+            struct launch launch;
         } kernel;
         struct {
             CUhostFn fn;
@@ -276,11 +289,14 @@ struct block {
     CUcontext context;
     enum { BLOCK_DEVICE, BLOCK_REGISTERED, BLOCK_HOST } kind;
     bool portable;
+    char *borrowed; /* of a module's variable: its bytes */
 };
 
 bool is_device_address(uintptr_t address);
-uintptr_t device_to_host(void);
 void *device_bytes(uint64_t address);
+/* Gives a module's variable a device address, and takes it away. */
+uintptr_t block_borrow(void *bytes, size_t size);
+void block_return(uintptr_t address);
 /* A block that shares a byte with the range. Valid until the lock is dropped. */
 const struct block *block_find(uintptr_t start, uintptr_t end);
 
@@ -297,12 +313,32 @@ struct CUfunc_st {
     } * params;
     int max_threads, max_shared;
     bool loaded;
-    const struct twin_kernel *twin;
+    bool has_variables; /* its module */
+    struct form form;
 };
 
 CUresult image_read(const void *image, CUfunction *functions, const char **complaint);
 void functions_free(CUfunction functions);
-void twins_bind(CUfunction functions);
 void function_check(CUfunction function);
+
+/* ---- twins.c, variables.c ---- */
+
+struct variables {
+    struct twin *twin;
+    void *instance;
+    struct variable *first;
+};
+
+/* Sets each function's form. Drops the lock meanwhile. NULL if there is no such twin. */
+struct twin *twin_bind(CUfunction functions);
+const struct evgpu_cpu_runtime *twin_runtime(const struct twin *twin);
+void twin_give_back(struct twin *twin);
+/* Without the lock. Returns whether the kernel faulted. */
+bool twin_run(const struct launch *launch);
+void variables_open(struct variables *variables, struct twin *twin);
+CUresult variables_find(struct variables *variables, const char *name, CUdeviceptr *address,
+                        size_t *size);
+/* still_in_use: a faulted device's kernel may be running. */
+void variables_close(struct variables *variables, bool still_in_use);
 
 #endif

@@ -139,12 +139,22 @@ static bool read_heading(char *text, CUfunction function)
     return true;
 }
 
+/* An instruction has these words with no space before them. */
+static bool declares_variable(const char *text)
+{
+    return strstr(text, "\n.const ") || strstr(text, "\n.global ") ||
+           strstr(text, ".visible .const ") || strstr(text, ".visible .global ");
+}
+
 static bool read_entries(char *text, CUfunction *functions)
 {
+    bool has_variables = declares_variable(text);
+
     while ((text = strstr(text, ".entry"))) {
         CUfunction function = zeroed(sizeof *function);
         const size_t keyword = strlen(".entry");
 
+        function->has_variables = has_variables;
         function->next = *functions;
         *functions = function;
         if (!read_heading(strsep(&text, "{") + keyword, function) || !text)

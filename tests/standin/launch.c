@@ -5,14 +5,7 @@
 
 #include "driver.h"
 
-static int is_lost(const struct twin_launch *launch)
-{
-    const struct CUctx_st *device = launch->device;
-
-    return __atomic_load_n(&device->fault, __ATOMIC_RELAXED) != CUDA_SUCCESS;
-}
-
-static CUresult check_shape(CUfunction function, const struct twin_launch *shape, unsigned shared)
+static CUresult check_shape(CUfunction function, const struct evgpu_grid *shape)
 {
     static const uint32_t most_blocks[] = {INT32_MAX, UINT16_MAX, UINT16_MAX};
     static const uint32_t most_threads[] = {MAX_THREADS, MAX_THREADS, 64};
@@ -23,7 +16,7 @@ static CUresult check_shape(CUfunction function, const struct twin_launch *shape
             return CUDA_ERROR_INVALID_VALUE;
         threads *= shape->threads[i];
     }
-    if (threads > MAX_THREADS || shared > (unsigned)function->max_shared)
+    if (threads > MAX_THREADS || shape->shared_bytes > (unsigned)function->max_shared)
         return CUDA_ERROR_INVALID_VALUE;
     return threads > (uint64_t)function->max_threads ? CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES
                                                      : CUDA_SUCCESS;
@@ -48,7 +41,7 @@ static const char *packed_arguments(CUfunction function, void **extra)
 }
 
 /* A word in a struct or an integer counts as an address if it points into live device memory. */
-static void translate(struct op *op, CUfunction function, char *word, enum twin_use use)
+static void translate(struct op *op, CUfunction function, char *word, uint32_t kind)
 {
     const struct block *block;
     uintptr_t address;
@@ -56,26 +49,27 @@ static void translate(struct op *op, CUfunction function, char *word, enum twin_
     memcpy(&address, word, sizeof address);
     if (!is_device_address(address))
         return;
-    block = block_find(address - 1, address + 1); /* one past the end is a pointer too */
-    if (!block && use == TWIN_VALUE)
+    block = block_find(address, address + 1);
+    if (!block && is_device_address(address - 1)) /* one past the end is a pointer too */
+        block = block_find(address - 1, address);
+    if (!block && kind == EVGPU_ARG_VALUE)
         return;
     if (!block || !reaches(function->object.context, block->context))
         undefined("kernel %s is given %#" PRIxPTR ", which %s", function->name, address,
                   block ? "is on a device that it cannot reach" : "is not allocated");
-    op->uses[op->use_count++] = (struct use){address, address + 1, use == TWIN_WRITES, true};
-    address += device_to_host();
+    op->uses[op->use_count++] = (struct use){address, address + 1, kind & EVGPU_ARG_WRITE, true};
+    address = (uintptr_t)device_bytes(block->start) + (address - block->start);
     memcpy(word, &address, sizeof address);
 }
 
-static struct op *kernel_op(CUfunction function, struct twin_launch launch, void **params,
+static struct op *kernel_op(CUfunction function, struct evgpu_grid grid, void **params,
                             const char *packed)
 {
     size_t count = function->param_count, words = function->param_bytes / sizeof(void *);
     struct op *op = op_new(OP_KERNEL, words, count * sizeof(void *) + function->param_bytes);
     void **args = (void **)(op->uses + words);
-    const struct twin_param *types;
+    const struct evgpu_param *types = function->form.signature->params;
 
-    function->twin->params(&types);
     for (size_t i = 0; i < count; i++) {
         struct param param = function->params[i];
         char *bytes = (char *)(args + count) + param.offset;
@@ -84,11 +78,11 @@ static struct op *kernel_op(CUfunction function, struct twin_launch launch, void
             undefined("argument %zu of kernel %s is missing", i, function->name);
         args[i] = memcpy(bytes, packed ? packed + param.offset : params[i], param.size);
         for (size_t at = 0; at + sizeof(void *) <= param.size; at += sizeof(void *))
-            translate(op, function, bytes + at, types[i].use);
+            translate(op, function, bytes + at, types[i].kind);
+        if (types[i].kind != EVGPU_ARG_VALUE)
+            memcpy(&args[i], bytes, sizeof args[i]);
     }
-    launch.args = args;
-    op->kernel.launch = launch;
-    op->kernel.twin = function->twin;
+    op->kernel.launch = (struct launch){function->form, grid, args, current_context()};
     op->kernel.module = function->module;
     return op;
 }
@@ -96,12 +90,9 @@ static struct op *kernel_op(CUfunction function, struct twin_launch launch, void
 /* For the current context. */
 CUresult kernel_of_params(const CUDA_KERNEL_NODE_PARAMS *params, struct op **out)
 {
-    struct twin_launch launch = {
-        .blocks = {params->gridDimX, params->gridDimY, params->gridDimZ},
-        .threads = {params->blockDimX, params->blockDimY, params->blockDimZ},
-        .lost = is_lost,
-        .device = current_context(),
-        .to_host = device_to_host()};
+    struct evgpu_grid grid = {.blocks = {params->gridDimX, params->gridDimY, params->gridDimZ},
+                              .threads = {params->blockDimX, params->blockDimY, params->blockDimZ},
+                              .shared_bytes = params->sharedMemBytes};
     CUfunction function = params->func;
     const char *packed;
     CUresult status;
@@ -113,16 +104,16 @@ CUresult kernel_of_params(const CUDA_KERNEL_NODE_PARAMS *params, struct op **out
     if ((params->kernelParams && params->extra) ||
         (function->param_count && !params->kernelParams && !packed))
         return CUDA_ERROR_INVALID_VALUE;
-    status = check_shape(function, &launch, params->sharedMemBytes);
+    status = check_shape(function, &grid);
     if (status)
         return status;
-    if (!function->twin)
+    if (!function->form.cpu)
         undefined("no twin has %s and the rest of its module with the argument sizes of the PTX; "
                   "see EVGPU_STANDIN_KERNELS",
                   function->name);
     counts[COUNT_lazy_loads] += !function->loaded;
     function->loaded = true;
-    *out = kernel_op(function, launch, params->kernelParams, packed);
+    *out = kernel_op(function, grid, params->kernelParams, packed);
     order_sort(*out);
     return CUDA_SUCCESS;
 }

@@ -17,6 +17,7 @@ enum { ALIGNMENT = 256, POISON = 0xa5, POISONED_BYTES = 256 << 10 };
 static char *span;
 static uintptr_t next_offset;
 static void *blocks;
+static size_t variables; /* how many of them are borrowed */
 
 static uintptr_t round_up(uintptr_t value, uintptr_t unit)
 {
@@ -33,15 +34,15 @@ bool is_device_address(uintptr_t address)
     return span && address - (uintptr_t)span < SPAN;
 }
 
-uintptr_t device_to_host(void)
-{
-    return SPAN;
-}
-
 void *device_bytes(uint64_t address)
 {
     if (!is_device_address(address))
         undefined("%#" PRIx64 " is no device address", address);
+
+    const struct block *block = variables ? block_find(address, address + 1) : NULL;
+
+    if (block && block->borrowed)
+        return block->borrowed + (address - block->start);
     return span + SPAN + (address - (uintptr_t)span);
 }
 
@@ -192,12 +193,30 @@ CUresult cuMemFree(CUdeviceptr address)
     if (!address)
         return status;
     block = block_find(address, address + 1);
-    if (!block || block->kind != BLOCK_DEVICE || block->start != address)
+    if (!block || block->kind != BLOCK_DEVICE || block->borrowed || block->start != address)
         undefined("cuMemFree of %#llx, which is not the start of a live allocation", address);
     size = round_up(block_remove(block, "cuMemFree"), page_size());
     if (!kernel_outlives_fault())
         map(device_bytes(address - address % page_size()), size, PROT_NONE);
     return status;
+}
+
+uintptr_t block_borrow(void *bytes, size_t size)
+{
+    uintptr_t start = find_room(round_up(size, page_size()) + page_size());
+
+    if (!start)
+        undefined("no address is left for a module's variable");
+    block_add((struct block){
+        .start = start, .end = start + size, .kind = BLOCK_DEVICE, .borrowed = bytes});
+    variables++;
+    return start;
+}
+
+void block_return(uintptr_t address)
+{
+    block_remove(block_find(address, address + 1), "cuModuleUnload");
+    variables--;
 }
 
 static bool may_pin(size_t size)
@@ -221,7 +240,7 @@ CUresult cuMemHostAlloc(void **out, size_t size, unsigned flags)
         undefined("memory at %p was unmapped while it was still registered", memory);
     poison(memory, size);
     block_add((struct block){(uintptr_t)memory, (uintptr_t)memory + size, NULL, BLOCK_HOST,
-                             flags & CU_MEMHOSTALLOC_PORTABLE});
+                             flags & CU_MEMHOSTALLOC_PORTABLE, NULL});
     *out = memory;
     return CUDA_SUCCESS;
 }
@@ -264,7 +283,7 @@ CUresult cuMemHostRegister(void *memory, size_t size, unsigned flags)
     if (!may_pin(size))
         return CUDA_ERROR_OUT_OF_MEMORY;
     block_add((struct block){start, start + size, NULL, BLOCK_REGISTERED,
-                             flags & CU_MEMHOSTREGISTER_PORTABLE});
+                             flags & CU_MEMHOSTREGISTER_PORTABLE, NULL});
     return CUDA_SUCCESS;
 }
 

@@ -10,6 +10,7 @@ enum { MODULE_MAGIC = 0x4d6f6475, FUNCTION_MAGIC = 0x46756e63, DEAD_KEPT = 64 };
 struct CUmod_st {
     struct object object;
     CUfunction functions;
+    struct variables variables;
 };
 
 void function_check(CUfunction function)
@@ -33,10 +34,7 @@ static CUresult load(CUmodule *out, const void *image, const char **complaint)
         function->module = module;
         function->max_shared = SHARED_DEFAULT;
     }
-    /* The loader has a lock of its own, which it holds around EXPORT_SINCE's resolvers. */
-    pthread_mutex_unlock(&lock);
-    twins_bind(functions);
-    pthread_mutex_lock(&lock);
+    variables_open(&module->variables, twin_bind(functions));
     counts[COUNT_modules]++;
     *out = module;
     return CUDA_SUCCESS;
@@ -111,6 +109,7 @@ CUresult cuModuleUnload(CUmodule module)
             if (runs_kernel_of(op, module))
                 undefined("early free: a module is unloaded before its kernel has ended");
     graphs_lose_module(module);
+    variables_close(&module->variables, module->object.context->fault && counts[COUNT_running]);
     bury(module);
     counts[COUNT_modules]--;
     if (options.free_waits)
@@ -129,6 +128,19 @@ CUresult cuModuleGetFunction(CUfunction *out, CUmodule module, const char *name)
         }
     }
     return CUDA_ERROR_NOT_FOUND;
+}
+
+CUresult cuModuleGetGlobal(CUdeviceptr *address, size_t *size, CUmodule module, const char *name)
+{
+    CALL(cuModuleGetGlobal);
+    object_check(module, MODULE_MAGIC, "module");
+    if (!name || (!address && !size))
+        return CUDA_ERROR_INVALID_VALUE;
+    if (module->object.context != current_context())
+        return CUDA_ERROR_INVALID_HANDLE;
+    if (!module->functions || !module->functions->has_variables)
+        return CUDA_ERROR_NOT_FOUND;
+    return variables_find(&module->variables, name, address, size);
 }
 
 CUresult cuFuncGetAttribute(int *value, CUfunction_attribute attribute, CUfunction function)

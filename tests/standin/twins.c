@@ -1,55 +1,151 @@
-/* Finds the host code for a module's kernels: the first *.twin.so that has them all, among the
- * files and folders of $EVGPU_STANDIN_KERNELS and then beside the running program. */
+/* Finds and runs the host code for a module's kernels: the first *.twin.so that has them all, among
+ * the files and folders of $EVGPU_STANDIN_KERNELS and then beside the running program. */
 #include <dlfcn.h>
+#include <fcntl.h>
 #include <glob.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/sendfile.h>
 #include <unistd.h>
 
 #include "driver.h"
+#include "twin.h"
 
-static bool same_params(const struct twin_kernel *twin, CUfunction function)
+/* Never unloaded. Each load of a module that has variables takes a copy of the library for itself.
+ */
+struct twin {
+    struct twin *next;
+    const struct twin_exports *original, *own;
+    bool taken;
+};
+
+static struct twin *twins;
+static __thread const struct CUctx_st *running_on __attribute__((tls_model("initial-exec")));
+
+static bool is_lost(void)
 {
-    const struct twin_param *params;
+    return __atomic_load_n(&running_on->fault, __ATOMIC_RELAXED) != CUDA_SUCCESS;
+}
 
-    if (twin->params(&params) != function->param_count)
-        return false;
-    for (size_t i = 0; i < function->param_count; i++)
-        if (params[i].size != function->params[i].size)
+/* evgpu-compile lists signatures in the order of the kernels. */
+static int index_in(const struct evgpu_module_desc *module, CUfunction function)
+{
+    for (uint32_t i = 0; i < module->signature_count; i++) {
+        const struct evgpu_signature *signature = &module->signatures[i];
+        size_t same = 0;
+
+        if (strcmp(signature->name, function->name) != 0)
+            continue;
+        while (same < function->param_count && same < signature->param_count &&
+               signature->params[same].size == function->params[same].size)
+            same++;
+        return same == function->param_count && same == signature->param_count ? (int)i : -1;
+    }
+    return -1;
+}
+
+/* An image also holds the kernels that are not extern "C", which a module leaves out. */
+static bool has_all(const struct evgpu_module_desc *module, CUfunction functions)
+{
+    bool has_one = false;
+
+    for (CUfunction function = functions; function; function = function->next) {
+        if (index_in(module, function) >= 0)
+            has_one = true;
+        else if (strncmp(function->name, "_Z", 2) != 0)
             return false;
-    return true;
+    }
+    return has_one;
 }
 
-static const struct twin_kernel *twin_of(void *library, CUfunction function)
+/* The loader has a lock of its own, which it holds around EXPORT_SINCE's resolvers. */
+static struct twin_exports *open_twin(const char *path)
 {
-    const struct twin_kernel *twin;
-    char symbol[512];
+    pthread_mutex_unlock(&lock);
 
-    snprintf(symbol, sizeof symbol, "standin_kernel_%s", function->name);
-    twin = dlsym(library, symbol);
-    return twin && same_params(twin, function) ? twin : NULL;
-}
-
-static bool bind_file(const char *path, CUfunction functions)
-{
     void *library = dlopen(path, RTLD_NOW | RTLD_NODELETE);
-    CUfunction missing = functions;
+    struct twin_exports *exports = library ? dlsym(library, "standin_twin") : NULL;
 
-    if (!library)
+    if (!exports)
         undefined("cannot load the twin %s", dlerror());
-    while (missing && twin_of(library, missing))
-        missing = missing->next;
-    for (CUfunction function = functions; function && !missing; function = function->next)
-        function->twin = twin_of(library, function);
     dlclose(library);
-    return !missing;
+    pthread_mutex_lock(&lock);
+    if (!exports->lost)
+        exports->lost = is_lost;
+    return exports;
 }
 
-static bool bind_place(const char *place, int length, CUfunction functions)
+static struct twin_exports *open_copy(const char *path)
 {
-    bool is_file = length > 3 && !strncmp(place + length - 3, ".so", 3), bound = false;
+    static unsigned copies; /* the loader goes by name, so none may come twice */
+    char name[64];
+    int from = open(path, O_RDONLY | O_CLOEXEC), to;
+    ssize_t copied;
+
+    snprintf(name, sizeof name, "/tmp/standin-twin-%u-XXXXXX", copies++);
+    to = mkostemp(name, O_CLOEXEC);
+    while ((copied = sendfile(to, from, NULL, INT_MAX)) > 0)
+        continue;
+    if (copied)
+        undefined("cannot copy the twin %s to %s", path, name);
+    close(from);
+    close(to);
+
+    struct twin_exports *exports = open_twin(name);
+
+    unlink(name);
+    return exports;
+}
+
+static struct twin *take(const char *path, const struct twin_exports *original, bool alone)
+{
+    struct twin *twin;
+    bool in_use = false;
+
+    for (twin = twins; twin; twin = twin->next) {
+        if (twin->original == original && !twin->taken)
+            break;
+        in_use |= twin->original == original;
+    }
+    if (!twin) {
+        twin = zeroed(sizeof *twin);
+        *twin = (struct twin){twins, original, original, alone};
+        twins = twin;
+        if (in_use) {
+            twin->taken = true;
+            twin->own = open_copy(path);
+        }
+    }
+    twin->taken = alone;
+    return twin;
+}
+
+static struct twin *bind_file(const char *path, CUfunction functions)
+{
+    const struct twin_exports *original = open_twin(path);
+
+    if (!has_all(original->module, functions))
+        return NULL;
+
+    struct twin *twin = take(path, original, functions->has_variables);
+    const struct evgpu_module_desc *module = twin->own->module;
+
+    for (CUfunction function = functions; function; function = function->next) {
+        int index = index_in(module, function);
+
+        if (index >= 0)
+            function->form = (struct form){module->kernels[index].cpu, &module->signatures[index],
+                                           module->cpu_runtime};
+    }
+    return twin;
+}
+
+static struct twin *bind_place(const char *place, int length, CUfunction functions)
+{
+    bool is_file = length > 3 && !strncmp(place + length - 3, ".so", 3);
+    struct twin *twin = NULL;
     char pattern[PATH_MAX + 16];
     glob_t found;
 
@@ -57,30 +153,63 @@ static bool bind_place(const char *place, int length, CUfunction functions)
     if (is_file)
         return bind_file(pattern, functions);
     if (!length || glob(pattern, 0, NULL, &found))
-        return false;
-    for (size_t i = 0; i < found.gl_pathc && !bound; i++)
-        bound = bind_file(found.gl_pathv[i], functions);
+        return NULL;
+    for (size_t i = 0; i < found.gl_pathc && !twin; i++)
+        twin = bind_file(found.gl_pathv[i], functions);
     globfree(&found);
-    return bound;
+    return twin;
 }
 
 /* A module without one still loads; only launching from it aborts. */
-void twins_bind(CUfunction functions)
+struct twin *twin_bind(CUfunction functions)
 {
     const char *places = getenv("EVGPU_STANDIN_KERNELS");
     char program[PATH_MAX] = "", *end;
 
     while (places && *places) {
         size_t length = strcspn(places, ":");
+        struct twin *twin = bind_place(places, (int)length, functions);
 
-        if (bind_place(places, (int)length, functions))
-            return;
+        if (twin)
+            return twin;
         places += length + (places[length] == ':');
     }
     if (readlink("/proc/self/exe", program, sizeof program - 1) < 0)
-        return;
+        return NULL;
     end = strstr(program, "/.libs/");
     end = end ? end : strrchr(program, '/');
-    if (end)
-        bind_place(program, (int)(end - program), functions);
+    return end ? bind_place(program, (int)(end - program), functions) : NULL;
+}
+
+const struct evgpu_cpu_runtime *twin_runtime(const struct twin *twin)
+{
+    return twin->own->module->cpu_runtime;
+}
+
+void twin_give_back(struct twin *twin)
+{
+    twin->taken = false;
+}
+
+bool twin_run(const struct launch *launch)
+{
+    const uint32_t *blocks = launch->grid.blocks;
+    uint32_t block[3];
+
+    running_on = launch->device;
+    for (block[2] = 0; block[2] < blocks[2]; block[2]++)
+        for (block[1] = 0; block[1] < blocks[1]; block[1]++)
+            for (block[0] = 0; block[0] < blocks[0]; block[0]++) {
+                if (!launch->form.cpu(&launch->grid, block, launch->args))
+                    continue;
+
+                const char *cause = launch->form.runtime->fault();
+
+                /* A GPU's driver has no way to say this, but a test's author needs it. */
+                if (cause && !is_lost() && !strstr(cause, "__trap()"))
+                    fprintf(stderr, "stand-in driver: kernel %s faults: %s\n",
+                            launch->form.signature->name, cause);
+                return true;
+            }
+    return false;
 }

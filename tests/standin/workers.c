@@ -48,7 +48,7 @@ static uint64_t take_modelled_time(CUcontext context, const struct op *op, uint6
 static bool run_body(const struct op *op)
 {
     if (op->kind == OP_KERNEL)
-        return op->kernel.twin->run(&op->kernel.launch);
+        return twin_run(&op->kernel.launch);
     if (op->kind == OP_HOST)
         op->host.fn(op->host.arg);
     else

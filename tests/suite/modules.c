@@ -245,7 +245,11 @@ TEST(module, ptx_loads_with_or_without_its_nul)
 
     skip_unless(target_is_cuda(), "only CUDA looks at the image");
     for (size_t size = sizeof(ptx) - 1; size <= sizeof(ptx); size++) {
-        struct evgpu_module_desc desc = {sizeof(desc), 1, kernels, copy_of(ptx, size), size, NULL};
+        struct evgpu_module_desc desc = {.size = sizeof(desc),
+                                         .kernel_count = 1,
+                                         .kernels = kernels,
+                                         .cuda_image = copy_of(ptx, size),
+                                         .cuda_image_size = size};
         struct evgpu_chain *chain = chain_new();
 
         test_launch_empty(chain, load(&desc));

@@ -1,13 +1,14 @@
 include $(top_srcdir)/build-aux/tests.mk
 
 KERNELS = test_kernels.cu
-include $(top_srcdir)/examples/common/kernels.mk
+test_kernels_KERNEL_FLAGS = --opencl-shared
+include $(top_srcdir)/build-aux/kernels.mk
 
 AM_CPPFLAGS += -DTWIN_FOLDER='"$(abs_builddir)"' $(CRITERION_CFLAGS)
 
 noinst_LTLIBRARIES = libkernels.la
 libkernels_la_SOURCES = gate.c gate.h kernels.c kernels.h target.c target.h
-libkernels_la_LIBADD = $(DL_LIBS)
+libkernels_la_LIBADD = test_kernels.module.lo -lm $(DL_LIBS)
 
 if HAVE_CRITERION
 noinst_LTLIBRARIES += libharness.la

@@ -1,49 +1,15 @@
 /* The module of test kernels, and the steps that launch them. */
 #include "kernels.h"
 
-#include "test_kernels.cu"
-#include "test_kernels.embed.h"
-
-_Static_assert(GATE_NAPS / (1000000 / GATE_NAP_US) == GATE_BOUND_SECONDS, "one bound for all");
+extern const struct evgpu_module_desc test_kernels_module;
 
 enum { MAX_HELD = 8, WIDE_FROM_WORDS = 1 << 14 };
-
-CPU_KERNEL(test_gate, uint64_t)
-CPU_KERNEL(test_set, uint32_t *, uint32_t, uint32_t, uint64_t)
-CPU_KERNEL(test_add, uint32_t *, const uint32_t *, uint32_t, uint32_t, uint64_t)
-CPU_KERNEL(test_mix, uint32_t *, const uint32_t *, uint32_t, uint32_t, uint64_t)
-CPU_KERNEL(test_shape, uint32_t *)
-CPU_KERNEL(test_sleep, uint32_t)
-
-static int test_empty_cpu(const struct evgpu_grid *grid, const uint32_t block[3], void *const *args)
-{
-    (void)grid, (void)block, (void)args;
-    test_empty();
-    return 0;
-}
-
-static int test_fault_cpu(const struct evgpu_grid *grid, const uint32_t block[3], void *const *args)
-{
-    uint64_t gate;
-
-    (void)grid, (void)block;
-    memcpy(&gate, args[0], sizeof(gate));
-    test_fault(gate);
-    return 1;
-}
 
 const struct evgpu_grid test_one_thread = {.blocks = {1}, .threads = {1}};
 
 const struct evgpu_module_desc *test_module_desc(void)
 {
-    static const struct evgpu_kernel_desc kernels[] = {
-        KERNEL_DESC(test_empty), KERNEL_DESC(test_gate),  KERNEL_DESC(test_set),
-        KERNEL_DESC(test_add),   KERNEL_DESC(test_mix),   KERNEL_DESC(test_shape),
-        KERNEL_DESC(test_sleep), KERNEL_DESC(test_fault),
-    };
-    static const struct evgpu_module_desc desc = KERNEL_MODULE(test_kernels, kernels);
-
-    return &desc;
+    return &test_kernels_module;
 }
 
 void test_launch_empty(struct evgpu_chain *chain, struct evgpu_module *module)

@@ -1,19 +1,25 @@
 /* The kernels that kernels.h describes, for every device. A gate is passed as its host address,
  * so the only OpenCL runtimes that can run them are those that run in the process, like PoCL. */
-#include "kernel.h"
+#include <stdint.h>
 
 #define GATE_NAP_US 200
-#define GATE_NAPS (60 * (1000000 / GATE_NAP_US))
+#define GATE_NAPS (60 * (1000000 / GATE_NAP_US)) /* GATE_BOUND_SECONDS of gate.h */
 
 /* The words of struct gate. */
 enum { GATE_OPEN, GATE_ENTERED, GATE_LEFT, GATE_EXPIRED };
+
+#if defined(__OPENCL_VERSION__)
+typedef __global uint32_t *gate_words;
+#else
+typedef uint32_t *gate_words;
+#endif
 
 #if defined(__CUDA_ARCH__)
 
 #define gate_is_open(words) (((volatile uint32_t *)(words))[GATE_OPEN])
 #define gate_count(word) (atomicAdd(word, 1), __threadfence_system())
 
-DEVICE uint64_t device_ns(void)
+static __device__ uint64_t device_ns(void)
 {
     uint64_t ns;
 
@@ -21,7 +27,7 @@ DEVICE uint64_t device_ns(void)
     return ns;
 }
 
-DEVICE void nap(uint32_t us)
+static __device__ void nap(uint32_t us)
 {
     for (uint64_t end = device_ns() + us * 1000ull; device_ns() < end;)
         __nanosleep(10000);
@@ -29,11 +35,11 @@ DEVICE void nap(uint32_t us)
 
 #elif defined(__OPENCL_VERSION__)
 
-#define gate_is_open(words) (((volatile GLOBAL uint32_t *)(words))[GATE_OPEN])
+#define gate_is_open(words) (((volatile __global uint32_t *)(words))[GATE_OPEN])
 #define gate_count(word) atomic_inc(word)
 
 /* OpenCL C cannot sleep, and spinning would take a core for each shut gate. */
-DEVICE void nap(uint32_t us)
+static __device__ void nap(uint32_t us)
 {
     long span[2] = {us / 1000000, us % 1000000 * 1000L};
 #if defined(__x86_64__)
@@ -48,27 +54,19 @@ DEVICE void nap(uint32_t us)
 
 #else /* the CPU device and the stand-in driver */
 
-#include <time.h>
-
 #define gate_is_open(words) __atomic_load_n(&(words)[GATE_OPEN], __ATOMIC_ACQUIRE)
 #define gate_count(word) __atomic_fetch_add(word, 1, __ATOMIC_RELAXED)
 
-DEVICE void nap(uint32_t us)
+static __device__ void nap(uint32_t us)
 {
-#if defined(__cplusplus)
     __nanosleep(us * 1000ull);
-#else
-    struct timespec span = {us / 1000000, us % 1000000 * 1000L};
-
-    nanosleep(&span, NULL);
-#endif
 }
 
 #endif
 
-DEVICE void pass_gate(uint64_t gate)
+static __device__ void pass_gate(uint64_t gate)
 {
-    GLOBAL uint32_t *words = (GLOBAL uint32_t *)gate;
+    gate_words words = (gate_words)gate;
 
     if (!gate)
         return;
@@ -89,16 +87,16 @@ DEVICE void pass_gate(uint64_t gate)
     uint64_t first_ = share_ * (blockIdx.x * blockDim.x + threadIdx.x);                            \
     for (uint64_t i = first_; i < first_ + share_ && i < (count); i++)
 
-KERNEL void test_empty(void)
+extern "C" __global__ void test_empty(void)
 {
 }
 
-KERNEL void test_gate(uint64_t gate)
+extern "C" __global__ void test_gate(uint64_t gate)
 {
     pass_gate(gate);
 }
 
-KERNEL void test_set(GLOBAL uint32_t *out, uint32_t count, uint32_t value, uint64_t gate)
+extern "C" __global__ void test_set(uint32_t *out, uint32_t count, uint32_t value, uint64_t gate)
 {
     pass_gate(gate);
     FOR_MY_WORDS(i, count)
@@ -107,8 +105,8 @@ KERNEL void test_set(GLOBAL uint32_t *out, uint32_t count, uint32_t value, uint6
     }
 }
 
-KERNEL void test_add(GLOBAL uint32_t *out, const GLOBAL uint32_t *in, uint32_t count,
-                     uint32_t value, uint64_t gate)
+extern "C" __global__ void test_add(uint32_t *out, const uint32_t *in, uint32_t count,
+                                    uint32_t value, uint64_t gate)
 {
     pass_gate(gate);
     FOR_MY_WORDS(i, count)
@@ -117,8 +115,8 @@ KERNEL void test_add(GLOBAL uint32_t *out, const GLOBAL uint32_t *in, uint32_t c
     }
 }
 
-KERNEL void test_mix(GLOBAL uint32_t *out, const GLOBAL uint32_t *in, uint32_t count,
-                     uint32_t value, uint64_t gate)
+extern "C" __global__ void test_mix(uint32_t *out, const uint32_t *in, uint32_t count,
+                                    uint32_t value, uint64_t gate)
 {
     pass_gate(gate);
     FOR_MY_WORDS(i, count)
@@ -127,7 +125,7 @@ KERNEL void test_mix(GLOBAL uint32_t *out, const GLOBAL uint32_t *in, uint32_t c
     }
 }
 
-KERNEL void test_shape(GLOBAL uint32_t *out)
+extern "C" __global__ void test_shape(uint32_t *out)
 {
     uint32_t block = (blockIdx.z * gridDim.y + blockIdx.y) * gridDim.x + blockIdx.x;
     uint32_t thread = (threadIdx.z * blockDim.y + threadIdx.y) * blockDim.x + threadIdx.x;
@@ -136,13 +134,12 @@ KERNEL void test_shape(GLOBAL uint32_t *out)
     out[index] += index + 1;
 }
 
-KERNEL void test_sleep(uint32_t microseconds)
+extern "C" __global__ void test_sleep(uint32_t microseconds)
 {
     nap(microseconds);
 }
 
-/* On the CPU device, the function around it reports the fault. */
-KERNEL void test_fault(uint64_t gate)
+extern "C" __global__ void test_fault(uint64_t gate)
 {
     pass_gate(gate);
 #if defined(__cplusplus)

@@ -8,10 +8,6 @@
 #include <string.h>
 #include <sys/mman.h>
 
-/* A GPU's usual limits, so that a program which works here works there. */
-#define MAX_THREADS 1024
-#define MAX_SHARED_BYTES (48 * KIB)
-
 static const struct be_result no_memory = {EVGPU_ENOMEM, 0};
 
 static int cpu_open(uint32_t index, struct be_device **out, bool *absent, struct why *why)
@@ -31,12 +27,13 @@ static int cpu_open(uint32_t index, struct be_device **out, bool *absent, struct
         .stream_depth = 256,
         .max_depth = UINT32_MAX,
         .max_blocks = {INT32_MAX, UINT16_MAX, UINT16_MAX},
-        .max_threads = {MAX_THREADS, MAX_THREADS, 64},
+        .max_threads = {CPU_MAX_THREADS, CPU_MAX_THREADS, 64},
         .host_memory = true,
         .max_spans = MAX_COMMANDS,
     };
     (void)snprintf(dev->base.model, sizeof dev->base.model, "CPU, %u core%s", dev->cores,
                    dev->cores == 1 ? "" : "s");
+    pthread_mutex_init(&dev->fault_lock, NULL);
     evg_workers_init(&dev->crew, "evgpu-crew", dev->cores - 1);
     *out = &dev->base;
     return 0;
@@ -48,6 +45,7 @@ static void cpu_close(struct be_device *base, bool abandoned)
 
     (void)abandoned;
     evg_workers_stop(&dev->crew);
+    pthread_mutex_destroy(&dev->fault_lock);
     free(dev);
 }
 
@@ -105,32 +103,6 @@ static void cpu_slab_free(struct be_device *base, struct be_slab *slab)
         munmap(slab->address, slab->size);
 }
 
-static int cpu_module_load(struct be_device *base, const struct evgpu_module_desc *desc,
-                           struct be_module *module, struct why *why)
-{
-    struct cpu_kernel *costs = calloc(module->kernel_count + 1, sizeof *costs);
-
-    (void)base;
-    if (!costs)
-        return evg_fail(why, EVGPU_ENOMEM, "no memory for the module");
-    module->handle = costs;
-    for (uint32_t i = 0; i < module->kernel_count; i++) {
-        struct be_kernel *kernel = &module->kernels[i];
-
-        kernel->handle = &costs[i];
-        kernel->max_threads = MAX_THREADS;
-        kernel->max_shared_bytes =
-            (uint32_t)max_u64(MAX_SHARED_BYTES, desc->kernels[i].max_shared_bytes);
-    }
-    return 0;
-}
-
-static void cpu_module_free(struct be_device *base, struct be_module *module)
-{
-    (void)base;
-    free(module->handle);
-}
-
 static int cpu_check(const struct be_device *base, const struct be_command *command,
                      struct why *why)
 {
@@ -178,8 +150,8 @@ const struct backend evg_backend_cpu = {
     .stream_free = cpu_stream_free,
     .slab_new = cpu_slab_new,
     .slab_free = cpu_slab_free,
-    .module_load = cpu_module_load,
-    .module_free = cpu_module_free,
+    .module_load = evg_cpu_module_load,
+    .module_free = evg_cpu_module_free,
     .check = cpu_check,
     .run = cpu_run,
 };

@@ -3,11 +3,32 @@
 
 #include "base/clock.h"
 
+#include <stdio.h>
+#include <string.h>
+
 #define QUICK (3 * MICROSECOND)
 #define WORTH_SPREADING (30 * MICROSECOND)
 #define QUICK_STREAK 16 /* launches that must be quick before the kernel counts as such */
 #define SAMPLE_EVERY 64 /* of a quick kernel's launches, reading the clock being a real cost */
 #define SHARES_PER_CORE 8
+
+/* On the thread that ran the block. The device's first fault is the one that is told. */
+__attribute__((cold)) static void explain_fault(const struct be_kernel *kernel,
+                                                const uint32_t block[3])
+{
+    const struct cpu_module *module = kernel->module->handle;
+    const char *cause = module->runtime.fault ? module->runtime.fault() : NULL;
+    struct cpu_device *dev = module->dev;
+
+    pthread_mutex_lock(&dev->fault_lock);
+    if (!atomic_load(&dev->base.fault)) {
+        (void)snprintf(dev->fault, sizeof dev->fault, ": \"%.200s\", block (%u, %u, %u)%s%s",
+                       kernel->name, block[0], block[1], block[2], cause ? ": " : "",
+                       cause ? cause : "");
+        atomic_store(&dev->base.fault, dev->fault);
+    }
+    pthread_mutex_unlock(&dev->fault_lock);
+}
 
 static int run_blocks(const struct be_command *command, uint64_t first, uint64_t count)
 {
@@ -23,6 +44,8 @@ static int run_blocks(const struct be_command *command, uint64_t first, uint64_t
     for (;;) {
         int fault = fn(grid, block, command->args);
 
+        if (UNLIKELY(fault))
+            explain_fault(command->launch->kernel, block);
         if (fault || !--count)
             return fault;
         for (int axis = 0; axis < 3 && ++block[axis] == grid->blocks[axis]; axis++)
@@ -105,8 +128,8 @@ static void learn(struct be_kernel *kernel, uint64_t blocks, uint64_t block_time
     }
 }
 
-int evg_cpu_launch(struct cpu_device *dev, struct cpu_stream *stream,
-                   const struct be_command *command)
+static int run_grid(struct cpu_device *dev, struct cpu_stream *stream,
+                    const struct be_command *command)
 {
     struct be_kernel *kernel = command->launch->kernel;
     uint64_t blocks = be_block_count(&command->launch->grid), ran = blocks;
@@ -126,5 +149,52 @@ int evg_cpu_launch(struct cpu_device *dev, struct cpu_stream *stream,
         fault = run_blocks(command, 0, blocks);
     }
     learn(kernel, blocks, max_u64(1, (clock_now() - start) / max_u64(1, ran)));
+    return fault;
+}
+
+/* On a GPU a buffer and a value that holds its address are the same argument. */
+__attribute__((noinline)) static int
+run_converted(struct cpu_device *dev, struct cpu_stream *stream, const struct be_command *command)
+{
+    const struct cpu_kernel *kernel = command->launch->kernel->handle;
+    struct be_command converted = *command;
+    void *args[BE_MAX_ARGS];
+
+    for (size_t i = 0; i < command->count; i++) {
+        if (kernel->is_pointer[i] == (command->where[i].slab != NULL))
+            args[i] = command->args[i];
+        else if (kernel->is_pointer[i])
+            memcpy(&args[i], command->args[i], sizeof args[i]);
+        else
+            args[i] = &command->args[i];
+    }
+    converted.args = args;
+    return run_grid(dev, stream, &converted);
+}
+
+static bool needs_converting(const struct be_command *command)
+{
+    const struct be_kernel *kernel = command->launch->kernel;
+    const struct cpu_kernel *own = kernel->handle;
+
+    for (int i = 0; i < kernel->param_count; i++)
+        if (own->is_pointer[i] != (command->where[i].slab != NULL))
+            return true;
+    return false;
+}
+
+int evg_cpu_launch(struct cpu_device *dev, struct cpu_stream *stream,
+                   const struct be_command *command)
+{
+    const struct cpu_module *module = command->launch->kernel->module->handle;
+
+    if (module->instance)
+        module->runtime.enter(module->instance);
+
+    int fault = UNLIKELY(needs_converting(command)) ? run_converted(dev, stream, command)
+                                                    : run_grid(dev, stream, command);
+
+    if (module->instance)
+        module->runtime.leave(module->instance);
     return fault;
 }

@@ -1,0 +1,141 @@
+// Makes an evgpu_module_desc's parts from kernels and variables. The text that evgpu-compile
+// appends to the user's file calls on these.
+#ifndef EVGPU_EMULATOR_MODULE_HPP
+#define EVGPU_EMULATOR_MODULE_HPP
+
+#include <evgpu/evgpu.h>
+
+#include <type_traits>
+#include <utility>
+
+#include "fibers.hpp"
+#include "variables.hpp"
+
+namespace evgpu_emulator
+{
+template <class T> constexpr evgpu_param param_of()
+{
+    static_assert(!std::is_reference<T>::value, "a kernel's parameter cannot be a reference");
+    if (!std::is_pointer<T>::value)
+        return {sizeof(T), EVGPU_ARG_VALUE};
+    if (std::is_const<std::remove_pointer_t<T>>::value)
+        return {sizeof(T), EVGPU_ARG_READ};
+    return {sizeof(T), EVGPU_ARG_READ | EVGPU_ARG_WRITE};
+}
+
+// A value's bytes may be aligned less than its type, and the type may have no default constructor.
+template <class T> static inline T load(void *arg)
+{
+    if constexpr (std::is_pointer<T>::value) {
+        return (T)arg;
+    } else {
+        alignas(T) unsigned char bytes[sizeof(T)];
+
+        memcpy(bytes, arg, sizeof bytes);
+        return *(T *)bytes;
+    }
+}
+
+__attribute__((noinline, unused)) static int run_block(const evgpu_grid *grid,
+                                                       const uint32_t index[3], void *const *args,
+                                                       bool (*run_threads)(void *const *, uint3))
+{
+    sigjmp_buf on_fault;
+
+    gridDim = {grid->blocks[0], grid->blocks[1], grid->blocks[2]};
+    blockDim = {grid->threads[0], grid->threads[1], grid->threads[2]};
+    blockIdx = {index[0], index[1], index[2]};
+    block.run_threads = run_threads;
+    block.args = args;
+    block.shared_bytes = grid->shared_bytes;
+    block.on_fault = &on_fault;
+    block.finish = block.abandon = nullptr;
+    on_fiber = false;
+    if (sigsetjmp(on_fault, 0)) {
+        recover_from_fault();
+        return 1;
+    }
+    if (grid->shared_bytes > MAX_DYNAMIC_SHARED)
+        fault("%u shared bytes; the limit is %zu", grid->shared_bytes, MAX_DYNAMIC_SHARED);
+    if (block.dynamic_shared)
+        note_usable(block.dynamic_shared, grid->shared_bytes, MAX_DYNAMIC_SHARED);
+    if (run_threads(args, {0, 0, 0}))
+        block.finish();
+    return 0;
+}
+
+template <auto kernel, class Type = decltype(kernel)> struct Kernel;
+
+template <auto kernel, class... Params> struct Kernel<kernel, void (*)(Params...)> {
+    static constexpr uint32_t param_count = sizeof...(Params);
+    static constexpr evgpu_param params[] = {param_of<Params>()..., {}};
+
+    // The arguments are read once for all threads.
+    static bool loop(uint3 first, Params... values)
+    {
+        const unsigned width = blockDim.x, height = blockDim.y, depth = blockDim.z;
+
+        waited = false;
+        for (unsigned x = first.x, y = first.y, z = first.z; z < depth; y = 0, z++)
+            for (; y < height; x = 0, y++)
+                for (; x < width; x++) {
+                    threadIdx = {x, y, z};
+                    kernel(values...);
+                    if (waited)
+                        return true;
+                }
+        return false;
+    }
+
+    template <size_t... I>
+    static bool unpack([[maybe_unused]] void *const *args, uint3 first, std::index_sequence<I...>)
+    {
+        return loop(first, load<Params>(args[I])...);
+    }
+
+    __attribute__((flatten)) static bool run_threads(void *const *args, uint3 first)
+    {
+        return unpack(args, first, std::index_sequence_for<Params...>());
+    }
+
+    static int cpu(const evgpu_grid *grid, const uint32_t index[3], void *const *args)
+    {
+        return run_block(grid, index, args, run_threads);
+    }
+};
+
+template <auto kernel, class... Params>
+struct Kernel<kernel, void (*)(Params...) noexcept> : Kernel<kernel, void (*)(Params...)> {
+};
+
+// The first argument of __launch_bounds__.
+constexpr uint32_t max_threads(long long threads = 0, long long = 0, long long = 0)
+{
+    return (uint32_t)threads;
+}
+
+static inline const char *take_fault()
+{
+    bool faulted = block.faulted;
+
+    block.faulted = false;
+    return faulted ? block.fault : nullptr;
+}
+
+// `variables` ends with one that has no name.
+template <const Variable *variables> struct Runtime {
+    using Own = Instances<variables>;
+
+    static constexpr evgpu_cpu_runtime hooks = {take_fault,   Own::find,  Own::create,
+                                                Own::destroy, Own::enter, Own::leave};
+    static constexpr evgpu_cpu_runtime stateless = {take_fault, Own::find, nullptr,
+                                                    nullptr,    nullptr,   nullptr};
+
+    static constexpr const evgpu_cpu_runtime *get()
+    {
+        return Own::size() ? &hooks : &stateless;
+    }
+};
+} // namespace evgpu_emulator
+
+#endif
