@@ -1,55 +1,70 @@
 #!/usr/bin/env bash
-# examples.sh pipeline BYTES | thumbnail-server
-# The kit's checks of the two examples that do not check themselves. run-kit calls it.
+# examples.sh hello | pipeline BYTES | thumbnail-server
+# The kit's checks of the examples that do not check themselves, on $EVGPU_DEVICE.
 set -euo pipefail
 
 kit=$(dirname "$0")
 program=(env "LD_LIBRARY_PATH=${KIT_LIBRARIES:?}" "$kit/bin/$1")
+work=$(mktemp -d)
+trap '[[ -z ${server-} ]] || kill "$server" 2>/dev/null; rm -rf "$work"' EXIT
 
-check_pipeline() {
-    local zeros=00000000000000000000000000000000
-    head -c "$1" /dev/zero | "${program[@]}" --key $zeros$zeros --iv $zeros | cksum |
-        cmp - "$kit/data/chacha20-$1"
-    echo "$1 bytes have the checksum of openssl's"
+check_hello() {
+    "${program[@]}" | tee "$work/said"
+    grep -qx '2 4 6 \.\.\. 2000, in all 1001000' "$work/said"
 }
 
-# thumbnail DEVICE: starts a server on loopback, and writes its reply's body to $work/DEVICE.jpg.
-thumbnail() {
-    local photo=$kit/data/photo.jpg port='' line
-    "${program[@]}" --device "$1" --port 0 >"$work/$1.log" &
+# Files and pipes take different ways through it.
+check_pipeline() {
+    local zeros=00000000000000000000000000000000
+    program+=(--key "$zeros$zeros" --iv "$zeros")
+    head -c "$1" /dev/zero | tee "$work/in" | "${program[@]}" | cksum | cmp - "$kit/data/chacha20-$1"
+    echo "$1 bytes through pipes have the checksum of openssl's"
+    "${program[@]}" <"$work/in" >"$work/out"
+    cksum <"$work/out" | cmp - "$kit/data/chacha20-$1"
+    echo "$1 bytes from file to file have it too"
+}
+
+# start_server DEVICE [OPTION ...]: on loopback. Sets port.
+start_server() {
+    port=
+    : >"$work/log"
+    "${program[@]}" --device "$@" --port 0 >"$work/log" &
     server=$!
     until [[ $port ]]; do
         kill -0 "$server"
         sleep 0.05
-        port=$(sed -n 's/^listening on .*://p' "$work/$1.log")
+        port=$(sed -n 's/^listening on .*://p' "$work/log")
     done
-    exec 3<>"/dev/tcp/127.0.0.1/$port"
-    printf 'POST /thumbnail?width=256 HTTP/1.0\r\nContent-Length: %d\r\n\r\n' \
-        "$(wc -c <"$photo")" | cat - "$photo" >&3
-    read -r line <&3
-    echo "$1: ${line%$'\r'}"
-    [[ $line == *" 200 "* ]]
-    while read -r line <&3 && [[ $line != $'\r' ]]; do :; done
-    cat <&3 >"$work/$1.jpg"
-    exec 3<&-
+}
+
+stop_server() {
     kill "$server"
     wait "$server"
     server=
 }
 
-check_server() {
-    work=$(mktemp -d)
-    trap '[[ -z ${server-} ]] || kill "$server" 2>/dev/null; rm -rf "$work"' EXIT
-    touch "$work"/{cpu,cuda}.log
-    thumbnail cpu
-    thumbnail cuda
-    [[ -s $work/cuda.jpg ]]
-    cmp "$work"/{cpu,cuda}.jpg
-    echo "the thumbnails from both devices are the same $(wc -c <"$work/cuda.jpg") bytes"
+# post PATH FILE: prints the body of the reply, which has to be a 200.
+post() {
+    local line
+    exec 3<>"/dev/tcp/127.0.0.1/$port"
+    printf 'POST %s HTTP/1.0\r\nContent-Length: %d\r\n\r\n' "$1" "$(wc -c <"$2")" | cat - "$2" >&3
+    read -r line <&3
+    [[ $line == *" 200 "* ]] || { echo "$line" && cat <&3 && return 1; } >&2
+    while read -r line <&3 && [[ $line != $'\r' ]]; do :; done
+    cat <&3
+    exec 3<&-
 }
 
-if [[ $1 == pipeline ]]; then
-    check_pipeline "$2"
-else
-    check_server
-fi
+check_thumbnail_server() {
+    local device
+    for device in cpu "$EVGPU_DEVICE"; do
+        start_server "$device"
+        post '/thumbnail?width=256' "$kit/data/photo.jpg" >"$work/$device.jpg"
+        stop_server
+    done
+    [[ -s $work/cpu.jpg ]]
+    cmp "$work"/{cpu,"$device"}.jpg
+    echo "the thumbnails from cpu and $device are the same $(wc -c <"$work/cpu.jpg") bytes"
+}
+
+"check_${1//-/_}" "${@:2}"

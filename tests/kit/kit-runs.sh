@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Packs the GPU kit, moves it, and runs it on the stand-in driver with a bare environment: once
-# to pass, and then with things wrong that the report has to show.
+# to pass, and then with things wrong that the report has to show. EVGPU_TORTURE=1 runs a sample of
+# every part; the whole rehearsal, at 2 s a start, is "./run-kit --stand-in".
 set -euo pipefail
 
 skip() {
@@ -11,7 +12,8 @@ skip() {
 : "${top_srcdir:?}" "${top_builddir:?}"
 [[ -x probe ]] || skip "needs the CUDA toolkit"
 [[ -z $SANITIZER ]] || skip "the kit is packed from a plain build"
-for program in tests/cuda/cuda-tests bench/evgpu-bench examples/thumbnail-server/thumbnail-server; do
+for program in tests/{cuda/cuda-tests,model/model} bench/evgpu-bench \
+    examples/thumbnail-server/thumbnail-server; do
     [[ -x $top_builddir/$program ]] || skip "needs $program"
 done
 "$PYTHON" -c 'import PIL' 2>/dev/null || skip "needs Python with Pillow"
@@ -22,40 +24,99 @@ trap 'rm -rf "$work"' EXIT
 mv "$work/packed" "$work/another place"
 cd "$work/another place"
 
+# A host with pip's packages, and with tools that say what they were asked.
+mkdir -p host/{bin,site/nvidia/cu13/lib}
+for library in "${CUDA_LIBDIR:?}"/libcublas*.so.*; do
+    [[ ! -e $library ]] || ln -s "$library" host/site/nvidia/cu13/lib/
+done
+cat >host/bin/nvidia-smi <<'TOOL'
+#!/bin/sh
+echo "asked for $3 of $2"
+TOOL
+cat >host/bin/compute-sanitizer <<'TOOL'
+#!/bin/sh
+while [ "${1#--}" != "$1" ]; do shift 2; done
+[ -z "${REFUSE-}" ] || { echo "Device not supported" && exit 1; }
+exec "$@"
+TOOL
+chmod +x host/bin/*
+bare=(env -i "PATH=$PWD/host/bin:/usr/bin:/bin" "PYTHONPATH=$PWD/host/site" CUDA_HOME=/nowhere
+    "POCL_CACHE_DIR=$POCL_CACHE_DIR")
+
+# run_kit [VARIABLE=VALUE ...] -- ARGUMENT ...
 run_kit() {
-    env -i PATH=/usr/bin:/bin EVGPU_STANDIN="${options-}" ./run-kit --stand-in "$@"
+    local variables=()
+    while [[ $1 != -- ]]; do variables+=("$1") && shift; done
+    rm -f report.md
+    "${bare[@]}" "${variables[@]}" ./run-kit --stand-in --quick "${@:2}"
 }
 
 reported() {
-    grep -qE "$1" report.md || { cat report.md && echo "the report lacks: $1" && exit 1; }
+    grep -qE -- "$1" report.md || { cat report.md && echo "the report lacks: $1" && exit 1; }
 }
 
 # The program's own libraries, not those of the build or of this machine.
-outside=$(LD_LIBRARY_PATH=$PWD/lib ldd bin/suite bin/evgpu-bench bin/thumbnail-server |
-    grep -E 'lib(evgpu|event|criterion|jemalloc|jpeg|lcms)' | grep -vF "$PWD/lib/" || true)
+outside=$(LD_LIBRARY_PATH=$PWD/lib ldd bin/* |
+    grep -E 'lib(evgpu|event|criterion|jemalloc|turbojpeg)' | grep -vF "$PWD/lib/" || true)
 [[ ! $outside ]] || { echo "not packed: $outside" && exit 1; }
 
-form=(--quick)
-[[ ${EVGPU_TORTURE-} != 1 ]] || form=()
-run_kit "${form[@]}" || { cat report.md && exit 1; }
+parts=(faults Examples suite-1 model)
+[[ ${EVGPU_TORTURE-} != 1 ]] || parts=()
+run_kit -- "${parts[@]}" || { cat report.md && exit 1; }
 reported 'rehearsal on the stand-in'
-reported '^\| example thumbnail-server \| passed'
-reported '^\| example cublas \| skipped'
-reported '^\| benchmarks \| passed'
-reported 'launches queued before one blocks'
-(($(grep -cE 'Synthesis: Tested: [1-9].* Failing: 0' report.md) == 2)) || reported 'two test runs'
+reported '^- Start-up beside an idle .*: cuInit [0-9]+ ms'
+reported '^- Persistence mode: asked for .*persistence_mode of 0000:E0'
+reported '^- example thumbnail-server: passed'
+reported '^- example pipeline: passed'
+[[ ! -e bin/gemm ]] || reported '^- example cublas: skipped .* found .*/site/nvidia/cu13/lib/'
+reported '^- model check, .* cuda cuda: passed'
+reported '^- suite loss/.*: passed'
+reported '^\| suite-1 \| [3-9] \|'
+[[ $(grep '^## Part' report.md | sed -n '1p;$p' | xargs) == "## Part examples ## Part faults" ]] ||
+    reported 'the parts in their order'
 
-for slow in evgpu-bench cuda-tests suite; do
-    printf '#!/bin/sh\n' >bin/$slow
+run_kit REFUSE=1 -- sanitizer
+reported '^- compute-sanitizer: skipped .*Device not supported'
+
+broken=EVGPU_STANDIN=fail_on=cuMemcpyDtoHAsync,fail_at=1,fail_for_good=1
+run_kit "$broken" -- examples sanitizer && exit 1
+for name in 'example '{hello,epoll,pipeline,thumbnail-server} 'memcheck on hello'; do
+    reported "^- $name: FAILED \(exit status"
 done
-options=fail_on=cuMemcpyDtoHAsync,fail_at=1,fail_for_good=1 run_kit --quick && exit 1
-for part in 'example '{hello,epoll,pipeline,thumbnail-server} 'probe depth'; do
-    reported "^\| $part \| FAILED \(exit status"
-done
 
-options=hold=cuMemcpyHtoDAsync run_kit --seconds 1 && exit 1
-reported 'FAILED \((stopped after|not run)'
-reported '^\| device tests \| FAILED \(not run'
+hangs=EVGPU_STANDIN=hold=cuMemcpyHtoDAsync
+printf 'suite copy/upload_launch_download_gives_the_result\nsuite no/such_test\n' >data/tests
+run_kit "$hangs" KIT_TEST_SECONDS=1 -- suite && exit 1
+reported '^- suite copy/[a-z_]*: FAILED \(stopped after 1 s'
+reported '^- suite copy/.*, again with 32 hardware queues: FAILED'
+reported '^- suite no/such_test: FAILED'
+run_kit "$hangs" -- --seconds=1 examples model && exit 1
+reported '^- all of it: FAILED \(not run: out of time'
 
-options=gpus=0 run_kit 2>said && exit 1
+# cut_off SIGNAL: while the second of two tests hangs.
+cut_off() {
+    printf 'suite %s\n' handle/callbacks_wait_for_dispatch \
+        copy/upload_launch_download_gives_the_result >data/tests
+    rm -f report.md
+    setsid "${bare[@]}" "$hangs" "TMPDIR=$work" ./run-kit --stand-in --quick --jobs 1 suite &
+    until grep -qs '^- started suite copy' report.md && hung=$(cat "$work"/tmp.*/running/* 2>&1) &&
+        [[ $hung == *copy/* ]]; do
+        kill -0 $!
+        sleep 0.02
+    done
+    kill -s "$1" -- "$2$!"
+    wait $! || true
+    [[ $1 != KILL ]] || kill "${hung%% *}"
+    reported '^- suite handle/callbacks_wait_for_dispatch: passed'
+}
+
+cut_off TERM ''
+reported '^- suite copy/.*: FAILED \(cut off while it ran'
+reported '^\| suite-1 \| 1 \| 0 \| 1 \|'
+cut_off KILL -
+[[ $(tail -n 1 report.md) == '- started suite copy/'* ]] || reported 'what hung, on its last line'
+
+run_kit EVGPU_STANDIN=gpus=0 -- 2>said && exit 1
 grep 'no usable GPU.*NO_DEVICE' said
+run_kit -- examples suit 2>said && exit 1
+grep 'no part "suit"; the parts are examples probes' said

@@ -11,6 +11,7 @@
 bool quick;
 
 static CUcontext context;
+static double start_us[3]; /* until the driver, the context and the kernels were ready */
 static CUfunction sleep_kernel, gate_kernel, fault_kernel;
 
 const char *code_name(CUresult code)
@@ -37,6 +38,27 @@ uint64_t now_ns(void)
     return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
 }
 
+double us_since(uint64_t began_ns)
+{
+    return (double)(now_ns() - began_ns) / 1e3;
+}
+
+static int ascending(const void *a, const void *b)
+{
+    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+}
+
+double median(double *values, size_t count)
+{
+    qsort(values, count, sizeof *values, ascending);
+    return values[count / 2];
+}
+
+const char *yes_or_no(bool fact)
+{
+    return fact ? "yes" : "no";
+}
+
 void nap_us(unsigned microseconds)
 {
     usleep(microseconds);
@@ -59,6 +81,16 @@ CUstream new_stream(void)
     CUstream stream;
 
     must(cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING));
+    return stream;
+}
+
+CUstream new_urgent_stream(void)
+{
+    CUstream stream;
+    int greatest;
+
+    must(cuCtxGetStreamPriorityRange(NULL, &greatest));
+    must(cuStreamCreateWithPriority(&stream, CU_STREAM_NON_BLOCKING, greatest));
     return stream;
 }
 
@@ -103,6 +135,21 @@ static CUresult launch(CUfunction function, CUstream stream, void *argument)
 CUresult launch_sleep(CUstream stream, uint32_t microseconds)
 {
     return launch(sleep_kernel, stream, &microseconds);
+}
+
+CUgraph new_graph(size_t kernels)
+{
+    const CUDA_KERNEL_NODE_PARAMS params = {
+        sleep_kernel, 1, 1, 1, 1, 1, 1, .kernelParams = (void *[]){&(uint32_t){0}}};
+    CUgraphNode last = NULL, before;
+    CUgraph graph;
+
+    must(cuGraphCreate(&graph, 0));
+    for (size_t i = 0; i < kernels; i++) {
+        before = last;
+        must(cuGraphAddKernelNode(&last, graph, i ? &before : NULL, i > 0, &params));
+    }
+    return graph;
 }
 
 static struct gate *meet_gate(CUfunction function, CUstream stream)
@@ -156,27 +203,51 @@ CUresult wait_for_event(void *event)
     return cuEventSynchronize(event);
 }
 
+bool event_passes(CUevent event)
+{
+    for (uint64_t end = now_ns() + patience_ns(); cuEventQuery(event) && now_ns() < end;)
+        nap_us(100);
+    return cuEventQuery(event) == CUDA_SUCCESS;
+}
+
 static void probe_device(void)
 {
     int version, count;
     size_t memory;
-    char name[128];
+    char name[128], bus[32];
 
     must(cuDriverGetVersion(&version));
     must(cuDeviceGetCount(&count));
     must(cuDeviceGetName(name, sizeof name, 0));
     must(cuDeviceTotalMem(&memory, 0));
-    printf("%s, %zu MiB, CUDA driver %d.%d, the first of %d\n", name, memory >> 20, version / 1000,
-           version % 1000 / 10, count);
+    if (cuDeviceGetPCIBusId(bus, sizeof bus, 0))
+        strcpy(bus, "unknown");
+    printf("%s, %zu MiB, CUDA driver %d.%d, the first of %d, on bus %s\n", name, memory >> 20,
+           version / 1000, version % 1000 / 10, count, bus);
+    printf("cuInit %.0f ms, a context %.0f ms, a module and first launches %.0f ms\n",
+           start_us[0] / 1e3, (start_us[1] - start_us[0]) / 1e3, (start_us[2] - start_us[1]) / 1e3);
+}
+
+/* No question: it keeps its context, idle, for as long as its parent lives. */
+static void probe_hold(void)
+{
+    pid_t parent = getppid();
+
+    puts("holding");
+    while (getppid() == parent)
+        sleep(1);
 }
 
 static void open_device(void)
 {
+    uint64_t began = now_ns();
     CUmodule module;
 
     must(cuInit(0));
+    start_us[0] = us_since(began);
     must(cuDevicePrimaryCtxRetain(&context, 0));
     must(cuCtxSetCurrent(context));
+    start_us[1] = us_since(began);
     sleep_kernel = load_kernel(&module, "test_sleep");
     must(cuModuleGetFunction(&gate_kernel, module, "test_gate"));
     must(cuModuleGetFunction(&fault_kernel, module, "test_fault"));
@@ -184,6 +255,7 @@ static void open_device(void)
     must(launch_sleep(NULL, 0));
     must(launch(gate_kernel, NULL, &(uint64_t){0}));
     must(cuStreamSynchronize(NULL));
+    start_us[2] = us_since(began);
 }
 
 int main(int argc, char **argv)
@@ -191,9 +263,11 @@ int main(int argc, char **argv)
     static const struct {
         const char *name;
         void (*run)(void);
-    } probes[] = {{"device", probe_device},  {"wake", probe_wake},   {"fault", probe_fault},
-                  {"depth", probe_depth},    {"waits", probe_waits}, {"edges", probe_edges},
-                  {"capture", probe_capture}};
+    } probes[] = {{"device", probe_device},   {"wake", probe_wake},     {"fault", probe_fault},
+                  {"depth", probe_depth},     {"waits", probe_waits},   {"edges", probe_edges},
+                  {"capture", probe_capture}, {"queues", probe_queues}, {"urgent", probe_urgent},
+                  {"copies", probe_copies},   {"numa", probe_numa},     {"graphs", probe_graphs},
+                  {"hold", probe_hold}};
 
     quick = argc == 3 && !strcmp(argv[2], "--quick");
     setvbuf(stdout, NULL, _IOLBF, 0);
@@ -205,6 +279,8 @@ int main(int argc, char **argv)
             _exit(0); /* a thread may be asleep in the driver for good */
         }
     }
-    fputs("usage: probe device|wake|fault|depth|waits|edges|capture [--quick]\n", stderr);
+    for (size_t i = 0; i < COUNT(probes); i++)
+        fprintf(stderr, "%s%s", i ? "|" : "usage: probe ", probes[i].name);
+    fputs(" [--quick]\n", stderr);
     return 2;
 }

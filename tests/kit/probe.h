@@ -26,13 +26,23 @@ void probe_capture(void);
 void probe_depth(void);
 void probe_waits(void);
 void probe_edges(void);
+void probe_queues(void);
+void probe_urgent(void);
+void probe_copies(void);
+void probe_numa(void);
+void probe_graphs(void);
 
 /* Ends the probe if a call that it relies on fails. */
 #define must(call) must_succeed(call, #call)
 void must_succeed(CUresult code, const char *call);
 const char *code_name(CUresult code);
 
+const char *yes_or_no(bool fact);
+
 uint64_t now_ns(void);
+double us_since(uint64_t began_ns);
+/* Sorts them. */
+double median(double *values, size_t count);
 void nap_us(unsigned microseconds);
 /* How long something may take before it counts as blocked. */
 uint64_t patience_ns(void);
@@ -40,6 +50,7 @@ uint64_t patience_ns(void);
 bool comes(const uint32_t *flag, uint64_t nanoseconds);
 
 CUstream new_stream(void);
+CUstream new_urgent_stream(void);
 CUevent new_event(unsigned flags);
 /* Zeroed, pinned and mapped, at one address for host and device. */
 void *new_pinned(size_t size);
@@ -48,6 +59,8 @@ CUdeviceptr new_device(size_t size);
 /* Loads the test kernels once more, and gives one. */
 CUfunction load_kernel(CUmodule *module, const char *name);
 CUresult launch_sleep(CUstream stream, uint32_t microseconds);
+/* A straight line of so many kernels that do nothing. */
+CUgraph new_graph(size_t kernels);
 /* Each returns once the kernel is at its gate. The second faults when that is opened. */
 struct gate *hold(CUstream stream);
 struct gate *hold_then_fault(CUstream stream);
@@ -65,5 +78,7 @@ struct task {
 void task_start(struct task *task, CUresult (*fn)(void *arg), void *arg);
 CUresult task_join(struct task *task);
 CUresult wait_for_event(void *event);
+/* Whether it passes before the patience is spent. */
+bool event_passes(CUevent event);
 
 #endif

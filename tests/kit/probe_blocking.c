@@ -7,8 +7,8 @@
 
 enum { MOST_QUEUED = 20000, BIG = 4 << 20 };
 
-static CUstream gated, other;
-static CUevent event;
+static CUstream gated, other, behind;
+static CUevent event, launched;
 static CUdeviceptr device;
 static void *host;
 
@@ -25,34 +25,52 @@ static void set_up(void)
     gated = new_stream();
     other = new_stream();
     event = new_event(SLEEPING_EVENT);
+    launched = new_event(CU_EVENT_DISABLE_TIMING);
     device = new_device(BIG);
     host = new_pinned(BIG);
 }
 
+static CUresult see_it_run(void *runs)
+{
+    STORE((uint32_t *)runs, event_passes(launched));
+    return CUDA_SUCCESS;
+}
+
 static CUresult launch_on_other(void *unused)
 {
+    CUresult code = launch_sleep(other, 0);
+
     (void)unused;
-    return launch_sleep(other, 0);
+    return code ? code : cuEventRecord(launched, other);
 }
 
 /* Opens the gate, which takes no driver call and so always frees whoever is blocked. */
 static const char *bystander_then_open(struct gate *gate)
 {
-    struct task bystander;
-    bool returns;
+    struct task bystander, watcher;
+    uint32_t runs = false;
+    bool returns, ran;
 
     task_start(&bystander, launch_on_other, NULL);
     returns = comes(&bystander.ended, patience_ns());
+    if (returns)
+        task_start(&watcher, see_it_run, &runs); /* a query may block too */
+    ran = returns && comes(&runs, patience_ns());
     gate_open(gate);
     must(task_join(&bystander));
-    return returns ? "another thread's launch returns" : "another thread's launch blocks too";
+    if (!returns)
+        return "another thread's launch blocks too";
+    task_join(&watcher);
+    return ran ? "another thread's launch returns and runs"
+               : "another thread's launch returns, but is not seen to run";
 }
 
 /* ---- Queue depth ---- */
 
-enum operation { LAUNCH, UPLOAD, DOWNLOAD, FILL, RECORD, WAIT, HOST_FUNCTION, OPERATIONS };
+enum operation { LAUNCH, UPLOAD, DOWNLOAD, FILL, RECORD, WAIT, GRAPH, HOST_FUNCTION, OPERATIONS };
 
 static uint32_t queued;
+static CUgraphExec graph;
 
 static void do_nothing(void *unused)
 {
@@ -74,6 +92,8 @@ static CUresult queue_one(enum operation operation)
         return cuEventRecord(event, gated);
     case WAIT:
         return cuStreamWaitEvent(gated, event, 0);
+    case GRAPH:
+        return cuGraphLaunch(graph, gated);
     default:
         return cuLaunchHostFunc(gated, do_nothing, NULL);
     }
@@ -97,7 +117,6 @@ static CUresult pour(void *arg)
 
 static void find_depth(enum operation operation, const char *name)
 {
-    CUstream behind = new_stream();
     struct gate *pending = hold(behind), *gate;
     struct flood flood = {operation, gate = hold(gated)};
     struct task feeder;
@@ -118,17 +137,20 @@ static void find_depth(enum operation operation, const char *name)
     gate_open(gate);
     task_join(&feeder);
     must(cuStreamSynchronize(gated));
-    must(cuStreamDestroy(behind));
 }
 
 void probe_depth(void)
 {
-    static const char *const names[OPERATIONS] = {"launches", "uploads", "downloads",     "fills",
-                                                  "records",  "waits",   "host functions"};
+    static const char *const names[OPERATIONS] = {
+        "launches", "uploads", "downloads",           "fills",
+        "records",  "waits",   "graphs of 8 kernels", "host functions"};
     struct task waiter;
     struct gate *gate;
 
     set_up();
+    behind = new_stream();
+    must(cuGraphInstantiate(&graph, new_graph(8), 0));
+    must(cuGraphUpload(graph, gated));
     for (enum operation operation = 0; operation < OPERATIONS; operation++)
         find_depth(operation, names[operation]);
 
@@ -153,6 +175,10 @@ void probe_depth(void)
     X(cuModuleGetFunction, &made.function, made.module, "test_empty")        \
     X(cuLaunchKernel, made.function, 1, 1, 1, 1, 1, 1, 0, other, NULL, NULL) \
     X(cuModuleUnload, made.module)                                           \
+    X(cuGraphInstantiateWithFlags, &made.exec, made.graph, 0)                \
+    X(cuGraphUpload, made.exec, other)                                       \
+    X(cuGraphLaunch, made.exec, other)                                       \
+    X(cuGraphExecDestroy, made.exec)                                         \
     X(cuStreamCreate, &made.stream, CU_STREAM_NON_BLOCKING)                  \
     X(cuStreamDestroy, made.stream)                                          \
     X(cuEventCreate, &made.event, SLEEPING_EVENT)                            \
@@ -163,6 +189,8 @@ static struct {
     void *host, *pages;
     CUmodule module;
     CUfunction function;
+    CUgraph graph;
+    CUgraphExec exec;
     CUstream stream;
     CUevent event;
 } made;
@@ -197,6 +225,7 @@ void probe_waits(void)
 {
     set_up();
     made.pages = new_pages(BIG);
+    made.graph = new_graph(8);
 #define AS_TRIAL(name, ...) try_beside_a_kernel(#name, try_##name);
     EACH_SUSPECT(AS_TRIAL)
 }
@@ -207,6 +236,15 @@ static void say(const char *question, CUresult answer)
 {
     printf("%s: %s\n", question, code_name(answer));
     must(cuStreamSynchronize(other));
+}
+
+static CUresult load_with_largest_parameters(void)
+{
+    CUmodule module;
+
+    return cuModuleLoadData(&module,
+                            ".version 8.1\n.target sm_70\n.address_size 64\n"
+                            ".visible .entry large(.param .align 4 .b8 a[32764]) { ret; }");
 }
 
 void probe_edges(void)
@@ -222,6 +260,7 @@ void probe_edges(void)
     say("registering 0 bytes", cuMemHostRegister(pages, 0, 0));
     say("uploading 0 bytes", cuMemcpyHtoDAsync(device, host, 0, other));
     say("filling 0 bytes", cuMemsetD8Async(device, 0, 0, other));
+    say("loading a kernel with 32,764 bytes of parameters", load_with_largest_parameters());
     printf("a small allocation is aligned to 256: %s\n",
            (new_device(1) | new_device(3)) % 256 ? "no" : "yes");
 

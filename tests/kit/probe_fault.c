@@ -6,11 +6,6 @@ static void set_flag(void *flag)
     STORE((uint32_t *)flag, 1);
 }
 
-static const char *yes_or_no(bool fact)
-{
-    return fact ? "yes" : "no";
-}
-
 static void report_waiter(const char *which, struct task *waiter, uint64_t fault_ns)
 {
     printf("a waiter asleep on %s wakes: ", which);
@@ -23,6 +18,17 @@ static void report_waiter(const char *which, struct task *waiter, uint64_t fault
     }
 }
 
+static CUcontext second_gpu(void)
+{
+    CUcontext context = NULL;
+    int count;
+
+    must(cuDeviceGetCount(&count));
+    if (count > 1)
+        must(cuDevicePrimaryCtxRetain(&context, 1));
+    return context;
+}
+
 void probe_fault(void)
 {
     static struct task waiter, bystander;
@@ -31,6 +37,8 @@ void probe_fault(void)
     CUevent earlier = new_event(SLEEPING_EVENT), later = new_event(SLEEPING_EVENT);
     CUevent elsewhere = new_event(SLEEPING_EVENT);
     uint32_t *flag = new_pinned(PAGE);
+    CUcontext second = second_gpu();
+    CUstream idle = new_stream();
     struct gate *gate;
     uint64_t fault_ns;
     CUresult flags;
@@ -58,7 +66,12 @@ void probe_fault(void)
     printf("a later event reports: %s\n", code_name(cuEventQuery(later)));
     printf("an event that had ended reports: %s\n", code_name(cuEventQuery(earlier)));
     printf("another stream reports: %s\n", code_name(cuStreamQuery(other)));
+    printf("a stream that never had work reports: %s\n", code_name(cuStreamQuery(idle)));
     printf("freeing memory reports: %s\n", code_name(cuMemFreeHost(flag)));
+    if (second) {
+        must(cuCtxSetCurrent(second));
+        printf("a second GPU reports: %s\n", code_name(cuStreamQuery(NULL)));
+    }
 }
 
 static CUevent recorded;

@@ -1,7 +1,6 @@
 /* How soon, and for how much CPU, each way of learning that a kernel has ended reaches a loop
  * that sleeps on an eventfd; and how much each slows a stream of kernels. */
 #include <sched.h>
-#include <stdlib.h>
 #include <sys/eventfd.h>
 #include <time.h>
 #include <unistd.h>
@@ -83,11 +82,6 @@ static void await(eventfd_t count)
         count -= rings;
 }
 
-static int ascending(const void *a, const void *b)
-{
-    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
-}
-
 static void time_round_trips(uint32_t kernel_us, uint32_t rounds)
 {
     clock_t cpu = clock();
@@ -101,9 +95,9 @@ static void time_round_trips(uint32_t kernel_us, uint32_t rounds)
         us[i] = (double)(now_ns() - began) / 1e3 - kernel_us;
     }
     cpu = clock() - cpu;
-    qsort(us, rounds, sizeof *us, ascending);
+    double middle = median(us, rounds);
     printf("%s, round trip beyond a kernel of %u us: p50 %.1f us, p99 %.1f us, CPU %.1f us\n",
-           way_names[way], kernel_us, us[rounds / 2], us[rounds * 99 / 100],
+           way_names[way], kernel_us, middle, us[rounds * 99 / 100],
            (double)cpu * 1e6 / CLOCKS_PER_SEC / rounds);
 }
 

@@ -1,4 +1,5 @@
 /* Short ways to make buffers, test data and chains on the fixture's device. */
+#include <stdlib.h>
 #include <string.h>
 
 #include "harness.h"
@@ -152,6 +153,8 @@ struct evgpu_chain *step_mix(struct evgpu_chain *chain, struct evgpu_buf *out, s
 
 struct evgpu_chain *step_fault(struct evgpu_chain *chain, struct gate *gate)
 {
+    cr_assert_null(getenv("EVGPU_TEST_NO_FAULTS"),
+                   "call needs_faults() in this test, so that the GPU kit runs it last and alone");
     test_launch_fault(chain, module(), gate);
     return chain;
 }

@@ -1,0 +1,151 @@
+# shellcheck shell=bash disable=SC2154
+# The parts of the kit. Each is sized to end within its limit when every process takes 2 s to start.
+
+TESTS_IN_A_PART=170 # even one at a time
+
+list_parts() {
+    local tests
+    tests=$(wc -l <"$kit/data/tests")
+    printf '%s\n' examples probes bench-{basics,load,transfers,batching}
+    seq -f suite-%g $(((tests + TESTS_IN_A_PART - 1) / TESTS_IN_A_PART))
+    printf '%s\n' model opencl sanitizer faults
+}
+
+# Passes lines on; in a quick run, the first two and then one in so many.
+thinned() {
+    awk -v step=$((quick ? $1 : 1)) 'NR <= 2 || NR % step == 0'
+}
+
+# example NAME LIMIT [ARGUMENT]: one that examples.sh checks.
+example() {
+    check "example $1$on" "$2" "$kit/examples.sh" "$1" "${@:3}"
+}
+
+portable_examples() {
+    example hello 30
+    example thumbnail-server 60
+    example pipeline 60 $((quick ? 1000003 : 100000003))
+}
+
+cublas_example() {
+    local libraries missing
+    [[ -e $kit/bin/gemm ]] || { skip "example cublas" "packed without cuBLAS" && return; }
+    libraries=$(nvidia_folders lib64 lib)$KIT_LIBRARIES
+    missing=$(LD_LIBRARY_PATH=$libraries ldd "$kit/bin/gemm" | awk '/not found/ { printf "%s ", $1 }')
+    if [[ $missing ]]; then
+        skip "example cublas" "no ${missing}in the toolkit or from pip; set CUDA_HOME"
+    elif [[ $device == *stand-in* ]]; then
+        skip "example cublas" "the CUDA runtime needs a real driver; $(
+            LD_LIBRARY_PATH=$libraries ldd "$kit/bin/gemm" |
+                sed -n 's/.*libcublas\.so.* => \(.*\) (.*/found \1/p'
+        )"
+    else
+        check "example cublas" 60 env "LD_LIBRARY_PATH=$libraries" "$kit/bin/gemm"
+    fi
+}
+
+part_examples() {
+    on='' portable_examples
+    program "example epoll" 30 epoll
+    if [[ -e $kit/bin/libuv ]]; then
+        program "example libuv" 30 libuv
+    else
+        skip "example libuv" "packed without libuv"
+    fi
+    cublas_example
+}
+
+part_probes() {
+    local probe
+    for probe in queues copies waits wake graphs urgent depth numa edges capture; do
+        program "probe $probe" 45 probe $probe ${quick:+--quick}
+    done
+}
+
+part_bench() {
+    program "benchmarks gpu-$1" "$PART_SECONDS" evgpu-bench targets "gpu-$1" \
+        ${quick:+--seconds 0.02 --shrink 64}
+}
+
+part_suite() {
+    tests EVGPU_TEST_NO_FAULTS=1 < <(
+        sed -n "$((($1 - 1) * TESTS_IN_A_PART + 1)),$(($1 * TESTS_IN_A_PART))p" "$kit/data/tests" |
+            thinned 40
+    )
+}
+
+# model CHAINS ARGUMENT ...: it makes a context for each device in every 400 chains or so.
+model() {
+    program "model check, ${*:2}" 100 model --chains $((quick ? 200 : $1)) "${@:2}"
+}
+
+part_model() {
+    model 10000 --seed 1 cuda
+    model 8000 --seed 1000 cuda cuda
+    model 6000 --seed 2000 --wait sleep cuda cpu
+    model 4000 --seed 3000 --wait spin cuda
+    if [[ $device == *"the first of 1,"* ]]; then
+        skip "model check on two GPUs" "the host has one"
+    else
+        model 4000 --seed 4000 cuda:0 cuda:1
+    fi
+}
+
+# The suite is left out: its gates need a runtime whose kernels run inside the process.
+part_opencl() {
+    local -x EVGPU_DEVICE=opencl OCL_ICD_VENDORS=$work/vendors/
+    local -x POCL_MAX_PTHREAD_COUNT=1 POCL_CACHE_DIR=${POCL_CACHE_DIR:-$work/pocl}
+    local said
+    mkdir -p "$OCL_ICD_VENDORS"
+    if [[ $stand_in ]]; then
+        cp /etc/OpenCL/vendors/pocl.icd "$OCL_ICD_VENDORS" 2>/dev/null
+    else
+        echo libnvidia-opencl.so.1 >"$OCL_ICD_VENDORS/nvidia.icd"
+    fi
+    said=$(timeout -k 2 30 "${with_libraries[@]}" "$kit/bin/hello" 2>&1)
+    if [[ $said =~ "no OpenCL platform"|"OpenCL loader"|"without OpenCL" ]]; then
+        skip OpenCL "${said#hello: }"
+        return
+    fi
+    on=" on OpenCL" portable_examples
+    model 6000 --seed 1 opencl
+    model 4000 --seed 1000 opencl cuda
+}
+
+# sanitize TOOL NAME COMMAND ...
+sanitize() {
+    check "$1 on $2" 90 "$sanitizer" --tool "$1" --target-processes all --error-exitcode 9 "${@:3}"
+}
+
+part_sanitizer() {
+    local sanitizer said
+    sanitizer=$(PATH=$(nvidia_folders bin compute-sanitizer)$PATH command -v compute-sanitizer) ||
+        { skip compute-sanitizer "it is not installed" && return; }
+    # Sandboxes and virtual GPUs refuse its debugger. This program only starts the driver.
+    if ! said=$(timeout -k 2 60 "$sanitizer" --target-processes all --error-exitcode 9 \
+        "${with_libraries[@]}" "$kit/bin/probe" device 2>&1); then
+        skip compute-sanitizer "it does not work here: $(tr '\n' ' ' <<<"${said:0:400}")"
+        return
+    fi
+    sanitize memcheck hello "$kit/examples.sh" hello
+    sanitize memcheck pipeline "$kit/examples.sh" pipeline 1000003
+    sanitize memcheck thumbnail-server "$kit/examples.sh" thumbnail-server
+    sanitize memcheck "the model check" "${with_libraries[@]}" "$kit/bin/model" --chains 1000 cuda
+}
+
+# A host may take a fault badly, so it is asked after each whether the GPU still starts.
+still_answers() {
+    local said
+    said=$(ask_device 2>&1) && return
+    record "the rest" "FAILED (not run: the GPU no longer starts: ${said##*$'\n'})" 0
+    return 1
+}
+
+part_faults() {
+    local binary test
+    program "probe fault" 45 probe fault ${quick:+--quick}
+    while read -r binary test; do
+        ((SECONDS >= deadline)) || still_answers || break
+        one_test '' "$binary" "$test"
+    done < <(thinned 8 <"$kit/data/faulting-tests")
+}
