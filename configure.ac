@@ -7,6 +7,7 @@ AC_CONFIG_HEADERS([config.h])
 AC_REQUIRE_AUX_FILE([tap-driver.sh])
 AM_INIT_AUTOMAKE([1.15 foreign subdir-objects tar-ustar -Wall -Wno-portability])
 AM_SILENT_RULES([yes])
+AM_EXTRA_RECURSIVE_TARGETS([list-tests])
 
 AC_PROG_CC
 AC_PROG_CXX
@@ -14,6 +15,7 @@ AC_PROG_AWK
 AM_PROG_AR
 dnl So that the static library can go into a plug-in too.
 LT_INIT([pic-only])
+AM_CONDITIONAL([SHARED_LIBRARY], [test "$enable_shared" = yes])
 m4_ifndef([PKG_PROG_PKG_CONFIG], [m4_fatal([pkg-config must be installed before autogen.sh runs])])
 PKG_PROG_PKG_CONFIG
 PKG_INSTALLDIR

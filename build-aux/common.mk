@@ -1,5 +1,7 @@
 # Opens the Makefile.am of every folder that builds programs. Add to these variables with +=.
 
+include $(top_srcdir)/build-aux/compile-once.mk
+
 AM_CPPFLAGS = -I$(top_srcdir)/include -I$(top_srcdir)/examples/common $(LIBEVENT_CFLAGS)
 AM_CFLAGS = $(WARN_CFLAGS)
 BUILT_SOURCES =

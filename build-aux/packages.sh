@@ -9,8 +9,8 @@ packages_for() {
     demo) echo libjpeg-dev libexif-dev liblcms2-dev python3 python3-pil ;;
     bench) echo libuv1-dev libstarpu-dev wrk pocl-opencl-icd ;;
     abi) echo abigail-tools python3 ;;
-    test) echo libcriterion-dev libjansson-dev openssl curl nginx-light spin git cmake \
-        clang abigail-tools ;;
+    test) echo libcriterion-dev libjansson-dev openssl curl ;;
+    all) echo nginx-light spin git cmake clang abigail-tools python3-clang-14 ;;
     lint) echo clang-14 clang-format-14 clang-tidy-14 shellcheck flake8 mypy ;;
     coverage) echo gcovr ;;
     torture) echo libclang-rt-dev ;;
@@ -31,7 +31,7 @@ installed_packages() {
 machine_fingerprint() {
     {
         if is_debian; then
-            installed_packages | grep -xFf <(printf '%s\n' build demo bench test |
+            installed_packages | grep -xFf <(printf '%s\n' build demo bench test all |
                 while read -r job; do packages_for "$job"; done | tr ' ' '\n')
         else
             pkg-config --list-all | sort

@@ -21,3 +21,7 @@ unset EVGPU_DEVICE EVGPU_TRACE
 
 # Otherwise Criterion says nothing of a skipped test.
 export CRITERION_VERBOSITY_LEVEL="${CRITERION_VERBOSITY_LEVEL:-1}"
+
+# How much of its long form each test runs. A sanitizer is five times slower, and gets a fifth.
+export EVGPU_TORTURE_PERCENT="${EVGPU_TORTURE_PERCENT:-100}"
+[ -z "${SANITIZER-}" ] || EVGPU_TORTURE_PERCENT=$(((EVGPU_TORTURE_PERCENT + 4) / 5))

@@ -1,5 +1,7 @@
 SUBDIRS = . compile
 
+include $(top_srcdir)/build-aux/compile-once.mk
+
 lib_LTLIBRARIES = libevgpu.la
 
 evgpuincludedir = $(includedir)/evgpu

@@ -8,7 +8,8 @@ TESTS = test_abi.py test_layers.py
 endif
 endif
 endif
-LOG_COMPILER = $(PYTHON)
+TEST_EXTENSIONS = .py
+PY_LOG_COMPILER = $(PYTHON)
 
 EXTRA_DIST += abi.py test_abi.py test_layers.py libevgpu.abi constants.txt
 

@@ -1,4 +1,5 @@
 include $(top_srcdir)/build-aux/tests.mk
+TEST_BODY_CFLAGS = -O0
 
 STANDIN = $(abs_top_builddir)/tests/standin/lib
 AM_CPPFLAGS += $(CUDA_CPPFLAGS) $(CRITERION_CFLAGS)

@@ -16,6 +16,6 @@ sweep_LDFLAGS = -no-install -static $(WRAPPED:%=-Wl,--wrap=%)
 	$(MAKE) $(AM_MAKEFLAGS) -C ../model libmodel.la
 
 TESTS = faults.test
-TEST_LOG_DRIVER = env AM_TAP_AWK='$(AWK)' $(SHELL) $(top_srcdir)/build-aux/tap-driver.sh --comments
+TEST_LOG_DRIVER = $(TAP_DRIVER)
 AM_TESTS_ENVIRONMENT += export EVGPU_STANDIN_KERNELS='$(abs_top_builddir)/tests/model';
 EXTRA_DIST += $(TESTS)

@@ -35,9 +35,12 @@ clean-local:
 
 TEST_EXTENSIONS = .test .py
 PY_LOG_COMPILER = $(PYTHON)
+# The parsers run on one thread, so ThreadSanitizer would add nothing.
+if !SANITIZER_THREAD
 TESTS = fuzz.test
 if HAVE_PYTHON
 TESTS += test_command_lines.py
 endif
-TEST_LOG_DRIVER = env AM_TAP_AWK='$(AWK)' $(SHELL) $(top_srcdir)/build-aux/tap-driver.sh --comments
+endif
+TEST_LOG_DRIVER = $(TAP_DRIVER)
 EXTRA_DIST += fuzz.test test_command_lines.py

@@ -8,7 +8,8 @@ import unittest
 from pathlib import Path
 
 BUILD = Path(os.environ["top_builddir"])
-RUNS = 1000 if os.environ.get("EVGPU_TORTURE") == "1" else 40
+LONG_RUNS = 10 * int(os.environ.get("EVGPU_TORTURE_PERCENT", 100))
+RUNS = max(40, LONG_RUNS if os.environ.get("EVGPU_TORTURE") == "1" else 0)
 PIECES = [b"0", b"1", b"64", b"9" * 20, b"4294967296", b"18446744073709551616", b"K", b"M", b"G",
           b"k", b"-", b"+", b" ", b".", b",", b"e9", b"0x", b"f", b"%n", b"\n", b"\xff", b"i", b"B",
           b"iB", b"T"]

@@ -2,8 +2,9 @@ include $(top_srcdir)/build-aux/tests.mk
 
 if !SANITIZER_ANY
 if !COVERAGE
-TESTS = tarball.sh clone.sh distcheck.sh packages.sh
+TESTS = tarball.sh clone.sh distcheck.sh packages.sh commands.sh
 endif
 endif
 
-EXTRA_DIST += tarball.sh clone.sh distcheck.sh packages.sh common.sh CMakeLists.txt plugin-host.c
+EXTRA_DIST += tarball.sh clone.sh distcheck.sh packages.sh commands.sh common.sh \
+	CMakeLists.txt plugin-host.c

@@ -8,6 +8,8 @@ work=$(mktemp -d)
 trap 'chmod -R u+w "$work"; rm -rf "$work"' EXIT
 # These builds stand alone, as a user's would.
 unset MAKEFLAGS MFLAGS MAKELEVEL CC CXX NVCC
+# Quicker than bash for libtool. The long form leaves the choice to configure.
+[[ ${EVGPU_TORTURE-} == 1 ]] || export CONFIG_SHELL=/bin/sh
 
 fail() {
     echo "FAILED: $*"
@@ -25,6 +27,11 @@ need() {
         command -v "$program" >/dev/null || skip "needs $program"
     done
 }
+
+# The tests of a nested build run in their quick form. A rehearsal of the long form only builds them.
+nested_tests=()
+# shellcheck disable=SC2034
+((${EVGPU_TORTURE_PERCENT:-100} >= 100)) || nested_tests=(TESTS=)
 
 in_git() {
     [[ -e $top_srcdir/.git ]] && git -C "$top_srcdir" rev-parse HEAD >/dev/null 2>&1

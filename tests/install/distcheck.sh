@@ -8,5 +8,6 @@ unset EVGPU_TORTURE
 
 unpack_tarball
 cd "$unpacked"
+export CONFIG_SHELL=/bin/sh
 ./configure >/dev/null
-make -s -j"$(nproc)" distcheck VERBOSE=1
+make -s -j"$(nproc)" distcheck VERBOSE=1 "${nested_tests[@]}"

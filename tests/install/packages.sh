@@ -8,7 +8,7 @@ unset EVGPU_NO_INSTALL
 mkdir -p "$work"/{tree/build-aux,bin}
 cp "$top_srcdir/run" "$work/tree"
 cp "$top_srcdir/build-aux/packages.sh" "$work/tree/build-aux"
-for program in bash env dirname nproc sed tr sort comm grep cksum cat rm mkdir tail ls; do
+for program in bash env dirname nproc sed tr sort comm grep cksum cat rm mkdir tail ls flock awk; do
     ln -s "$(command -v "$program")" "$work/bin"
 done
 
@@ -46,3 +46,13 @@ grep -qx -- '-y .* install --no-install-recommends libexif-dev' "$work/calls" ||
 
 EVGPU_NO_INSTALL=1 expect "going on without these packages: libexif-dev python3-pil" demo
 [[ ! -s $work/calls ]] || fail "EVGPU_NO_INSTALL=1 did not stop apt-get"
+
+# The first run asks for none of the heavy packages, and the rest for all of them.
+heavy='nginx|starpu|clang|pocl|spin|cmake|abigail|wrk'
+EVGPU_NO_INSTALL=1 expect "libcriterion-dev" test
+! grep -E "$heavy" "$work/said" || fail "./run test asks for more than it needs"
+for spelling in all plain "address thread"; do
+    read -ra words <<<"$spelling"
+    EVGPU_NO_INSTALL=1 expect "nginx-light" test "${words[@]}"
+done
+EVGPU_TORTURE_PERCENT=half expect 'EVGPU_TORTURE_PERCENT is "half"' torture

@@ -31,7 +31,8 @@ unset EVGPU_TORTURE
 mkdir "$work/bare" "$work/gcc"
 cd "$work/bare"
 build_and_install "$unpacked" "$work/prefix" CC=clang --without-cuda --without-opencl
-make -s -j"$(nproc)" check || fail "the tests of a CPU-only build: $(cat tests/*/test-suite.log)"
+make -s -j"$(nproc)" check "${nested_tests[@]}" ||
+    fail "the tests of a CPU-only build: $(cat tests/*/test-suite.log)"
 
 unset CUDA_HOME
 cd "$work/gcc"

@@ -15,5 +15,5 @@ model_LDADD = libmodel.la $(EVGPU_LIBS) $(DL_LIBS)
 model_LDFLAGS = -no-install
 
 TESTS = model.test
-TEST_LOG_DRIVER = env AM_TAP_AWK='$(AWK)' $(SHELL) $(top_srcdir)/build-aux/tap-driver.sh --comments
+TEST_LOG_DRIVER = $(TAP_DRIVER)
 EXTRA_DIST += $(TESTS) tap.sh

@@ -5,6 +5,12 @@
 seed=${EVGPU_TORTURE_SEED:-1}
 number=0
 
+# scaled QUICK LONG: how many of something to run.
+scaled() {
+    long=$(($2 * ${EVGPU_TORTURE_PERCENT:-100} / 100))
+    if [ "${EVGPU_TORTURE-}" = 1 ] && [ "$long" -gt "$1" ]; then echo "$long"; else echo "$1"; fi
+}
+
 # tap_run NAME STANDIN_OPTIONS COMMAND...
 tap_run() {
     tap_name="$1${2:+ (stand-in: $2)}" tap_options=$2 tap_driver=${top_builddir:?}/tests/standin/lib

@@ -1,4 +1,5 @@
 include $(top_srcdir)/build-aux/tests.mk
+TEST_BODY_CFLAGS = -O0
 
 TESTS = loader.sh runtime.sh
 EXTRA_DIST += $(TESTS)

@@ -8,8 +8,10 @@ work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 
 verdict_on() {
-    "$top_srcdir/build-aux/test-driver" --test-name "$1" --log-file "$work/case.log" \
-        --trs-file "$work/case.trs" -- ./planted --filter "planted/$1" >/dev/null
+    rm -f "$work/case.tap"
+    CRITERION_OUTPUTS=tap:$work/case.tap "$top_srcdir/build-aux/test-driver" --test-name "$1" \
+        --log-file "$work/case.log" --trs-file "$work/case.trs" \
+        -- ./planted --filter "planted/$1" >/dev/null
     "$top_srcdir/build-aux/count-tests" "$work" >"$work/totals"
 }
 

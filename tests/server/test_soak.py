@@ -8,7 +8,9 @@ import unittest
 import soak
 from harness import ServerTest, on_every_device
 
-LONG = os.environ.get("EVGPU_TORTURE") == "1"
+SHARE = int(os.environ.get("EVGPU_TORTURE_PERCENT", 100)) / 100
+# Less than a fifth is too short to meet every outcome, or for memory to level off.
+LONG = os.environ.get("EVGPU_TORTURE") == "1" and SHARE >= 0.2
 SEED = int(os.environ.get("EVGPU_TORTURE_SEED", 1))
 
 # AddressSanitizer keeps 256 MiB of freed memory by default, which would look like growth.
@@ -18,7 +20,7 @@ os.environ["ASAN_OPTIONS"] = os.environ.get("ASAN_OPTIONS", "") + ":quarantine_s
 @on_every_device
 class Soak(ServerTest):
     def test_every_reply_is_right_and_nothing_piles_up(self):
-        count = 400 if not LONG else 100000 if self.device == "cpu" else 20000
+        count = 400 if not LONG else int(SHARE * (100000 if self.device == "cpu" else 20000))
         server = self.start(**soak.OPTIONS)
         load = soak.Soak(server, SEED, shrink=1 if LONG else 2)
         server.wait_until_empty()

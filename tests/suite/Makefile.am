@@ -1,4 +1,5 @@
 include $(top_srcdir)/build-aux/tests.mk
+TEST_BODY_CFLAGS = -O0
 
 AM_CPPFLAGS += -I$(top_srcdir)/src $(CRITERION_CFLAGS) $(JANSSON_CFLAGS)
 AM_LDFLAGS = -no-install

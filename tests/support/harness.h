@@ -49,7 +49,7 @@ void harness_begin(void);
 void harness_end(void);
 /* Ends the test as skipped, unless the condition holds. */
 void skip_unless(bool condition, const char *why);
-/* Set EVGPU_TORTURE=1 for the long form. */
+/* With EVGPU_TORTURE=1, EVGPU_TORTURE_PERCENT of thorough, if that is more than quick. */
 size_t rounds(size_t quick, size_t thorough);
 int count_descriptors(void);
 /* Other than the main one, with a name that starts so. */

@@ -76,9 +76,10 @@ int count_threads(const char *prefix)
 
 size_t rounds(size_t quick, size_t thorough)
 {
-    const char *value = getenv("EVGPU_TORTURE");
+    const char *value = getenv("EVGPU_TORTURE"), *percent = getenv("EVGPU_TORTURE_PERCENT");
+    size_t share = percent ? thorough * strtoul(percent, NULL, 10) / 100 : thorough;
 
-    return value && strcmp(value, "1") == 0 ? thorough : quick;
+    return value && strcmp(value, "1") == 0 && share > quick ? share : quick;
 }
 
 static void hung(int signal_number)
@@ -111,7 +112,7 @@ void harness_end(void)
         cr_assert_eq(standin()->count("live"), 0, "%d of the driver's objects leaked",
                      (int)standin()->count("live"));
 #ifdef UNDER_ASAN
-    cr_assert_not(__lsan_do_recoverable_leak_check(), "memory leaked");
+    __lsan_do_leak_check(); /* aborts on a leak, and takes the place of the search at exit */
 #endif
 }
 

@@ -1,0 +1,62 @@
+"""Notices when code changes under a spin model. modelled.txt names the functions that each model
+follows, with a digest of their tokens, so comments, layout and moves between files do not count.
+Speaks TAP. With --record it rewrites the digests."""
+
+import hashlib
+import re
+import sys
+from pathlib import Path
+
+HERE = Path(__file__).resolve().parent
+RECORD = HERE / "modelled.txt"
+SOURCE = HERE.parents[1] / "src"
+ENTRY = re.compile(r"^(\S+\.pml) +(\S+) *(\S*)$", re.M)
+TOKEN = re.compile(r'/\*.*?\*/|//[^\n]*|("(?:\\.|[^"\\])*"|\w+|\S)', re.S)
+FILES = {str(path.relative_to(SOURCE)): path.read_text() for path in SOURCE.rglob("*.[ch]")}
+
+
+def digest(function):
+    """function is NAME, or FOLDER/NAME where several files have one of that name."""
+    folder, _, name = function.rpartition("/")
+    # clang-format starts a definition, and its braces, in the first column.
+    definition = re.compile(rf"^(?:\w[^\n;(]*)?\b{name}\([^;{{]*\)\n{{\n.*?^}}$", re.M | re.S)
+    found = [match[0] for file, text in FILES.items() if file.startswith(folder) and name in text
+             for match in definition.finditer(text)]
+    if len(found) != 1:
+        raise LookupError(f"src/ has {len(found)} definitions of {function}")
+    tokens = " ".join(filter(None, TOKEN.findall(found[0])))
+    return hashlib.sha256(tokens.encode()).hexdigest()[:12]
+
+
+def record():
+    try:
+        RECORD.write_text(ENTRY.sub(lambda entry: f"{entry[1]:13} {entry[2]:32} {digest(entry[2])}",
+                                    RECORD.read_text()))
+    except LookupError as error:
+        sys.exit(f"{error}; bring the names in {RECORD} up to date")
+
+
+def faults(entries):
+    if not entries:
+        yield "it names no function"
+    for _, function, recorded in entries:
+        try:
+            if digest(function) != recorded:
+                yield f"{function}() has changed"
+        except LookupError as error:
+            yield str(error)
+
+
+def check():
+    entries = ENTRY.findall(RECORD.read_text())
+    models = sorted({path.name for path in HERE.glob("*.pml")} | {entry[0] for entry in entries})
+    print(f"1..{len(models)}")
+    for model in models:
+        found = list(faults([entry for entry in entries if entry[0] == model]))
+        print(f"{'not ok' if found else 'ok'} - {model} is in step with the code")
+        if found:
+            print(f"# {'; '.join(found)}. Make the model match, then: ./run spin-record")
+
+
+if __name__ == "__main__":
+    record() if sys.argv[1:] == ["--record"] else check()
