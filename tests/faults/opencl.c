@@ -7,11 +7,13 @@
 #ifdef HAVE_OPENCL
 #include "backend/opencl/loader.h"
 
-/* Every parameter of these calls is an integer or a pointer, and none has more than ten, so one
+/* Every parameter of these calls is an integer or a pointer, and none has more than 14, so one
  * prototype serves them all. */
 typedef intptr_t word;
-#define PARAMETERS word a, word b, word c, word d, word e, word f, word g, word h, word i, word j
-#define ARGUMENTS a, b, c, d, e, f, g, h, i, j
+#define PARAMETERS                                                                          \
+    word a, word b, word c, word d, word e, word f, word g, word h, word i, word j, word k, \
+        word l, word m, word n
+#define ARGUMENTS a, b, c, d, e, f, g, h, i, j, k, l, m, n
 #define FORWARD(type, name) ((type(*)(PARAMETERS))(void (*)(void))real.name)(ARGUMENTS)
 
 /* Each names the parameter that takes its new event or its error code, if it has one. */
@@ -22,7 +24,6 @@ typedef intptr_t word;
     MAKES(CreateKernel, c, 1)                   \
     MAKES(CreateProgramWithSource, e, 1)        \
     MAKES(CreateSubBuffer, e, 1)                \
-    MAKES(CreateUserEvent, b, 1)                \
     MAKES(EnqueueMapBuffer, j, i != 0)          \
     QUEUES(BuildProgram, 0)                     \
     QUEUES(EnqueueCopyBuffer, i)                \
