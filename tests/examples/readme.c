@@ -1,9 +1,10 @@
 /* Runs the README's chain, which the Makefile cuts out as readme.inc, with all that it refers to.
- * Exits with 0 if the numbers come back doubled. */
+ * Exits with 0 if the numbers come back doubled, and a mistake is answered with its own cause. */
 #include <event2/event.h>
 #include <evgpu/libevent.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "kernel_module.h"
 
@@ -63,10 +64,19 @@ int main(void)
         out[i] = -1;
     }
 
+    {
+        struct evgpu_grid grid = {.blocks = {4}, .threads = {4096}};
 #include "readme.inc"
+    }
+    if (request->replies != 1 || request->status != EVGPU_EINVAL ||
+        !strstr(evgpu_last_error(gpu), "4096")) {
+        fprintf(stderr, "the mistake's cause was lost: %s\n", evgpu_last_error(gpu));
+        return 1;
+    }
+    request->replies = 0;
 
-    if (id < 0)
-        fprintf(stderr, "%s\n", evgpu_last_error(gpu));
+#include "readme.inc" /* NOLINT(readability-duplicate-include) */
+
     event_base_dispatch(base);
     for (uint32_t i = 0; i < count; i++)
         right += out[i] == 2 * (float)i;
