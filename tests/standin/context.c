@@ -224,7 +224,7 @@ static void create(CUcontext context)
     context->hardware_queues = options.queues && queues && queues <= 32 ? queues : options.queues;
     if (!context->legacy)
         context->legacy = stream_new(context, false);
-    context->streams_made = 0;
+    context->streams_made = 1; /* the legacy one has the first queue */
 }
 
 CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device)

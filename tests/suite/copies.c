@@ -173,18 +173,14 @@ TEST(fill, sets_its_range_and_no_more_in_any_kind_of_buffer)
 TEST(copy, every_kind_waits_for_its_source_and_holds_up_its_reader)
 {
     struct gate *gate = gate_new();
-    struct evgpu_buf *last = device_buf(SMALL);
+    struct evgpu_buf *last = device_buf(SMALL), *route[2 * KINDS * KINDS];
 
+    /* Every pair of kinds, made first because a driver's allocations wait for a shut gate. */
+    for (size_t i = 0; i < COUNT(route); i++)
+        route[i] = buf_of(i % 2 ? i / 2 % KINDS : i / 2 / KINDS, SMALL);
     submit(step_set(chain_new(), last, 77, gate));
-    for (enum kind from = 0; from < KINDS; from++) {
-        for (enum kind to = 0; to < KINDS; to++) {
-            struct evgpu_buf *src = buf_of(from, SMALL), *dst = buf_of(to, SMALL);
-
-            submit(step_copy(chain_new(), src, last));
-            submit(step_copy(chain_new(), dst, src));
-            last = dst;
-        }
-    }
+    for (size_t i = 0; i < COUNT(route); last = route[i++])
+        submit(step_copy(chain_new(), route[i], last));
     reach(gate);
     settle();
     gate_open(gate);

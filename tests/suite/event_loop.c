@@ -204,8 +204,8 @@ TEST(tick, holds_while_a_module_loads_and_first_launches_behind_a_gate)
 
     accepted(load, evgpu_module_load_async(dev, test_module_desc(), &loaded, record, load));
     the_tick_holds(base);
-    /* A real driver's load may wait for the running kernel. */
-    if (target_is_real_gpu())
+    /* The driver's load may wait for the running kernel. */
+    if (target_is_cuda())
         gate_open(gate);
     succeeds(load);
 

@@ -146,7 +146,8 @@ TEST_BARE(free, inside_any_callback_takes_effect_at_the_end_of_that_dispatch)
                                        when_room(1, 1), when_idle(), load};
         if (place < 7)
             callbacks[place]->then = free_inside;
-        if (callbacks[5]->then == NULL)
+        /* Idleness would never come behind a gate, and on a GPU neither would a module. */
+        if (place != 5 && !(place == 6 && target_is_cuda()))
             submit(step_gate(chain_on(1), gate_new()));
         if (place == 6)
             accepted(load, evgpu_module_load_async(dev, test_module_desc(), &loaded, record, load));

@@ -113,7 +113,7 @@ TEST(threads, one_handle_s_hung_kernel_does_not_stop_another_s_work_or_its_freei
 {
     struct evgpu *first = gpu;
 
-    skip_unless(!target_is_real_gpu(), "a real driver's frees wait for any running kernel");
+    skip_unless(!target_is_cuda(), "CUDA's allocations and frees wait for any running kernel");
     struct gate *gate = occupy(chain_new());
     gives(evgpu_new(NULL, &gpu), 0);
     dev = open_device(NULL, NULL);

@@ -38,6 +38,9 @@ extern _Thread_local struct evgpu_device *dev;
 /* The same with fields of struct evgpu_device_opts: TEST_WITH(a, b, .max_chains = 4). */
 #define TEST_WITH(suite, name, ...) \
     HARNESS_TEST(suite, name, fixture_open(NULL, DEVICE_OPTS(__VA_ARGS__)))
+/* For a test in which a stream of the caller's own must not hold up the others. */
+#define TEST_32_QUEUES(suite, name) \
+    HARNESS_TEST(suite, name, (target_ask_for_queues(), fixture_open(NULL, NULL)))
 /* With nothing open. */
 #define TEST_BARE(suite, name) HARNESS_TEST(suite, name, (void)0)
 

@@ -60,6 +60,11 @@ void target_prepare(void)
     setenv("POCL_MAX_PTHREAD_COUNT", "8", 1); /* each shut gate holds one */
 }
 
+void target_ask_for_queues(void)
+{
+    setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 1);
+}
+
 static int ordinal(void)
 {
     const char *colon = strchr(target_name(), ':');

@@ -25,9 +25,12 @@ bool target_is_cuda(void); /* either of the next two */
 bool target_is_standin(void);
 bool target_is_real_gpu(void);
 
-/* Call before the first device is opened: gives the runtime enough queues and threads that a
- * few shut gates do not stop all other work. */
+/* Call before the first device is opened: gives OpenCL enough threads that a few shut gates do not
+ * stop all other work. */
 void target_prepare(void);
+/* Also before it. A device's own streams fill CUDA's 8 hardware queues, so a gate in any further
+ * stream holds up one of those, unless the process asks for more queues as this does. */
+void target_ask_for_queues(void);
 
 /* Zeroed memory that may be wrapped as EVGPU_BUF_HOST | EVGPU_BUF_PINNED. NULL on failure. */
 void *target_pinned_new(size_t size);
