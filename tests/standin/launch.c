@@ -74,7 +74,7 @@ static struct op *kernel_op(CUfunction function, struct evgpu_grid grid, void **
         struct param param = function->params[i];
         char *bytes = (char *)(args + count) + param.offset;
 
-        if (!packed && !params[i])
+        if (!packed && (!params || !params[i]))
             undefined("argument %zu of kernel %s is missing", i, function->name);
         args[i] = memcpy(bytes, packed ? packed + param.offset : params[i], param.size);
         for (size_t at = 0; at + sizeof(void *) <= param.size; at += sizeof(void *))
