@@ -19,6 +19,7 @@ libevgpu_la_LDFLAGS = -version-info 0:0:0 -Wl,--version-script=$(srcdir)/libevgp
 EXTRA_libevgpu_la_DEPENDENCIES = libevgpu.map
 
 libevgpu_la_SOURCES = \
+	base/cell_heap.c base/cell_heap.h \
 	base/base.h base/cells.c base/cells.h base/clock.h base/doorbell.c base/doorbell.h base/fork.c \
 	base/fork.h base/ids.c base/ids.h base/line.h base/list.h base/machine.c base/machine.h \
 	base/mailbox.h base/segments.c base/segments.h base/poison.h base/eventcount.c base/eventcount.h \
@@ -29,6 +30,8 @@ libevgpu_la_SOURCES = \
 	exec/engine.c exec/engine.h exec/exec.h exec/issue.c exec/marker.c exec/submitter.c exec/polling.c \
 	exec/task.c exec/task.h exec/waiter.c exec/watchdog.c \
 	memory/arena.c memory/arena.h memory/pages.c memory/pages.h \
+	memory/device_pools.c memory/device_pools.h memory/idle.c memory/idle.h memory/siblings.c \
+	memory/siblings.h memory/slab_set.c memory/slab_set.h \
 	memory/pool.c memory/pool.h memory/ranges.c \
 	memory/ranges.h memory/slab.c memory/slab.h memory/staging.c memory/staging.h \
 	sched/accept.c sched/advance.c sched/buffer.c sched/buffer.h sched/chain.c sched/chain.h \

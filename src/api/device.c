@@ -1,7 +1,7 @@
 /* The public calls on devices and streams, and opening and closing a device. Loop only. */
 #include "api/api.h"
 
-#include "base/machine.h"
+#include "memory/device_pools.h"
 #include "sched/module.h"
 
 #include <inttypes.h>
@@ -10,7 +10,6 @@
 
 #define MAX_DEPTH 65536
 #define DEFAULT_MAX_CHAINS (1U << 20)
-#define HOST_LIMIT ((uint64_t)4096 * MIB)
 
 static int check_reserve(const char *kind, uint64_t reserve, uint64_t limit, struct why *why)
 {
@@ -37,11 +36,6 @@ static int read_opts(const struct evgpu_device_opts *given, struct evgpu_device_
     return status ? status : check_reserve("host", opts->host_reserve, opts->host_limit, why);
 }
 
-static uint64_t limit_of(uint64_t limit, uint64_t reserve, uint64_t by_default)
-{
-    return limit ? limit : max_u64(by_default, reserve == EVGPU_NO_RESERVE ? 0 : reserve);
-}
-
 /* Nothing here can fail, and after it evg_device_stop() and evg_device_close() work. */
 static void init_device(struct evgpu_device *dev, const struct evgpu_device_opts *opts)
 {
@@ -63,11 +57,7 @@ static void init_device(struct evgpu_device *dev, const struct evgpu_device_opts
     evg_workers_init(&dev->poller, "evgpu-poll", 1);
     evg_stager_init(&dev->stagers[UP], &dev->engine);
     evg_stager_init(&dev->stagers[DOWN], &dev->engine);
-    evg_pool_init(&dev->device_pool, &home, false,
-                  limit_of(opts->device_limit, opts->device_reserve, dev->be->memory / 2));
-    evg_pool_init(&dev->host_pool, &home, true,
-                  limit_of(opts->host_limit, opts->host_reserve,
-                           min_u64(evg_machine_memory() / 4, HOST_LIMIT)));
+    evg_pools_init(&dev->device_pool, &dev->host_pool, &home, opts);
     (void)snprintf(dev->description, sizeof dev->description, "%s; host pool: %s", dev->be->model,
                    dev->host_pool.arena ? "jemalloc" : "range allocator");
 }
@@ -92,7 +82,7 @@ static int start_device(struct evgpu_device *dev, const struct evgpu_device_opts
 
 void evg_device_stop(struct evgpu_device *dev)
 {
-    dev->device_pool.closed = dev->host_pool.closed = true;
+    evg_pools_stop(&dev->device_pool, &dev->host_pool);
     evg_workers_stop(&dev->poller);
     evg_workers_stop(&dev->host_copier);
     evg_workers_stop(&dev->loader);

@@ -39,6 +39,8 @@ struct be_device {
     const char *_Atomic fault;
     /* Its memory is the host's, and its commands reach all of that, pinned or not. */
     bool host_memory;
+    bool integrated; /* its memory comes out of the host's RAM */
+    int numa_node;   /* the host memory that is nearest to it; -1 if there is no such node */
     /* A list of up to this many spans takes no more room in the driver's queue than MAX_COMMANDS
      * copies would: MAX_COMMANDS, or up to MAX_BATCH_SPANS where the driver has batch copies. */
     uint32_t max_spans;

@@ -1,4 +1,4 @@
-/* The depot of spare cells. The sweep runs on a worker; the rest on the loop. */
+/* The depot of spare cells. sweep() runs on the sweeper's thread, and the rest on the loop. */
 #include "base/cells.h"
 
 #include "base/clock.h"
@@ -11,15 +11,6 @@ struct bundle {
     struct list link;
     uint64_t expiry;
 };
-
-static void free_all(struct cell *cell)
-{
-    for (struct cell *next; cell; cell = next) {
-        next = cell->next;
-        unpoison(cell, CELL_SIZE);
-        free(cell);
-    }
-}
 
 static struct bundle *bundle_of(struct list *link)
 {
@@ -39,14 +30,21 @@ static void sweep(struct job *job)
         evg_workers_post(cells->sweeper, job,
                          max_u64(bundle_of(cells->depot.next)->expiry, clock_now()));
     pthread_mutex_unlock(&cells->lock);
-    free_all(expired);
+    evg_cell_heap_give_back(&cells->heap, expired);
+}
+
+void evg_cells_init_sized(struct cells *cells, struct workers *sweeper, size_t size)
+{
+    INVARIANT(size >= sizeof(struct bundle));
+    *cells =
+        (struct cells){.sweeper = sweeper, .sweep.run = sweep, .lock = PTHREAD_MUTEX_INITIALIZER};
+    list_init(&cells->depot);
+    evg_cell_heap_init(&cells->heap, size);
 }
 
 void evg_cells_init(struct cells *cells, struct workers *sweeper)
 {
-    *cells =
-        (struct cells){.sweeper = sweeper, .sweep.run = sweep, .lock = PTHREAD_MUTEX_INITIALIZER};
-    list_init(&cells->depot);
+    evg_cells_init_sized(cells, sweeper, CELL_SIZE);
 }
 
 void evg_cells_refill(struct cells *cells)
@@ -72,7 +70,7 @@ void evg_cells_spill(struct cells *cells)
     cells->spare = NULL;
     cells->spare_count = 0;
     if (!bundle || !cells->sweeper) {
-        free_all((struct cell *)bundle);
+        evg_cell_heap_give_back(&cells->heap, (struct cell *)bundle);
         return;
     }
     unpoison(bundle, sizeof *bundle);
@@ -88,14 +86,15 @@ void evg_cells_close(struct cells *cells)
 {
     pthread_mutex_lock(&cells->lock);
     while (!list_empty(&cells->depot))
-        free_all(&bundle_of(list_shift(&cells->depot))->first);
+        evg_cell_heap_give_back(&cells->heap, &bundle_of(list_shift(&cells->depot))->first);
     cells->sweeper = NULL;
     pthread_mutex_unlock(&cells->lock);
 }
 
 void evg_cells_free(struct cells *cells)
 {
-    free_all(cells->spare);
-    free_all(cells->bundle);
+    evg_cell_heap_give_back(&cells->heap, cells->spare);
+    evg_cell_heap_give_back(&cells->heap, cells->bundle);
+    evg_cell_heap_free(&cells->heap);
     pthread_mutex_destroy(&cells->lock);
 }

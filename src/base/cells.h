@@ -1,38 +1,42 @@
-/* Cells of one size, from a free list: chains and buffers cost no malloc in a steady state. Spares
- * beyond a few go to a depot in bundles. The next burst takes them back from there, or a worker
- * frees them a second later, whether or not the loop runs again. */
+/* A free list of small blocks of one size, called cells, so that chains and buffers cost no malloc.
+ * Spares beyond a few go to a depot, in bundles. The next burst takes them back from there, or a
+ * worker returns them to the kernel a second later, whether or not the loop runs again. */
 #ifndef EVG_CELLS_H
 #define EVG_CELLS_H
 
+#include "base/cell_heap.h"
 #include "base/poison.h"
 #include "base/workers.h"
 
 #include <stdlib.h>
 
-#define CELL_SIZE 448 /* a chain with one launch on one buffer, and a size class of jemalloc's */
+#define CELL_SIZE 448 /* a chain with one launch on one buffer; nine fit in a page */
 #define BUNDLE_CELLS 1024
 
-struct cell {
-    struct cell *next;
-};
-
 struct cells {
-    struct cell *spare; /* loop, as the next two */
+    /* The loop's own. */
+    struct cell *spare;
     size_t spare_count;
-    struct cell *bundle; /* a full one, so that hovering round its size costs nothing */
+    struct cell *bundle; /* a full one, so that hovering round BUNDLE_CELLS takes no lock */
+
     struct workers *sweeper;
     struct job sweep;
-    pthread_mutex_t lock;
-    struct list depot; /* oldest first; under lock */
+    pthread_mutex_t lock; /* guards depot */
+    struct list depot;    /* oldest first */
+    struct cell_heap heap;
 };
 
-/* sweeper is started before any cell is freed. */
+/* For cells of CELL_SIZE. sweeper is started before any cell is freed. */
 void evg_cells_init(struct cells *cells, struct workers *sweeper);
+/* For cells of another size, of at least 32 bytes: see cell_take() and cell_give_back(). */
+void evg_cells_init_sized(struct cells *cells, struct workers *sweeper, size_t size);
 /* Before the sweeper stops. Empties the depot, which is not used again. */
 void evg_cells_close(struct cells *cells);
+/* After every cell has been freed. */
 void evg_cells_free(struct cells *cells);
-/* Each makes spare usable: not empty if there are any cells, and not full. */
+/* Fills an empty spare with a bundle, if there is one. */
 void evg_cells_refill(struct cells *cells);
+/* Empties a full spare. */
 void evg_cells_spill(struct cells *cells);
 
 /* Starts to bring a cell into this core's cache, for writing. */
@@ -42,33 +46,47 @@ static inline void cell_prefetch(const void *cell)
         prefetch_to_write((const char *)cell + offset);
 }
 
-static inline void *cell_new(struct cells *cells)
+/* size is the one that cells was given; as a constant it costs no load. NULL if there is no
+ * memory. */
+static inline void *cell_take(struct cells *cells, size_t size)
 {
+    INVARIANT(size == cells->heap.cell_size);
     if (UNLIKELY(!cells->spare))
         evg_cells_refill(cells);
 
     struct cell *cell = cells->spare;
 
     if (UNLIKELY(!cell))
-        return malloc(CELL_SIZE);
+        return evg_cell_heap_take(&cells->heap);
     cells->spare = cell->next;
     cells->spare_count--;
-    if (cell->next)
+    if (size == CELL_SIZE && cell->next)
         cell_prefetch(cell->next);
-    unpoison(cell, CELL_SIZE);
+    unpoison(cell, size);
     return cell;
 }
 
-static inline void cell_free(struct cells *cells, void *memory)
+static inline void cell_give_back(struct cells *cells, void *memory, size_t size)
 {
     struct cell *cell = memory;
 
+    INVARIANT(size == cells->heap.cell_size);
     if (UNLIKELY(cells->spare_count == BUNDLE_CELLS))
         evg_cells_spill(cells);
     cell->next = cells->spare;
     cells->spare = cell;
     cells->spare_count++;
-    poison(cell + 1, CELL_SIZE - sizeof *cell);
+    poison(cell + 1, size - sizeof *cell);
+}
+
+static inline void *cell_new(struct cells *cells)
+{
+    return cell_take(cells, CELL_SIZE);
+}
+
+static inline void cell_free(struct cells *cells, void *memory)
+{
+    cell_give_back(cells, memory, CELL_SIZE);
 }
 
 #endif

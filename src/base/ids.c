@@ -3,9 +3,9 @@
 
 #include <stdlib.h>
 
-/* Adds one free slot. */
 bool evg_ids_grow(struct ids *ids)
 {
+    INVARIANT(!ids->first_free);
     if (ids->count == ids->capacity) {
         uint32_t capacity = ids->capacity ? ids->capacity * 2 : 512;
         struct id_slot *slots = capacity ? realloc(ids->slots, capacity * sizeof *slots) : NULL;

@@ -8,16 +8,18 @@
 struct id_slot {
     void *owner; /* NULL while the slot is free */
     uint32_t generation;
-    uint32_t next_free; /* an index plus one */
+    uint32_t next_free; /* as first_free */
 };
 
 struct ids {
     struct id_slot *slots;
     uint32_t count, capacity;
-    uint32_t first_free; /* an index plus one */
+    uint32_t first_free; /* a free slot's index plus one; 0 if there is none */
 };
 
+/* Adds one free slot to a table that has none. False if there is no memory. */
 bool evg_ids_grow(struct ids *ids);
+/* The owner of a pending id; NULL for any other number. */
 void *evg_ids_find(const struct ids *ids, evgpu_id id);
 void evg_ids_free(struct ids *ids);
 
@@ -39,6 +41,7 @@ static inline void ids_give_back(struct ids *ids, uint32_t index)
 {
     struct id_slot *slot = &ids->slots[index];
 
+    INVARIANT(index < ids->count && slot->owner);
     slot->owner = NULL;
     if (UNLIKELY(slot->generation == INT32_MAX))
         return; /* worn out: using it again would repeat an id */

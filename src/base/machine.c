@@ -1,6 +1,8 @@
-/* Reads the affinity mask, the cgroup CPU quota (version 1 or 2) and the size of memory. */
+/* Reads the affinity mask, the limits of cgroups (version 1 or 2), the size of RAM and the place
+ * of a PCI device. Any thread. */
 #include "base/machine.h"
 
+#include <ctype.h>
 #include <fcntl.h>
 #include <limits.h>
 #include <sched.h>
@@ -8,6 +10,11 @@
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
+
+#define CGROUP_MOUNT "/sys/fs/cgroup"
+
+/* What one cgroup's own files allow; UINT64_MAX if they set no limit. unified: version 2. */
+typedef uint64_t (*group_limit_fn)(const char *folder, bool unified);
 
 /* An unreadable file reads as empty. */
 static char *read_text(const char *folder, const char *name, char *text, size_t size)
@@ -25,7 +32,16 @@ static char *read_text(const char *folder, const char *name, char *text, size_t 
     return text;
 }
 
-static uint32_t group_cores(const char *folder, bool unified)
+/* otherwise: for a file that is missing, or says "max" or -1. */
+static uint64_t read_number(const char *folder, const char *name, uint64_t otherwise)
+{
+    char text[64];
+
+    read_text(folder, name, text, sizeof text);
+    return isdigit((unsigned char)text[0]) ? strtoull(text, NULL, 10) : otherwise;
+}
+
+static uint64_t group_cores(const char *folder, bool unified)
 {
     char text[64], *rest;
     const char *name = unified ? "cpu.max" : "cpu.cfs_quota_us";
@@ -36,51 +52,68 @@ static uint32_t group_cores(const char *folder, bool unified)
 
     long long period = strtoll(rest, NULL, 10);
 
-    if (quota <= 0 || period <= 0)
-        return UINT32_MAX;
-    return (uint32_t)clamp_u64((uint64_t)(quota / period), 1, UINT32_MAX);
+    return quota > 0 && period > 0 ? max_u64((uint64_t)(quota / period), 1) : UINT64_MAX;
 }
 
-/* Every ancestor's quota binds too. In a container only the top folder may exist. */
-static uint32_t hierarchy_cores(const char *mount, bool unified, char *group)
+/* Above memory.high the kernel stalls the process to reclaim, and pinned pages cannot be. */
+static uint64_t group_memory(const char *folder, bool unified)
 {
-    uint32_t cores = UINT32_MAX;
+    if (!unified)
+        return read_number(folder, "memory.limit_in_bytes", UINT64_MAX);
+    return min_u64(read_number(folder, "memory.max", UINT64_MAX),
+                   read_number(folder, "memory.high", UINT64_MAX));
+}
+
+/* Every ancestor's limit binds too. In a container only the top folder may exist. controller is
+ * NULL for version 2. */
+static uint64_t hierarchy_limit(const char *mount, const char *controller, char *group,
+                                group_limit_fn group_limit)
+{
+    uint64_t limit = UINT64_MAX;
 
     for (;;) {
         char folder[PATH_MAX];
         char *slash = strrchr(group, '/');
 
-        (void)snprintf(folder, sizeof folder, "%s%s%s", mount, unified ? "" : "/cpu", group);
-        cores = (uint32_t)min_u64(cores, group_cores(folder, unified));
+        (void)snprintf(folder, sizeof folder, "%s%s%s%s", mount, controller ? "/" : "",
+                       controller ? controller : "", group);
+        limit = min_u64(limit, group_limit(folder, !controller));
         if (!slash)
-            return cores;
+            return limit;
         *slash = '\0';
     }
 }
 
-static bool names_cpu(char *controllers)
+static bool lists(char *controllers, const char *controller)
 {
     for (const char *name; (name = strsep(&controllers, ","));)
-        if (strcmp(name, "cpu") == 0)
+        if (strcmp(name, controller) == 0)
             return true;
     return false;
 }
 
-uint32_t evg_quota_cores(char *membership, const char *mount)
+/* Each line of membership is "id:controllers:group", and version 2's has no controllers. */
+static uint64_t tightest_limit(char *membership, const char *mount, const char *controller,
+                               group_limit_fn group_limit)
 {
-    uint32_t cores = UINT32_MAX;
+    uint64_t limit = UINT64_MAX;
 
-    /* Each line is "id:controllers:group". */
     for (char *line; (line = strsep(&membership, "\n"));) {
         strsep(&line, ":");
 
         char *controllers = strsep(&line, ":");
-        bool unified = line && !*controllers;
 
-        if (unified || (line && names_cpu(controllers)))
-            cores = (uint32_t)min_u64(cores, hierarchy_cores(mount, unified, line));
+        if (line && !*controllers)
+            limit = min_u64(limit, hierarchy_limit(mount, NULL, line, group_limit));
+        else if (line && lists(controllers, controller))
+            limit = min_u64(limit, hierarchy_limit(mount, controller, line, group_limit));
     }
-    return cores;
+    return limit;
+}
+
+uint32_t evg_quota_cores(char *membership, const char *mount)
+{
+    return (uint32_t)min_u64(tightest_limit(membership, mount, "cpu", group_cores), UINT32_MAX);
 }
 
 uint32_t evg_usable_cores(void)
@@ -93,12 +126,36 @@ uint32_t evg_usable_cores(void)
 
     read_text("/proc/self", "cgroup", membership, sizeof membership);
     return (uint32_t)min_u64(cores > 0 ? (uint64_t)cores : 1,
-                             evg_quota_cores(membership, "/sys/fs/cgroup"));
+                             evg_quota_cores(membership, CGROUP_MOUNT));
+}
+
+uint64_t evg_memory_quota(void)
+{
+    char membership[4096];
+
+    read_text("/proc/self", "cgroup", membership, sizeof membership);
+    return tightest_limit(membership, CGROUP_MOUNT, "memory", group_memory);
 }
 
 uint64_t evg_machine_memory(void)
 {
     long pages = sysconf(_SC_PHYS_PAGES);
 
-    return pages > 0 ? (uint64_t)pages * (uint64_t)sysconf(_SC_PAGESIZE) : 1024 * MIB;
+    return min_u64(pages > 0 ? (uint64_t)pages * (uint64_t)sysconf(_SC_PAGESIZE) : 1024 * MIB,
+                   evg_memory_quota());
+}
+
+/* sysfs spells an id in lower case, with a domain of four digits unless it needs more. */
+int evg_pci_numa_node(const char *bus_id)
+{
+    char folder[80], *rest;
+    unsigned long domain = strtoul(bus_id, &rest, 16);
+
+    (void)snprintf(folder, sizeof folder, "/sys/bus/pci/devices/%04lx%s", domain, rest);
+    for (char *letter = folder; *letter; letter++)
+        *letter = (char)tolower((unsigned char)*letter);
+
+    uint64_t node = read_number(folder, "numa_node", UINT64_MAX);
+
+    return node <= INT_MAX ? (int)node : -1;
 }

@@ -7,7 +7,6 @@
 #include "memory/arena.h"
 
 #include "base/poison.h"
-#include "memory/slab.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -23,38 +22,40 @@
 
 /* jemalloc's own caches would mix arenas, so a few small blocks are kept here. They are all in
  * the reserve, and so keep no slab from going back. */
-#define LARGEST_CACHED (32 * KIB)
 #define CACHE_SIZE (1 * MIB)
+#define SIZES (ARENA_MAX_SIZE / RANGE_GRAIN + 1) /* of blocks, for tables indexed by size */
 
 /* Written into free memory. */
-struct returned {
-    struct returned *next;
+struct free_block {
+    struct free_block *next;
 };
 
 struct arena {
     extent_hooks_t hooks;
-    struct pool *pool;
+    struct slab_set *slabs;
     unsigned index;
-    struct tree extents; /* the ranges that jemalloc has, by address */
-    /* jemalloc's background thread may be the one to give an extent back. */
-    _Atomic(struct returned *) returned;
+    size_t extent_sizes[SIZES]; /* what jemalloc needs to hold blocks of each size */
+    size_t needed_extent;       /* the one for the block that is being taken */
+    struct tree extents;        /* the ranges that jemalloc has, by address */
+    /* Extents that jemalloc has given back, perhaps on its background thread, for the loop. */
+    _Atomic(struct free_block *) returned;
     struct slab *reserve;
     size_t cached_size;
-    struct returned *cached[LARGEST_CACHED / POOL_GRAIN + 1]; /* by size */
+    struct free_block *cached[SIZES];
 };
 
 static void *take_extent(extent_hooks_t *hooks, void *wish, size_t size, size_t alignment,
                          bool *zero, bool *commit, unsigned index)
 {
     struct arena *arena = CONTAINER_OF(hooks, struct arena, hooks);
-    struct pool *pool = arena->pool;
 
     (void)index;
-    /* jemalloc asks for megabytes to keep; refused, it asks for what it needs. */
-    if (wish || *zero || alignment > pool->unit || size > ARENA_LIMIT + ARENA_LIMIT / 2)
+    /* jemalloc first asks for more than it needs, meaning to split that. It cannot, and would then
+     * keep the whole for good. Refused, it asks for what it needs. */
+    if (wish || *zero || size != arena->needed_extent)
         return NULL;
 
-    struct range *range = evg_range_take(&pool->ranges, round_up(size, pool->unit));
+    struct range *range = evg_range_take(&arena->slabs->ready, size, alignment);
 
     if (!range)
         return NULL;
@@ -70,7 +71,7 @@ static bool return_extent(extent_hooks_t *hooks, void *address, size_t size, boo
                           unsigned index)
 {
     struct arena *arena = CONTAINER_OF(hooks, struct arena, hooks);
-    struct returned *extent = address;
+    struct free_block *extent = address;
 
     (void)size, (void)committed, (void)index;
     unpoison(extent, sizeof *extent);
@@ -87,7 +88,7 @@ static struct range *extent_at(struct arena *arena, const void *address)
 
 static void collect_extents(struct arena *arena)
 {
-    for (struct returned *extent = atomic_exchange(&arena->returned, NULL), *next; extent;
+    for (struct free_block *extent = atomic_exchange(&arena->returned, NULL), *next; extent;
          extent = next) {
         struct range *range = extent_at(arena, extent);
 
@@ -106,15 +107,41 @@ static int control(const struct arena *arena, const char *what, void *value, siz
     return mallctl(name, NULL, NULL, value, size);
 }
 
-struct arena *evg_arena_new(struct pool *pool)
+/* 0 if there is no such bin. */
+static size_t ask_bin(unsigned bin, const char *what)
+{
+    char name[64];
+    size_t value = 0, size = sizeof value;
+
+    (void)snprintf(name, sizeof name, "arenas.bin.%u.%s", bin, what);
+    return mallctl(name, &value, &size, NULL, 0) == 0 ? value : 0;
+}
+
+/* They depend on the page size that jemalloc was built for, which need not be the kernel's. */
+static void ask_extent_sizes(struct arena *arena)
+{
+    size_t next = 1;
+
+    for (unsigned bin = 0; next < SIZES; bin++) {
+        size_t largest = ask_bin(bin, "size");
+
+        if (!largest)
+            return;
+        for (; next < SIZES && next * RANGE_GRAIN <= largest; next++)
+            arena->extent_sizes[next] = ask_bin(bin, "slab_size");
+    }
+}
+
+struct arena *evg_arena_new(struct slab_set *slabs)
 {
     struct arena *arena = mallocx && dallocx && mallctl ? malloc(sizeof *arena) : NULL;
 
     if (!arena)
         return NULL;
-    *arena = (struct arena){.hooks = {.alloc = take_extent, .dalloc = return_extent}, .pool = pool};
+    *arena =
+        (struct arena){.hooks = {.alloc = take_extent, .dalloc = return_extent}, .slabs = slabs};
 
-    /* Since jemalloc 5.3. The older call would put 2 MiB of its own books in pinned memory. */
+    /* Since jemalloc 5.3. The older call would put 2 MiB of its own metadata in pinned memory. */
     struct {
         extent_hooks_t *hooks;
         bool metadata_use_hooks;
@@ -128,6 +155,7 @@ struct arena *evg_arena_new(struct pool *pool)
     }
     control(arena, "dirty_decay_ms", &at_once, sizeof at_once);
     control(arena, "muzzy_decay_ms", &at_once, sizeof at_once);
+    ask_extent_sizes(arena);
     return arena;
 }
 
@@ -139,7 +167,7 @@ void evg_arena_free(struct arena *arena)
 
 static char *uncache(struct arena *arena, size_t size)
 {
-    struct returned **first = &arena->cached[size / POOL_GRAIN], *block = *first;
+    struct free_block **first = &arena->cached[size / RANGE_GRAIN], *block = *first;
 
     unpoison(block, sizeof *block);
     *first = block->next;
@@ -150,14 +178,14 @@ static char *uncache(struct arena *arena, size_t size)
 
 static bool cache(struct arena *arena, struct slab *slab, void *address, size_t size)
 {
-    struct returned *block = address;
+    struct free_block *block = address;
 
-    if (!slab->kept || size > LARGEST_CACHED || arena->cached_size + size > CACHE_SIZE)
+    if (!slab->reserve || arena->cached_size + size > CACHE_SIZE)
         return false;
     unpoison(block, sizeof *block);
-    block->next = arena->cached[size / POOL_GRAIN];
+    block->next = arena->cached[size / RANGE_GRAIN];
     poison(block, sizeof *block);
-    arena->cached[size / POOL_GRAIN] = block;
+    arena->cached[size / RANGE_GRAIN] = block;
     arena->cached_size += size;
     arena->reserve = slab;
     return true;
@@ -167,36 +195,33 @@ bool evg_arena_empty_cache(struct arena *arena)
 {
     if (!arena->cached_size)
         return false;
-    for (size_t size = POOL_GRAIN; size <= LARGEST_CACHED; size += POOL_GRAIN)
-        while (arena->cached[size / POOL_GRAIN])
+    for (size_t size = RANGE_GRAIN; size <= ARENA_MAX_SIZE; size += RANGE_GRAIN)
+        while (arena->cached[size / RANGE_GRAIN])
             dallocx(uncache(arena, size), MALLOCX_TCACHE_NONE);
     collect_extents(arena);
     return true;
 }
 
-bool evg_arena_take(struct arena *arena, size_t size, struct block *block)
+char *evg_arena_take(struct arena *arena, size_t size, struct slab **slab)
 {
-    if (size <= LARGEST_CACHED && arena->cached[size / POOL_GRAIN]) {
-        block->slab = arena->reserve;
-        block->offset = (size_t)(uncache(arena, size) - block->slab->be.address);
-        return true;
+    INVARIANT(size <= ARENA_MAX_SIZE);
+    if (arena->cached[size / RANGE_GRAIN]) {
+        *slab = arena->reserve;
+        return uncache(arena, size);
     }
+    arena->needed_extent = arena->extent_sizes[size / RANGE_GRAIN];
 
     char *address = mallocx(size, MALLOCX_ARENA(arena->index) | MALLOCX_TCACHE_NONE |
-                                      MALLOCX_LG_ALIGN(log2_floor(POOL_GRAIN)));
+                                      MALLOCX_LG_ALIGN(log2_floor(RANGE_GRAIN)));
 
-    if (!address)
-        return false;
-    block->slab = slab_of(extent_at(arena, address));
-    block->offset = (size_t)(address - block->slab->be.address);
-    return true;
+    if (address)
+        *slab = slab_of(extent_at(arena, address));
+    return address;
 }
 
-void evg_arena_give_back(struct arena *arena, const struct block *block)
+void evg_arena_give_back(struct arena *arena, struct slab *slab, char *address, size_t size)
 {
-    char *address = block->slab->be.address + block->offset;
-
-    if (cache(arena, block->slab, address, round_up(block->size, POOL_GRAIN)))
+    if (cache(arena, slab, address, size))
         return;
     dallocx(address, MALLOCX_TCACHE_NONE);
     collect_extents(arena);
@@ -204,9 +229,9 @@ void evg_arena_give_back(struct arena *arena, const struct block *block)
 
 #else
 
-struct arena *evg_arena_new(struct pool *pool)
+struct arena *evg_arena_new(struct slab_set *slabs)
 {
-    (void)pool;
+    (void)slabs;
     return NULL;
 }
 
@@ -217,15 +242,15 @@ void evg_arena_free(struct arena *arena)
     (void)arena;
 }
 
-bool evg_arena_take(struct arena *arena, size_t size, struct block *block)
+char *evg_arena_take(struct arena *arena, size_t size, struct slab **slab)
 {
-    (void)arena, (void)size, (void)block;
-    return false;
+    (void)arena, (void)size, (void)slab;
+    return NULL;
 }
 
-void evg_arena_give_back(struct arena *arena, const struct block *block)
+void evg_arena_give_back(struct arena *arena, struct slab *slab, char *address, size_t size)
 {
-    (void)arena, (void)block;
+    (void)arena, (void)slab, (void)address, (void)size;
 }
 
 bool evg_arena_empty_cache(struct arena *arena)

@@ -1,14 +1,17 @@
-/* Host memory that a back end is to pin. */
+/* The host's pages behind a slab: mapping, pinning and unmapping them. */
 #ifndef EVG_PAGES_H
 #define EVG_PAGES_H
 
 #include "backend/backend.h"
 
-/* Gives a host slab its address, quickly. False if there is no memory. */
+/* Gives a host slab its address, on its device's NUMA node. It touches no page, so the loop may
+ * call it. False if there is no memory. */
 bool evg_pages_map(struct be_slab *slab);
-/* Pins it. Blocks; between enter and leave. */
+/* Pins it. Blocks; call it between be_enter() and be_leave(). */
 struct be_result evg_pages_pin(struct be_slab *slab);
-/* Does nothing to a slab that is not mapped. */
+/* Blocks. Returns the pages of a slab in host memory to the kernel, and leaves it mapped. */
+void evg_pages_discard(const struct be_slab *slab);
+/* Blocks. Does nothing to a slab that evg_pages_map() has not mapped. */
 void evg_pages_unmap(struct be_slab *slab);
 
 #endif

@@ -1,75 +1,103 @@
-/* Hands out a pool's blocks, and keeps them within its limit. Loop only. */
+/* Chooses where each of a pool's blocks goes, and keeps them within its bounds. Loop only. */
 #include "memory/pool.h"
 
 #include "base/poison.h"
 #include "memory/arena.h"
-#include "memory/slab.h"
 
 #include <inttypes.h>
-#include <unistd.h>
 
-#define DEVICE_SLAB (32 * MIB)
-#define HOST_SLAB (16 * MIB) /* pinning holds the driver's locks for about 10 ms */
-#define SLAB_GRAIN (64 * KIB)
-#define LARGEST_LIMIT ((uint64_t)1 << 56) /* far from overflow, whatever is added to it */
-
-void evg_pool_init(struct pool *pool, const struct pool_home *home, bool host, uint64_t limit)
+void evg_pool_init(struct pool *pool, const struct pool_home *home, struct sibling *device,
+                   bool host, const struct pool_bounds *bounds)
 {
-    pool->home = *home;
-    pool->host = host;
-    pool->limit = min_u64(limit, LARGEST_LIMIT);
-    pool->slab_size = min_u64(host ? HOST_SLAB : DEVICE_SLAB, round_up(pool->limit, SLAB_GRAIN));
-    pool->unit = host ? POOL_GRAIN : home->engine->dev->alignment;
-    list_init(&pool->active);
-    list_init(&pool->idle);
-    list_init(&pool->leaving);
-    evg_ranges_init(&pool->ranges);
-    pool->arena = host ? evg_arena_new(pool) : NULL;
-    if (pool->arena)
-        pool->unit = (size_t)sysconf(_SC_PAGESIZE); /* extents are whole pages */
+    INVARIANT(bounds->limit <= bounds->ceiling && bounds->slab_size % SLAB_GRAIN == 0);
+    pool->closed = false;
+    pool->limit = bounds->limit;
+    pool->ceiling = bounds->ceiling;
+    pool->used = pool->peak = 0;
+    pool->slab_size = bounds->slab_size;
+    pool->alignment = host ? POOL_GRAIN : home->engine->dev->alignment;
+    evg_slab_set_init(&pool->slabs, home, device, host, bounds->budget);
+    pool->arena = host ? evg_arena_new(&pool->slabs) : NULL;
 }
 
 int evg_pool_reserve(struct pool *pool, uint64_t size, struct why *why)
 {
     if (size == EVGPU_NO_RESERVE)
         return 0;
-    return evg_slab_reserve(
-        pool, size ? round_up(min_u64(size, LARGEST_LIMIT), SLAB_GRAIN) : pool->slab_size, why);
+    return evg_slab_set_reserve(
+        &pool->slabs, size ? round_up(min_u64(size, pool->limit), SLAB_GRAIN) : pool->slab_size,
+        why);
+}
+
+void evg_pool_stop(struct pool *pool)
+{
+    pool->closed = true;
+    evg_slab_set_stop(&pool->slabs);
 }
 
 void evg_pool_close(struct pool *pool)
 {
-    list_splice(&pool->active, &pool->idle);
-    LIST_EACH (link, &pool->active) {
-        struct slab *slab = CONTAINER_OF(link, struct slab, link);
-
-        evg_slab_release(slab);
-        if (region_empty(&slab->region))
-            evg_slab_free(slab);
-    }
+    evg_slab_set_close(&pool->slabs);
 }
 
 void evg_pool_free(struct pool *pool)
 {
     if (pool->arena)
         evg_arena_free(pool->arena);
-    LIST_EACH (link, &pool->active) {
-        evg_slab_free(CONTAINER_OF(link, struct slab, link));
-    }
-    evg_ranges_free(&pool->ranges);
+    evg_slab_set_free(&pool->slabs);
 }
 
 uint64_t evg_pool_size(const struct pool *pool)
 {
-    uint64_t size = pool->active_size;
-
-    LIST_EACH (link, &pool->idle) {
-        const struct slab *slab = CONTAINER_OF(link, struct slab, link);
-
-        size += atomic_load(&slab->gone) ? 0 : slab->be.size;
-    }
-    return size;
+    return slab_set_active_size(&pool->slabs) +
+           atomic_load_explicit(&pool->slabs.idle.shown_size, memory_order_relaxed);
 }
+
+/* ---- Refusing ---- */
+
+static const char *device_name(const struct pool *pool)
+{
+    return pool->slabs.home.engine->dev->name;
+}
+
+static const char *kind_name(const struct pool *pool)
+{
+    return pool->slabs.host ? "host" : "device";
+}
+
+int evg_pool_refuse(const struct pool *pool, size_t size, struct why *why)
+{
+    const char *name = device_name(pool), *kind = kind_name(pool);
+
+    if (!pool_could_hold(pool, size))
+        return evg_fail(why, EVGPU_ENOMEM, "%s: %zu bytes can never fit; %s_limit is %" PRIu64,
+                        name, size, kind, pool->limit);
+    if (!pool_under_limit(pool, size))
+        return evg_fail(why, EVGPU_EAGAIN,
+                        "%s: no room for %zu bytes; %" PRIu64
+                        " are in use and %s_limit is %" PRIu64,
+                        name, size, pool->used, kind, pool->limit);
+    return evg_fail(why, EVGPU_EAGAIN,
+                    "%s: no room for %zu bytes; the %" PRIu64 " in use are scattered over %" PRIu64
+                    " bytes of slabs, and the %s pool may take %" PRIu64,
+                    name, size, pool->used, slab_set_active_size(&pool->slabs), kind,
+                    pool->ceiling);
+}
+
+static int refuse_growth(const struct pool *pool, size_t size, struct why *why)
+{
+    return evg_fail(why, EVGPU_ENOMEM, "%s: no memory to grow the %s pool by %zu bytes",
+                    device_name(pool), kind_name(pool), size);
+}
+
+bool evg_pool_has_gap(const struct pool *pool, uint64_t size)
+{
+    size = round_up(size, pool->alignment);
+    return !size || evg_range_fits(&pool->slabs.ready, size) ||
+           evg_range_fits(&pool->slabs.growing, size);
+}
+
+/* ---- Placing a block. Each function that succeeds fills in its slab, range and offset. ---- */
 
 static bool use_range(struct block *block, struct range *range)
 {
@@ -81,51 +109,102 @@ static bool use_range(struct block *block, struct range *range)
     return true;
 }
 
-/* From the slabs that the pool has. */
-static bool cut(struct pool *pool, struct block *block)
+/* Every range of a pool is a multiple of its alignment, so none needs padding. */
+static bool cut_from(struct pool *pool, struct free_lists *lists, struct block *block)
 {
-    if (pool->arena && block->size < ARENA_LIMIT &&
-        evg_arena_take(pool->arena, round_up(block->size, POOL_GRAIN), block))
-        return true;
-    return use_range(block, evg_range_take(&pool->ranges, round_up(block->size, pool->unit)));
+    size_t size = round_up(block->size, pool->alignment);
+
+    return use_range(block, evg_range_take(lists, size, RANGE_GRAIN));
 }
 
-static bool make_room_and_cut(struct pool *pool, struct block *block)
+static bool cut_from_ready(struct pool *pool, struct block *block)
 {
-    if (pool->arena && evg_arena_empty_cache(pool->arena) && cut(pool, block))
-        return true;
+    if (pool->arena && block->size <= ARENA_MAX_SIZE) {
+        char *address =
+            evg_arena_take(pool->arena, round_up(block->size, POOL_GRAIN), &block->slab);
 
-    /* A big block would leave much of a shared slab unusable. Its own slab's size is rounded to
-     * a sixteenth, so that the next block of about that size can have it. */
-    bool single = block->size > pool->slab_size / 8;
-    size_t grain = max_u64(SLAB_GRAIN, (uint64_t)1 << log2_floor(block->size) >> 4);
-    struct slab *slab =
-        evg_slab_get(pool, single ? round_up(block->size, grain) : pool->slab_size, single);
+        if (address) {
+            block->offset = (size_t)(address - block->slab->be.address);
+            return true;
+        }
+    }
+    return cut_from(pool, &pool->slabs.ready, block);
+}
+
+/* A big block would leave much of a slab unusable, or keep it for small ones that live on. */
+static bool needs_own_slab(const struct pool *pool, size_t size)
+{
+    return size > pool->slab_size / 8;
+}
+
+/* A slab for one block is rounded to a sixteenth, so that the next of about that size fits. */
+static size_t slab_size_for(const struct pool *pool, size_t size, bool single)
+{
+    if (single)
+        return round_up(size, max_u64(SLAB_GRAIN, (uint64_t)1 << log2_floor(size) >> 4));
+    return min_u64(max_u64(power_of_two_at_least(GROWTH_FACTOR * size), MIN_SLAB_SIZE),
+                   pool->slab_size);
+}
+
+static bool cut_from_empty(struct pool *pool, struct slab *slab, struct block *block, bool single)
+{
+    return slab &&
+           use_range(block, evg_slab_cut(slab, round_up(block->size, pool->alignment), single));
+}
+
+/* Prefers a slab of the size that growth would ask for, since survivors keep all of a slab. */
+static bool cut_from_idle(struct pool *pool, bool ready, struct block *block, bool single)
+{
+    size_t least = round_up(block->size, pool->alignment);
+    size_t best = slab_size_for(pool, block->size, single);
+    struct slab *slab = evg_slab_reuse(&pool->slabs, ready, least, best);
 
     if (!slab)
-        return false;
-    if (single)
-        return use_range(block, evg_region_take_all(&slab->region));
-
-    bool found = cut(pool, block);
-
-    evg_slab_idle_if_empty(slab);
-    return found;
+        slab =
+            evg_slab_reuse(&pool->slabs, ready, least, single ? best + best / 4 : pool->slab_size);
+    return cut_from_empty(pool, slab, block, single);
 }
 
-int evg_pool_refuse(const struct pool *pool, size_t size, struct why *why)
+static uint64_t less_or_zero(uint64_t value, uint64_t less)
 {
-    const char *name = pool->home.engine->dev->name, *kind = pool->host ? "host" : "device";
-
-    if (!pool_could_hold(pool, size))
-        return evg_fail(why, EVGPU_ENOMEM, "%s: %zu bytes can never fit; %s_limit is %" PRIu64,
-                        name, size, kind, pool->limit);
-    return evg_fail(why, EVGPU_EAGAIN,
-                    "%s: no room for %zu bytes; %" PRIu64 " are in use and %s_limit is %" PRIu64,
-                    name, size, pool->used, kind, pool->limit);
+    return value - min_u64(value, less);
 }
 
-/* A growing device slab has no address yet, and nothing in it is poisoned. */
+static bool cut_from_new(struct pool *pool, struct block *block, bool single)
+{
+    uint64_t active_size = slab_set_active_size(&pool->slabs);
+    uint64_t headroom = less_or_zero(pool->ceiling, active_size) & ~(uint64_t)(SLAB_GRAIN - 1);
+    size_t size = max_u64(min_u64(slab_size_for(pool, block->size, single), headroom),
+                          round_up(block->size, max_u64(SLAB_GRAIN, pool->alignment)));
+
+    /* Idle slabs of the wrong size must not make the pool much bigger than its use has been. */
+    evg_idle_shed(&pool->slabs.idle, less_or_zero(pool->peak + pool->peak / 4, active_size + size));
+    return cut_from_empty(pool, evg_slab_new(&pool->slabs, size), block, single);
+}
+
+static int grow_for(struct pool *pool, struct block *block, bool single, struct why *why)
+{
+    if (!pool_under_ceiling(pool, block->size))
+        return evg_pool_refuse(pool, block->size, why);
+    if (cut_from_idle(pool, false, block, single) || cut_from_new(pool, block, single))
+        return 0;
+    return refuse_growth(pool, block->size, why);
+}
+
+/* All memory that is ready comes first. A block on a growing slab shares its wait and its fate. */
+static int place_elsewhere(struct pool *pool, struct block *block, struct why *why)
+{
+    bool single = needs_own_slab(pool, block->size);
+
+    if ((pool->arena && evg_arena_empty_cache(pool->arena) && cut_from_ready(pool, block)) ||
+        cut_from_idle(pool, true, block, single) || cut_from(pool, &pool->slabs.growing, block))
+        return 0;
+    return grow_for(pool, block, single, why);
+}
+
+/* ---- Taking and giving back ---- */
+
+/* NULL unless the host can touch the block. The grower may be writing a device slab's address. */
 static char *host_address(const struct block *block)
 {
     const struct slab *slab = block->slab;
@@ -135,40 +214,109 @@ static char *host_address(const struct block *block)
     return slab_on_host(slab) ? slab->be.address + block->offset : NULL;
 }
 
+static void unpoison_block(const struct block *block)
+{
+    char *address = host_address(block);
+
+    if (address)
+        unpoison(address, block->size);
+}
+
+static void count_block(struct pool *pool, const struct block *block)
+{
+    pool->used += round_up(block->size, POOL_GRAIN);
+    pool->peak = max_u64(pool->peak, pool->used);
+    INVARIANT(pool->used <= pool->limit && block->offset % pool->alignment == 0 &&
+              block->offset + block->size <= block->slab->be.size && !block->slab->idle);
+    unpoison_block(block);
+}
+
 int evg_pool_take(struct pool *pool, size_t size, struct block *block, struct why *why)
 {
     *block = (struct block){.size = size};
     if (!size)
         return 0;
-    if (!pool_has_room(pool, size))
+    if (!pool_under_limit(pool, size))
         return evg_pool_refuse(pool, size, why);
-    if (!cut(pool, block) && !make_room_and_cut(pool, block))
-        return evg_fail(why, EVGPU_ENOMEM, "%s: no memory to grow the %s pool by %zu bytes",
-                        pool->home.engine->dev->name, pool->host ? "host" : "device", size);
-    pool->used += round_up(size, POOL_GRAIN);
-    pool->peak = max_u64(pool->peak, pool->used);
 
-    char *address = host_address(block);
+    int status = LIKELY(cut_from_ready(pool, block)) ? 0 : place_elsewhere(pool, block, why);
 
-    if (address)
-        unpoison(address, size);
+    if (!status)
+        count_block(pool, block);
+    return status;
+}
+
+int evg_pool_take_shareable(struct pool *pool, size_t size, struct block *block, struct why *why)
+{
+    INVARIANT(!pool->slabs.host);
+    *block = (struct block){.size = size};
+    if (!size)
+        return 0;
+    if (!pool_under_limit(pool, size))
+        return evg_pool_refuse(pool, size, why);
+
+    struct share *share = malloc(sizeof *share);
+
+    if (!share)
+        return refuse_growth(pool, size, why);
+
+    int status = cut_from_idle(pool, true, block, true) ? 0 : grow_for(pool, block, true, why);
+
+    if (status) {
+        free(share);
+        return status;
+    }
+    atomic_init(&share->holders, 1);
+    block->slab->share = share;
+    count_block(pool, block);
     return 0;
+}
+
+int evg_pool_import(struct pool *pool, const struct block *original, struct block *block,
+                    struct why *why)
+{
+    *block = (struct block){.size = original->size};
+    if (!original->slab ||
+        cut_from_empty(pool, evg_slab_import(&pool->slabs, original->slab), block, true))
+        return 0;
+    return evg_fail(why, EVGPU_ENOMEM, "no memory to import a buffer");
 }
 
 void evg_pool_give_back(struct pool *pool, const struct block *block, bool tainted)
 {
-    if (!block->slab)
+    size_t size = round_up(block->size, POOL_GRAIN);
+    struct slab *slab = block->slab;
+
+    if (!slab)
         return;
-    pool->used -= round_up(block->size, POOL_GRAIN);
-    if (pool->closed || tainted || engine_lost(pool->home.engine))
+    if (LIKELY(!slab->imported)) {
+        INVARIANT(pool->used >= size);
+        pool->used -= size;
+    }
+    if (pool->closed || tainted || engine_lost(pool->slabs.home.engine))
         return;
 
     char *address = host_address(block);
 
-    if (address)
-        poison(address, round_up(block->size, POOL_GRAIN));
+    if (address && !slab->share)
+        poison(address, size);
     if (block->range)
         evg_slab_give_back(block->range);
     else
-        evg_arena_give_back(pool->arena, block);
+        evg_arena_give_back(pool->arena, slab, address, size);
+}
+
+bool evg_pool_relocate(struct pool *pool, struct block *block)
+{
+    struct block moved = {.size = block->size};
+
+    if (pool->slabs.host || !block->slab || block->slab->state != SLAB_FAILED || block->slab->share)
+        return false;
+    if (!cut_from_ready(pool, &moved) &&
+        !cut_from_idle(pool, true, &moved, needs_own_slab(pool, moved.size)))
+        return false;
+    evg_slab_give_back(block->range);
+    *block = moved;
+    unpoison_block(block);
+    return true;
 }

@@ -1,140 +1,156 @@
 /* Cuts ranges out of regions and joins them again. Loop only. */
 #include "memory/ranges.h"
 
-#include <stdlib.h>
-
 #define STEP_BITS 5
-#define MAX_SPARES 4096
 
 _Static_assert(RANGE_STEPS == 1 << STEP_BITS, "a step is STEP_BITS bits of a size");
 
-struct class
-{
+struct size_class {
     unsigned level, step;
 };
 
-static struct class class_of(size_t size)
+static struct size_class class_of(size_t size)
 {
     unsigned level = log2_floor(size);
 
-    return (struct class){level, (unsigned)(size >> (level - STEP_BITS)) % RANGE_STEPS};
+    INVARIANT(size >= RANGE_GRAIN && size % RANGE_GRAIN == 0);
+    return (struct size_class){level, (unsigned)(size >> (level - STEP_BITS)) % RANGE_STEPS};
 }
 
-static void list_range(struct ranges *ranges, struct range *range)
+static void list_range(struct range *range)
 {
-    struct class class = class_of(range->size);
+    struct free_lists *lists = range->region->lists;
+    struct size_class home = class_of(range->size);
 
-    if (!range->region->offered)
+    if (!lists)
         return;
-    list_append(&ranges->classes[class.level][class.step], &range->link);
-    ranges->steps[class.level] |= 1U << class.step;
-    ranges->levels |= (uint64_t)1 << class.level;
+    list_append(&lists->classes[home.level][home.step], &range->link);
+    lists->steps[home.level] |= 1U << home.step;
+    lists->levels |= (uint64_t)1 << home.level;
 }
 
-static void unlist_range(struct ranges *ranges, struct range *range)
+static void unlist_range(struct range *range)
 {
-    struct class class = class_of(range->size);
+    struct free_lists *lists = range->region->lists;
+    struct size_class home = class_of(range->size);
 
-    if (!range->region->offered)
+    if (!lists)
         return;
     list_remove(&range->link);
-    if (list_empty(&ranges->classes[class.level][class.step]))
-        ranges->steps[class.level] &= ~(1U << class.step);
-    if (!ranges->steps[class.level])
-        ranges->levels &= ~((uint64_t)1 << class.level);
+    if (list_empty(&lists->classes[home.level][home.step]))
+        lists->steps[home.level] &= ~(1U << home.step);
+    if (!lists->steps[home.level])
+        lists->levels &= ~((uint64_t)1 << home.level);
 }
 
-static struct range *new_books(struct ranges *ranges)
+static struct range *new_record(const struct region *region)
 {
-    struct range *range = ranges->spares;
-
-    if (!range)
-        return malloc(sizeof *range);
-    ranges->spares = range->after;
-    ranges->spare_count--;
-    return range;
+    return cell_take(region->records, sizeof(struct range));
 }
 
-static void free_books(struct ranges *ranges, struct range *range)
+static void free_record(struct range *range)
 {
-    if (ranges->spare_count == MAX_SPARES) {
-        free(range);
-        return;
-    }
-    range->after = ranges->spares;
-    ranges->spares = range;
-    ranges->spare_count++;
+    cell_give_back(range->region->records, range, sizeof *range);
 }
 
-void evg_ranges_init(struct ranges *ranges)
+void evg_free_lists_init(struct free_lists *lists)
 {
-    *ranges = (struct ranges){0};
-    for (size_t level = 0; level < COUNT_OF(ranges->classes); level++)
+    *lists = (struct free_lists){0};
+    for (size_t level = 0; level < COUNT_OF(lists->classes); level++)
         for (size_t step = 0; step < RANGE_STEPS; step++)
-            list_init(&ranges->classes[level][step]);
+            list_init(&lists->classes[level][step]);
 }
 
-void evg_ranges_free(struct ranges *ranges)
+static struct range *first_in(const struct free_lists *lists, unsigned level, unsigned step)
 {
-    while (ranges->spares)
-        free(new_books(ranges));
-}
-
-static struct range *first_in(struct ranges *ranges, unsigned level, unsigned step)
-{
-    return CONTAINER_OF(ranges->classes[level][step].next, struct range, link);
+    return CONTAINER_OF(lists->classes[level][step].next, struct range, link);
 }
 
 /* The first of the size's own class if that is big enough, else the first of the next class up. */
-static struct range *find(struct ranges *ranges, size_t size)
+static struct range *find(const struct free_lists *lists, size_t size)
 {
-    struct class class = class_of(size);
-    uint32_t steps = ranges->steps[class.level];
+    struct size_class own = class_of(size);
+    unsigned level = own.level;
+    uint32_t steps = lists->steps[level];
 
-    if (steps >> class.step & 1 && first_in(ranges, class.level, class.step)->size >= size)
-        return first_in(ranges, class.level, class.step);
-    steps &= ~1U << class.step;
+    if (steps >> own.step & 1 && first_in(lists, level, own.step)->size >= size)
+        return first_in(lists, level, own.step);
+    steps &= ~1U << own.step;
     if (!steps) {
-        uint64_t levels = ranges->levels & (~(uint64_t)1 << class.level);
+        uint64_t levels = lists->levels & (~(uint64_t)1 << level);
 
         if (!levels)
             return NULL;
-        class.level = (unsigned)__builtin_ctzll(levels);
-        steps = ranges->steps[class.level];
+        level = (unsigned)__builtin_ctzll(levels);
+        steps = lists->steps[level];
     }
-    return first_in(ranges, class.level, (unsigned)__builtin_ctz(steps));
+    return first_in(lists, level, (unsigned)__builtin_ctz(steps));
 }
 
-struct range *evg_range_take(struct ranges *ranges, size_t size)
+bool evg_range_fits(const struct free_lists *lists, size_t size)
 {
-    struct range *range = find(ranges, size);
+    return find(lists, size) != NULL;
+}
 
-    if (!range)
-        return NULL;
+/* Cuts a range that is in no list down to size. The rest follows it, free and in no list. */
+static bool split(struct range *range, size_t size)
+{
+    struct range *rest = new_record(range->region);
 
-    struct range *rest = range->size > size ? new_books(ranges) : NULL;
+    if (!rest)
+        return false;
+    *rest = (struct range){.region = range->region,
+                           .before = range,
+                           .after = range->after,
+                           .offset = range->offset + size,
+                           .size = range->size - size,
+                           .free = true};
+    if (rest->after)
+        rest->after->before = rest;
+    range->after = rest;
+    range->size = size;
+    return true;
+}
 
-    if (!rest && range->size > size)
-        return NULL;
-    unlist_range(ranges, range);
-    if (rest) {
-        *rest = (struct range){.region = range->region,
-                               .before = range,
-                               .after = range->after,
-                               .offset = range->offset + size,
-                               .size = range->size - size,
-                               .free = true};
-        if (rest->after)
-            rest->after->before = rest;
-        range->after = rest;
-        range->size = size;
-        list_range(ranges, rest);
+/* Takes size bytes of a free range, after skipping some. */
+static struct range *take_from(struct range *range, size_t skipped, size_t size)
+{
+    INVARIANT(range->free && skipped + size <= range->size);
+    unlist_range(range);
+    if (skipped) {
+        bool done = split(range, skipped);
+
+        list_range(range);
+        if (!done)
+            return NULL;
+        range = range->after;
     }
     range->free = false;
+    if (range->size == size)
+        return range;
+    if (!split(range, size)) {
+        evg_range_give_back(range);
+        return NULL;
+    }
+    list_range(range->after);
     return range;
 }
 
-static void swallow_next(struct ranges *ranges, struct range *range)
+static size_t padding_of(const struct range *range, size_t alignment)
+{
+    return -(range->region->address + range->offset) & (alignment - 1);
+}
+
+struct range *evg_range_take(struct free_lists *lists, size_t size, size_t alignment)
+{
+    struct range *range = find(lists, size);
+
+    if (range && range->size < padding_of(range, alignment) + size)
+        range = find(lists, size + alignment - RANGE_GRAIN);
+    return range ? take_from(range, padding_of(range, alignment), size) : NULL;
+}
+
+static void join_next(struct range *range)
 {
     struct range *next = range->after;
 
@@ -142,58 +158,63 @@ static void swallow_next(struct ranges *ranges, struct range *range)
     range->after = next->after;
     if (range->after)
         range->after->before = range;
-    free_books(ranges, next);
+    free_record(next);
 }
 
-void evg_range_give_back(struct ranges *ranges, struct range *range)
+void evg_range_give_back(struct range *range)
 {
+    INVARIANT(!range->free);
     range->free = true;
     if (range->after && range->after->free) {
-        unlist_range(ranges, range->after);
-        swallow_next(ranges, range);
+        unlist_range(range->after);
+        join_next(range);
     }
     if (range->before && range->before->free) {
         range = range->before;
-        unlist_range(ranges, range);
-        swallow_next(ranges, range);
+        unlist_range(range);
+        join_next(range);
     }
-    list_range(ranges, range);
+    list_range(range);
 }
 
-bool evg_region_init(struct ranges *ranges, struct region *region, size_t size)
+bool evg_region_init(struct region *region, struct cells *records, uintptr_t address, size_t size)
 {
-    *region = (struct region){.first = new_books(ranges)};
+    INVARIANT(address % RANGE_GRAIN == 0);
+    *region = (struct region){.records = records, .address = address};
+    region->first = new_record(region);
     if (region->first)
         *region->first = (struct range){.region = region, .size = size, .free = true};
     return region->first != NULL;
 }
 
-void evg_region_offer(struct ranges *ranges, struct region *region, bool offered)
+static void for_free_ranges(struct region *region, void (*action)(struct range *range))
 {
-    if (region->offered == offered)
+    for (struct range *range = region->first; range && region->lists; range = range->after)
+        if (range->free)
+            action(range);
+}
+
+void evg_region_offer(struct region *region, struct free_lists *lists)
+{
+    if (region->lists == lists)
         return;
-    region->offered = true;
-    for (struct range *range = region->first; range; range = range->after) {
-        if (range->free && offered)
-            list_range(ranges, range);
-        else if (range->free)
-            unlist_range(ranges, range);
-    }
-    region->offered = offered;
+    for_free_ranges(region, unlist_range);
+    region->lists = lists;
+    for_free_ranges(region, list_range);
 }
 
-struct range *evg_region_take_all(struct region *region)
+struct range *evg_region_take(struct region *region, size_t size)
 {
-    region->first->free = false;
-    return region->first;
+    INVARIANT(region_empty(region));
+    return take_from(region->first, 0, size);
 }
 
-void evg_region_free(struct ranges *ranges, struct region *region)
+void evg_region_free(struct region *region)
 {
-    evg_region_offer(ranges, region, false);
+    evg_region_offer(region, NULL);
     for (struct range *range = region->first, *next; range; range = next) {
         next = range->after;
-        free_books(ranges, range);
+        free_record(range);
     }
     region->first = NULL;
 }

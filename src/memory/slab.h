@@ -1,26 +1,70 @@
-/* A slab's life, for its pool: growing, idling and leaving. */
+/* A slab is one allocation from the back end, which a pool cuts its blocks from. This file has the
+ * calls that get it and give it back. They block, so the loop leaves them to workers. */
 #ifndef EVG_SLAB_H
 #define EVG_SLAB_H
 
-#include "memory/pool.h"
+#include "exec/engine.h"
+#include "memory/ranges.h"
 
-/* An empty, active slab of size bytes, or a little more, that is ready or growing. Takes an idle
- * one if it can. NULL if there is no memory. */
-struct slab *evg_slab_get(struct pool *pool, size_t size, bool single);
-/* The same, kept for good and ready. Blocks. */
-int evg_slab_reserve(struct pool *pool, size_t size, struct why *why);
-/* Gives a range back, and lets its slab go idle if that was the last. */
-void evg_slab_give_back(struct range *range);
-void evg_slab_idle_if_empty(struct slab *slab);
-/* For closing: takes the slab from the back end. Blocks. */
+enum slab_state {
+    SLAB_GROWING, /* the grower has been asked for its memory */
+    SLAB_READY,
+    SLAB_FAILED, /* the driver refused, or the request was withdrawn; its next user asks again */
+    SLAB_GONE    /* given back while the loop had yet to hear that it had grown */
+};
+
+/* Memory that the slabs of several handles have in common. */
+struct share {
+    atomic_size_t holders;
+};
+
+/* Fields are the loop's unless they say otherwise. */
+struct slab {
+    struct be_slab be; /* the grower writes a device slab's address and handle, before grown */
+    struct slab_set *set;
+    struct list link; /* in the set's slabs */
+    struct region region;
+    enum slab_state state;
+    bool reserve;        /* it stays when it is empty */
+    bool single;         /* it has one block, and what is left of it is offered to no other */
+    bool idle;           /* it is empty, and has been handed to the set's idle slabs */
+    bool imported;       /* another slab's memory, which this set does not count */
+    struct share *share; /* NULL unless its block is shareable */
+    struct list waiting; /* chains that wait for it to stop growing */
+
+    struct job grow;
+    struct mail grown;        /* from the grower */
+    struct mail gone;         /* from the worker that gave an idle slab back */
+    struct be_result outcome; /* the grower writes it before it posts grown */
+    bool allocated;           /* the back end has it; written by the worker that has the slab */
+    /* The loop sets this when it posts grow. The grower clears it after outcome and allocated, so
+     * a worker that sees it clear may give the slab back. */
+    atomic_bool with_grower;
+
+    /* Under the lock of the set's idle slabs. */
+    struct tree *idle_tree; /* NULL once it has been taken from them */
+    struct tree_node idle_node;
+    struct list idle_link;
+    uint64_t expiry;
+};
+
+/* Allocates a device slab, or pins a host slab. */
+struct be_result evg_slab_acquire(struct slab *slab, struct engine *engine);
+/* Undoes that, if it was done and no other handle shares the memory. A host slab stays mapped. */
 void evg_slab_release(struct slab *slab);
-/* After that. */
-void evg_slab_free(struct slab *slab);
+/* Does not block. Ends the slab's part in a share. Unless it was the last holder, it is left with
+ * no memory. */
+void evg_slab_unshare(struct slab *slab);
 
 /* Whether the host can touch the slab's bytes. */
 static inline bool slab_on_host(const struct slab *slab)
 {
     return slab->be.address && (slab->be.host || slab->be.owner->host_memory);
+}
+
+static inline struct slab *slab_of(const struct range *range)
+{
+    return CONTAINER_OF(range->region, struct slab, region);
 }
 
 #endif

@@ -100,6 +100,12 @@ WRAP(void, free, void *block)
     __real_free(block);
 }
 
+/* One malloc serves hundreds of cells, so each new cell is a chance to fail too. */
+WRAP(void *, evg_cell_heap_take, void *heap)
+{
+    return fails(RESOURCE_MEMORY, ENOMEM, true) ? NULL : __real_evg_cell_heap_take(heap);
+}
+
 static long in_pages(size_t size)
 {
     long page = sysconf(_SC_PAGESIZE);
@@ -168,7 +174,7 @@ WRAP(int, poll, struct pollfd *fds, nfds_t count, int milliseconds)
     return fails(RESOURCE_SYSTEM, ENOMEM, true) ? -1 : __real_poll(fds, count, milliseconds);
 }
 
-/* Only futex calls come this way, and of those only a wait can fail. */
+/* Of the calls that come this way, only a futex wait is made to fail. */
 WRAP(long, syscall, long number, void *word, long operation, long value, void *time, void *other,
      long mask)
 {

@@ -29,7 +29,7 @@ suite_no_jemalloc_LDADD = $(HARNESS) $(LIBEVGPU) $(LIBEVENT_LIBS)
 units_SOURCES = unit_base.c unit_ranges.c
 units_LDADD = $(HARNESS) $(LIBEVGPU) $(SRC)/base/ids.lo $(SRC)/base/machine.lo \
 	$(SRC)/base/spin.lo $(SRC)/base/thread.lo $(SRC)/base/tree.lo $(SRC)/base/workers.lo \
-	$(SRC)/base/cells.lo $(SRC)/memory/ranges.lo
+	$(SRC)/base/cell_heap.lo $(SRC)/base/cells.lo $(SRC)/memory/ranges.lo
 
 # These name runs of on-device, not files. The slowest comes first.
 TESTS = opencl.run standin.run cpu.run gpu.run standin-no-jemalloc.run cpu-no-jemalloc.run \

@@ -29,6 +29,8 @@ static int cpu_open(uint32_t index, struct be_device **out, bool *absent, struct
         .max_blocks = {INT32_MAX, UINT16_MAX, UINT16_MAX},
         .max_threads = {CPU_MAX_THREADS, CPU_MAX_THREADS, 64},
         .host_memory = true,
+        .integrated = true,
+        .numa_node = -1,
         .max_spans = MAX_COMMANDS,
     };
     (void)snprintf(dev->base.model, sizeof dev->base.model, "CPU, %u core%s", dev->cores,

@@ -1,6 +1,8 @@
 /* Opening a GPU, and making its context current on a thread. */
 #include "backend/cuda/cuda_device.h"
 
+#include "base/machine.h"
+
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -14,6 +16,20 @@ static CUresult read_attribute(CUdevice device, CUdevice_attribute which, uint32
     CUresult code = evg_cu.device_attribute(&value, which, device);
 
     *out = (uint32_t)value;
+    return code;
+}
+
+/* A GPU that is not on a PCI bus has no bus id. */
+static CUresult locate(struct cuda_device *dev)
+{
+    char bus_id[32] = "";
+    uint32_t integrated;
+    CUresult code = read_attribute(dev->device, CU_DEVICE_ATTRIBUTE_INTEGRATED, &integrated);
+
+    dev->base.integrated = integrated;
+    dev->base.numa_node = evg_cu.device_bus_id(bus_id, sizeof bus_id - 1, dev->device)
+                              ? -1
+                              : evg_pci_numa_node(bus_id);
     return code;
 }
 
@@ -81,6 +97,8 @@ int evg_cuda_open(uint32_t index, struct be_device **out, bool *absent, struct w
     code = evg_cu.device_get(&dev->device, (int)index);
     if (!code)
         code = describe(dev, version);
+    if (!code)
+        code = locate(dev);
     if (!code)
         code = evg_cu.context_retain(&dev->context, dev->device);
     if (code) {

@@ -17,6 +17,7 @@
     ENTRY(device_name, DeviceGetName, "", 2000)                              \
     ENTRY(device_attribute, DeviceGetAttribute, "", 2000)                    \
     ENTRY(device_memory, DeviceTotalMem, "_v2", 3020)                        \
+    ENTRY(device_bus_id, DeviceGetPCIBusId, "", 4010)                        \
     ENTRY(can_access_peer, DeviceCanAccessPeer, "", 4000)                    \
     ENTRY(enable_peer, CtxEnablePeerAccess, "", 4000)                        \
     ENTRY(context_retain, DevicePrimaryCtxRetain, "", 7000)                  \

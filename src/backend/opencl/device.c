@@ -59,6 +59,8 @@ static void describe(struct opencl_device *device, uint32_t index, const struct 
                                                       : "an accelerator",
                    facts->platform_name);
     dev->memory = facts->memory;
+    dev->integrated = facts->type & CL_DEVICE_TYPE_CPU;
+    dev->numa_node = -1;
     dev->alignment = max_u64(device->range_alignment, 256);
     dev->compute_streams = 2;
     /* OpenCL leaves it open what follows a failed command. PoCL's CPU device fails that too. */

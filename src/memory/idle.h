@@ -1,0 +1,45 @@
+/* A pool's empty slabs. The loop adds them and takes them back for reuse. Workers give the rest
+ * back to the driver, so that happens even if the loop never dispatches again; each such slab's
+ * gone mail then tells the loop. */
+#ifndef EVG_IDLE_H
+#define EVG_IDLE_H
+
+#include "memory/siblings.h"
+#include "memory/slab.h"
+
+struct idle_slabs {
+    struct sibling *device;
+    struct workers *reaper;
+    struct job reap;
+    pthread_mutex_t releasing; /* held while a slab is given back, so never by a running loop */
+
+    pthread_mutex_t lock;        /* guards what follows; never held across a driver call */
+    struct tree ready, unready;  /* by size */
+    struct list by_age;          /* oldest first */
+    uint64_t size;               /* in bytes, with the slab that is being given back */
+    uint64_t surplus;            /* this much of size need not wait for its expiry */
+    bool postponed;              /* the reaper last found the GPU busy */
+    bool stopped;                /* the device is closing, and frees the slabs itself */
+    _Atomic uint64_t shown_size; /* for statistics, which take no lock: size less what is going */
+};
+
+void evg_idle_init(struct idle_slabs *idle, struct sibling *device, struct workers *reaper);
+/* Before the reaper stops. */
+void evg_idle_stop(struct idle_slabs *idle);
+void evg_idle_free(struct idle_slabs *idle);
+
+/* These are for the loop, and take O(log n). */
+void evg_idle_add(struct idle_slabs *idle, struct slab *slab);
+/* False if a worker has taken the slab first. */
+bool evg_idle_remove(struct idle_slabs *idle, struct slab *slab);
+/* Removes the biggest slab of least to most bytes, among those that are ready or else among those
+ * that are not. NULL if there is none. */
+struct slab *evg_idle_take(struct idle_slabs *idle, bool ready, size_t least, size_t most);
+/* All but keep bytes are to go as soon as the GPU has no work. */
+void evg_idle_shed(struct idle_slabs *idle, uint64_t keep);
+
+/* For any worker; blocks. Gives back all but keep bytes now, even if that stalls the GPU. Returns
+ * whether there were more than that. */
+bool evg_idle_release(struct idle_slabs *idle, uint64_t keep);
+
+#endif
