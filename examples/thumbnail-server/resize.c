@@ -3,8 +3,6 @@
 
 extern const struct evgpu_module_desc resize_module; /* by evgpu-compile */
 
-enum { BLOCK = 128 };
-
 /* What makes a stored picture upright: the flips, then the exchange of x and y. */
 static const struct turn {
     bool flip_x, flip_y, transpose;
@@ -81,7 +79,8 @@ size_t resize_scratch_bytes(const struct resize *resize)
 /* A thread for each pixel, and a row of blocks for each row. */
 static struct evgpu_grid grid_for(uint32_t width, uint32_t height)
 {
-    return (struct evgpu_grid){.blocks = {(width + BLOCK - 1) / BLOCK, height}, .threads = {BLOCK}};
+    return (struct evgpu_grid){.blocks = {(width + RESIZE_BLOCK - 1) / RESIZE_BLOCK, height},
+                               .threads = {RESIZE_BLOCK}};
 }
 
 static uint64_t inverse_of(uint32_t side)

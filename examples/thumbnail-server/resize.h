@@ -6,6 +6,8 @@
 
 #include <evgpu/evgpu.h>
 
+enum { RESIZE_BLOCK = 128 }; /* threads */
+
 struct resizer {
     struct evgpu_kernel *shrink_rows, *shrink_columns;
 };
@@ -26,5 +28,8 @@ size_t resize_scratch_bytes(const struct resize *resize);
 void resize_add_steps(const struct resizer *resizer, struct evgpu_chain *chain,
                       const struct resize *resize, struct evgpu_buf *output,
                       struct evgpu_buf *input);
+
+int shrink_rows_cpu(const struct evgpu_grid *grid, const uint32_t block[3], void *const *args);
+int shrink_columns_cpu(const struct evgpu_grid *grid, const uint32_t block[3], void *const *args);
 
 #endif

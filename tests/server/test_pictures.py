@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from PIL import Image
 
 import pictures
-from harness import PATIENCE, Client, ServerTest, on_every_device, request_bytes
+from harness import PATIENCE, Client, Server, ServerTest, on_every_device, request_bytes
 from pictures import SMALL, encode, noise, with_orientation
 
 
@@ -68,6 +68,18 @@ class Pictures(ServerTest):
                 self.assertEqual(self.server.metric("evgpu_moved_bytes_total", "upload") - before,
                                  uploaded)
         self.check(with_orientation(jpeg, 7), "height=61", (40, 61))
+
+    def test_the_bytes_are_the_cpu_devices(self):
+        if self.device == "cpu":
+            self.skipTest("it is the one that the others are compared with")
+        cpu = Server("cpu")
+        self.addCleanup(cpu.close)
+        large = noise(300, 200).resize((1301, 901))
+        for picture, width in [(noise(301, 77), 130), (noise(97, 211, "L"), 96), (large, 199)]:
+            for orientation in (1, 7):
+                jpeg, query = with_orientation(encode(picture), orientation), f"width={width}"
+                self.assertEqual(self.server.post(jpeg, query + "&quality=100").body,
+                                 cpu.post(jpeg, query + "&quality=100").body)
 
     def test_the_longest_white_sides_do_not_overflow(self):
         for source, query, size in [((65500, 1), "width=4096", (4096, 1)),
