@@ -3,7 +3,8 @@
 # NAME_KERNEL_FLAGS holds more options for evgpu-compile, such as --opencl-shared.
 
 EVGPU_COMPILE = $(top_srcdir)/src/compile/evgpu-compile
-EVGPU_COMPILE_FILES = $(wildcard $(addprefix $(top_srcdir)/src/compile/,*.py emulator/*.hpp))
+EVGPU_COMPILE_FILES = $(wildcard $(addprefix $(top_srcdir)/src/compile/,*.py emulator/*.hpp \
+	emulator/toolkit/*.h))
 KERNEL_CFLAGS = $(filter -O% -g% -f% -m%,$(filter-out -fprofile%,$(CFLAGS)))
 COMPILE_KERNELS = CXXFLAGS= NVCCFLAGS='$(NVCCFLAGS)' $(PYTHON) $(EVGPU_COMPILE) --cxx '$(CC)' \
 	$(KERNEL_CFLAGS) -I$(top_srcdir)/examples/common

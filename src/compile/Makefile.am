@@ -4,7 +4,8 @@ dist_tool_SCRIPTS = evgpu-compile
 nobase_dist_tool_DATA = build.py describe.py opencl.py options.py rewrite.py tokens.py \
 	emulator/atomics.hpp emulator/barriers.hpp emulator/block.hpp emulator/context.hpp \
 	emulator/cuda.hpp emulator/fibers.hpp emulator/intrinsics.hpp emulator/module.hpp \
-	emulator/variables.hpp emulator/vectors.hpp emulator/toolkit/math_constants.h
+	emulator/variables.hpp emulator/vectors.hpp emulator/toolkit/cuda_fp16.h \
+	emulator/toolkit/math_constants.h
 
 # Its own copy and a relative link, so that an installed tree can be moved.
 toolincludedir = $(tooldir)/include/evgpu

@@ -35,7 +35,7 @@ ADVICE = ("Guard what only a GPU can do with #ifdef __CUDA_ARCH__, and give its 
 # Nothing may need the C++ runtime. CUDA code reads one type as another, and narrows in braces.
 FIXED_FLAGS = ["-fPIC", "-fno-exceptions", "-fno-rtti", "-fno-threadsafe-statics", "-fno-lto",
                "-fno-strict-aliasing", "-fno-math-errno", "-Wno-narrowing", "-Wno-unknown-pragmas",
-               "-U_FORTIFY_SOURCE", "-U_GLIBCXX_ASSERTIONS"]
+               "-fvisibility=hidden", "-U_FORTIFY_SOURCE", "-U_GLIBCXX_ASSERTIONS"]
 MAX_FRAME = 128 << 10  # half of STACK_BYTES in emulator/fibers.hpp
 MAX_KERNELS = 4096
 
@@ -84,11 +84,14 @@ class Build:
 
     def preprocess(self) -> Source:
         toolkit = self.folder / "toolkit"
-        for name in BUILT_IN + UNSUPPORTED:
-            (toolkit / name).parent.mkdir(exist_ok=True)
-            (toolkit / name).write_text(
-                "" if name in BUILT_IN else
-                f'#line 1 "<{name}>"\n#error "<{name}> is not supported on the CPU. {ADVICE}"\n')
+        headers = {name: f'#line 1 "<{name}>"\n#error "<{name}> is not supported on the CPU. '
+                         f'{ADVICE}"\n' for name in UNSUPPORTED}
+        headers.update(dict.fromkeys(BUILT_IN, ""))
+        # Only host code can use it, and it would bring a constructor from the C++ runtime.
+        headers["iostream"] = "#include <istream>\n#include <ostream>\n"
+        for name, text in headers.items():
+            (toolkit / name).parent.mkdir(parents=True, exist_ok=True)
+            (toolkit / name).write_text(text)
         includes = [toolkit, HERE / "emulator/toolkit", *self.options.includes]
         text = decode(self.run(
             *self.cxx, *self.cxx_flags, "-E", "-x", "c++", "-include", HERE / "emulator/cuda.hpp",
@@ -143,7 +146,7 @@ class Build:
                        if os.path.isfile(path) and not path.startswith(foreign)]
         return image.read_bytes()
 
-    def compile(self, source: Source, description: str) -> Path:
+    def compile(self, source: Source, module: Module, description: str) -> Path:
         unit, result = self.folder / "module.ii", self.folder / "module.o"
         unit.write_bytes(encode(source.edited() + description))
         flags = [f"-Wframe-larger-than={MAX_FRAME}"]
@@ -154,17 +157,16 @@ class Build:
         else:
             flags += [f"-Werror=frame-larger-than={MAX_FRAME}", "-fno-gnu-unique", "-Wno-psabi"]
         # A shadow stack would not follow the fibers, so the object must not claim to suit one.
-        if "mov %rsp, (%rdi)" in source.text:
+        machine = decode(self.run(*self.cxx, *self.options.cxx_flags, "-dumpmachine"))
+        if machine.startswith("x86_64"):
             flags.append("-fcf-protection=none")
-        elif "mov sp, x1" in source.text:
+        elif machine.startswith("aarch64"):
             flags.append("-mbranch-protection=none")
         try:
             self.run(*self.cxx, *self.cxx_flags, *flags, "-c", unit, "-o", result)
         except Refusal:
-            for token in source.tokens:
-                if token.text in ("asm", "__asm", "__asm__"):
-                    note(f"inline PTX is not supported on the CPU. {ADVICE}", token.place)
-                    break
+            if module.assembly:
+                note(f"inline PTX is not supported on the CPU. {ADVICE}", module.assembly.place)
             raise
         return result
 
@@ -197,11 +199,11 @@ class Build:
         try:
             self.check(module)
         except Refusal:
-            self.compile(source, "")  # a mistake in the source may have hidden a kernel
+            self.compile(source, module, "")  # a mistake in the source may have hidden a kernel
             raise
         description = describe(module, options, self.cuda_image(),
                                opencl.source_of(options, self.files))
-        result = self.compile(source, description)
+        result = self.compile(source, module, description)
         self.seal(result)
         if options.depfile:
             self.write_rule(options.depfile)

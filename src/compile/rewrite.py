@@ -15,8 +15,10 @@ REPLACED = {"__global__": "", "__device__": "", "__constant__": "", "__noinline_
             "__assert_fail": "evgpu_emulator::assert_fail"}
 # Words whose parentheses are not a parameter list.
 ATTRIBUTES = {"__attribute__", "__launch_bounds__", "alignas", "decltype", "__typeof__", "typeof"}
+NOT_HOST_FUNCTION = {"__device__", "constexpr", "operator", "typedef", "using", "static_assert",
+                     "asm", "__asm__", "{"}
 UNSUPPORTED = [
-    (r"<<<", "a <<<>>> launch", "launch with evgpu_launch(), and keep host code in another file"),
+    (r"<<<", "a <<<>>> launch in code that a kernel may reach", "use evgpu_launch()"),
     (r"__managed__", "managed memory", "use __device__, or a buffer"),
     (r"__cluster_dims__", "a cluster of blocks", ""),
     (r"cuda(Texture|Surface)Object_t", "a texture or surface", "read from a buffer"),
@@ -43,6 +45,7 @@ class Module:
     kernels: dict[str, Kernel] = field(default_factory=dict)
     variables: dict[str, Variable] = field(default_factory=dict)
     left_out: list[Token] = field(default_factory=list)  # kernels that are not extern "C"
+    assembly: Token | None = None  # the first asm statement
 
 
 def outermost(tokens: list[Token]) -> Iterator[int]:
@@ -90,6 +93,14 @@ def declared_names(tokens: list[Token]) -> list[Token]:
     return names
 
 
+def function_name(head: list[Token]) -> Token | None:
+    """Of a declaration such as `int name(...)`, and not of a class's member."""
+    at = next((index for index in outermost(head) if head[index].text in ("(", "=")), 0)
+    if at < 2 or at + 1 == len(head) or head[at].text == "=" or head[at + 1].text in ("*", "&"):
+        return None
+    return head[at - 1] if head[at - 1].is_name and head[at - 2].text not in ("::", "~") else None
+
+
 class Rewriter:
     def __init__(self, source: Source, replaced: Collection[str]) -> None:
         self.source = source
@@ -100,9 +111,11 @@ class Rewriter:
         self.bounds: set[str] = set()
         self.dropped: set[int] = set()
         self.outer_shared: set[str] = set()
+        self.host_functions: dict[str, list[Token]] = {}
 
     def run(self) -> Module:
         self.read_scope(0, len(self.tokens), "", False)
+        self.drop_host_functions()
         for index, token in enumerate(self.tokens):
             if token.start not in self.dropped:
                 self.rewrite_word(index, token)
@@ -112,6 +125,17 @@ class Rewriter:
         for token in tokens:
             self.source.replace(token)
             self.dropped.add(token.start)
+
+    def drop_host_functions(self) -> None:
+        """Such as main() and those that launch kernels, which need the CUDA runtime. One that the
+        rest names stays: it may be the CPU's side of an #ifdef __CUDA_ARCH__."""
+        theirs = {token.start for tokens in self.host_functions.values() for token in tokens}
+        kept = [token for token in self.tokens
+                if token.start not in theirs and token.start not in self.dropped]
+        for token in kept:
+            kept += self.host_functions.pop(token.text, [])
+        for tokens in self.host_functions.values():
+            self.drop(tokens)
 
     def rewrite_word(self, index: int, token: Token) -> None:
         unsupported = UNSUPPORTED_WORD.fullmatch(token.text)
@@ -126,6 +150,8 @@ class Rewriter:
                 self.drop(self.tokens[index:closing(self.tokens, index + 1) + 1])
         elif token.text == "__shared__":
             self.rewrite_shared(index)
+        elif token.text in ("asm", "__asm", "__asm__"):
+            self.module.assembly = self.module.assembly or token
 
     def read_scope(self, index: int, end: int, path: str, is_c: bool) -> None:
         """Goes through the declarations of a namespace, or of an extern "C" block."""
@@ -145,6 +171,11 @@ class Rewriter:
                 self.read_outer_shared(head, path)
             elif not body and {"__device__", "__constant__"} & set(words):
                 self.read_variables(head, path)
+            elif not NOT_HOST_FUNCTION & set(words):
+                name_token = function_name(head)
+                if name_token:
+                    self.host_functions.setdefault(name_token.text, []).extend(
+                        self.tokens[index:last + 1])
             index = last + 1
 
     def end_of_declaration(self, index: int, end: int) -> tuple[int, int]:
@@ -168,10 +199,9 @@ class Rewriter:
 
     def read_kernel(self, head: list[Token], body: list[Token], path: str, is_c: bool) -> None:
         words = [token.text for token in head]
-        at = next((index for index in outermost(head) if words[index] == "("), 0)
-        if "template" in words or not at or not head[at - 1].is_name:
+        name = function_name(head)
+        if "template" in words or not name:
             return
-        name = head[at - 1]
         if is_c and "static" not in words:
             self.c_names.add(name.text)
         if name.text not in self.c_names:

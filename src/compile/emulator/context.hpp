@@ -23,51 +23,6 @@
 #if defined(EVGPU_UCONTEXT) || !defined(__LP64__) || !(defined(__x86_64__) || defined(__aarch64__))
 #define EVGPU_UCONTEXT 1
 #include <ucontext.h>
-#elif defined(__x86_64__)
-// Six registers, and above them the return address.
-#define EVGPU_FRAME_WORDS 8
-#define EVGPU_RETURN_WORD 6
-asm(R"(
-    .pushsection .text
-    .p2align 4
-    .type evgpu_swap_stacks, @function
-evgpu_swap_stacks:
-    push %rbp; push %rbx; push %r12; push %r13; push %r14; push %r15
-    mov %rsp, (%rdi)
-    mov %rsi, %rsp
-    pop %r15; pop %r14; pop %r13; pop %r12; pop %rbx; pop %rbp
-    ret
-    .size evgpu_swap_stacks, . - evgpu_swap_stacks
-    .popsection
-)");
-#else
-// x19 to x30, of which the last is the return address, and d8 to d15.
-#define EVGPU_FRAME_WORDS 20
-#define EVGPU_RETURN_WORD 11
-asm(R"(
-    .pushsection .text
-    .p2align 4
-    .type evgpu_swap_stacks, %function
-evgpu_swap_stacks:
-    stp x19, x20, [sp, #-160]!; stp x21, x22, [sp, #16]; stp x23, x24, [sp, #32]
-    stp x25, x26, [sp, #48]; stp x27, x28, [sp, #64]; stp x29, x30, [sp, #80]
-    stp d8, d9, [sp, #96]; stp d10, d11, [sp, #112]
-    stp d12, d13, [sp, #128]; stp d14, d15, [sp, #144]
-    mov x2, sp
-    str x2, [x0]
-    mov sp, x1
-    ldp d14, d15, [sp, #144]; ldp d12, d13, [sp, #128]
-    ldp d10, d11, [sp, #112]; ldp d8, d9, [sp, #96]
-    ldp x29, x30, [sp, #80]; ldp x27, x28, [sp, #64]; ldp x25, x26, [sp, #48]
-    ldp x23, x24, [sp, #32]; ldp x21, x22, [sp, #16]; ldp x19, x20, [sp], #160
-    ret
-    .size evgpu_swap_stacks, . - evgpu_swap_stacks
-    .popsection
-)");
-#endif
-
-#ifndef EVGPU_UCONTEXT
-extern "C" __attribute__((visibility("hidden"))) void evgpu_swap_stacks(void **save, void *resume);
 #endif
 
 namespace evgpu_emulator
@@ -81,7 +36,8 @@ struct Context {
 #ifdef EVGPU_UCONTEXT
     ucontext_t registers;
 #else
-    void *sp;
+    void *sp, *pc;
+    void *frame, *base; // the two registers that a compiler may keep for itself
 #endif
 #ifdef EVGPU_ASAN
     const Stack *stack;
@@ -99,23 +55,71 @@ static inline void context_init(Context &context, const Stack &stack, void (*ent
     context.registers.uc_link = nullptr;
     makecontext(&context.registers, entry, 0);
 #else
-    void **frame = (void **)((const char *)stack.bottom + stack.size) - EVGPU_FRAME_WORDS;
+    // As after a call, with a null return address for debuggers to stop at.
+    void **top = (void **)((const char *)stack.bottom + stack.size);
 
-    for (int i = 0; i < EVGPU_FRAME_WORDS; i++)
-        frame[i] = nullptr;
-    frame[EVGPU_RETURN_WORD] = (void *)entry;
-    context.sp = frame;
+#ifdef __x86_64__
+    *--top = nullptr;
+#endif
+    context.sp = top;
+    context.frame = context.base = nullptr;
+    context.pc = (void *)entry;
 #endif
 }
 
-static inline void context_swap(Context &from, const Context &to)
-{
-#ifdef EVGPU_UCONTEXT
-    swapcontext(&from.registers, &to.registers);
+// clang-format off
+#define EVGPU_TEN(p) p "0", p "1", p "2", p "3", p "4", p "5", p "6", p "7", p "8", p "9"
+#ifdef __AVX512F__
+#define EVGPU_AVX512 "xmm16", "xmm17", "xmm18", "xmm19", EVGPU_TEN("xmm2"), "xmm30", "xmm31", \
+    "k0", "k1", "k2", "k3", "k4", "k5", "k6", "k7",
 #else
-    evgpu_swap_stacks(&from.sp, to.sp);
+#define EVGPU_AVX512
+#endif
+#ifdef __APX_F__
+#define EVGPU_APX "r16", "r17", "r18", "r19", EVGPU_TEN("r2"), "r30", "r31",
+#else
+#define EVGPU_APX
+#endif
+#ifdef __ARM_FEATURE_SVE
+#define EVGPU_SVE EVGPU_TEN("p"), "p10", "p11", "p12", "p13", "p14", "p15",
+#else
+#define EVGPU_SVE
+#endif
+
+// Inline and with every other register given up, so that the compiler saves only those in use and
+// no return is mispredicted. That takes half the time of a function that saves them all.
+__attribute__((always_inline)) static inline void context_swap(Context *from, const Context *to)
+{
+#if defined(EVGPU_UCONTEXT)
+    swapcontext(&from->registers, &to->registers);
+#elif defined(__x86_64__)
+    asm volatile("lea 1f(%%rip), %%rax\n\t"
+                 "mov %%rsp, (%0); mov %%rax, 8(%0); mov %%rbp, 16(%0); mov %%rbx, 24(%0)\n\t"
+                 "mov (%1), %%rsp; mov 16(%1), %%rbp; mov 24(%1), %%rbx; jmp *8(%1)\n"
+                 "1:"
+                 : "+D"(from), "+S"(to)
+                 :
+                 : "rax", "rcx", "rdx", "r8", "r9", "r10", "r11", "r12", "r13", "r14", "r15",
+                   EVGPU_TEN("xmm"), "xmm10", "xmm11", "xmm12", "xmm13", "xmm14", "xmm15",
+                   "st", "st(1)", "st(2)", "st(3)", "st(4)", "st(5)", "st(6)", "st(7)",
+                   EVGPU_AVX512 EVGPU_APX "memory", "cc");
+#else
+    register Context *x0 asm("x0") = from;
+    register const Context *x1 asm("x1") = to;
+
+    asm volatile("mov x2, sp; adr x3, 1f; stp x2, x3, [%0]; stp x29, x19, [%0, #16]\n\t"
+                 "ldp x2, x3, [%1]; ldp x29, x19, [%1, #16]; mov sp, x2; mov x30, xzr; br x3\n"
+                 "1:"
+                 : "+r"(x0), "+r"(x1)
+                 :
+                 : "x2", "x3", "x4", "x5", "x6", "x7", "x8", "x9", "x10", "x11", "x12", "x13",
+                   "x14", "x15", "x16", "x17", "x18", "x20", "x21", "x22", "x23", "x24", "x25",
+                   "x26", "x27", "x28", "x30",
+                   EVGPU_TEN("v"), EVGPU_TEN("v1"), EVGPU_TEN("v2"), "v30", "v31",
+                   EVGPU_SVE "memory", "cc");
 #endif
 }
+// clang-format on
 
 // What AddressSanitizer has to be told. `kept` is null when leaving a stack for good.
 #ifdef EVGPU_ASAN

@@ -231,11 +231,11 @@ static inline void yield(Scheduler &s, Context &self)
     void *own, **kept = self.stack == s.stacks ? &s.home_kept : &own;
 
     note_leaving(kept, next);
-    context_swap(self, next);
+    context_swap(&self, &next);
     note_arrival(*kept);
     on_fiber = self.stack != s.stacks;
 #else
-    context_swap(self, next);
+    context_swap(&self, &next);
 #endif
 }
 
@@ -258,11 +258,7 @@ fiber_main()
     const Context &next = next_context(s);
 
     note_leaving(nullptr, next);
-#ifdef EVGPU_UCONTEXT
-    setcontext(&next.registers);
-#else
-    evgpu_swap_stacks(&s.ended.sp, next.sp);
-#endif
+    context_swap(&s.ended, &next);
 }
 
 // On the worker's own stack, when its thread has returned.
@@ -333,7 +329,7 @@ __attribute__((noinline, unused)) static void enrol()
     note_stack(s.running->context, *s.on);
 }
 
-__attribute__((noinline, unused)) static void park(Scheduler &s, Wait wait, const char *site,
+static inline void park(Scheduler &s, Wait wait, const char *site,
                                                    uint32_t mask, uint64_t offer)
 {
     Fiber &self = *s.running;
