@@ -65,6 +65,7 @@ AC_CONFIG_FILES([
     src/Makefile
     src/compile/Makefile
     bench/Makefile
+    bench/emulator/Makefile
     examples/Makefile
     examples/cublas/Makefile
     examples/hello/Makefile
@@ -75,6 +76,7 @@ AC_CONFIG_FILES([
     tests/Makefile
     tests/abi/Makefile
     tests/bench/Makefile
+    tests/compile/Makefile
     tests/cuda/Makefile
     tests/examples/Makefile
     tests/faults/Makefile

@@ -1,4 +1,6 @@
 include $(top_srcdir)/build-aux/common.mk
+SUBDIRS = . emulator
+
 KERNELS = kernels.cu
 kernels_KERNEL_FLAGS = --opencl-shared --cpu=bench_empty=cpu_empty --cpu=bench_count=cpu_count \
 	--cpu=bench_mix=cpu_mix --cpu=bench_sleep=cpu_sleep

@@ -1,6 +1,8 @@
-/* Kernels of the usual shapes, as ordinary CUDA. shapes.c has the right answers. */
+/* Kernels of the usual shapes, as ordinary CUDA. references.c has the right answers. */
 #include <cuda_runtime.h>
 #include <math_constants.h>
+
+#include "builtins.cuh"
 
 constexpr unsigned ALL = 0xffffffffU;
 constexpr int TILE = 16;
@@ -50,7 +52,8 @@ extern "C" __global__ void transpose(unsigned *out, const unsigned *in, int rows
             out[(x + down) * rows + y + across] = tile[across][down];
 }
 
-/* A sum for each block, whose size is a power of two. A thread returns once it has no more to do. */
+/* A sum for each block, whose size is a power of two. A thread returns once it has no more to do.
+ */
 extern "C" __global__ void tree_sum(unsigned *sums, const unsigned *in, unsigned count)
 {
     extern __shared__ unsigned partial[];
@@ -171,13 +174,14 @@ extern "C" __global__ void histogram(unsigned *bins, const unsigned char *in, un
         atomicAdd(&bins[i], own[i]);
 }
 
-__constant__ int weights[5] = {1, 4, 6, 4, 1};
+__constant__ unsigned weights[5] = {1, 4, 6, 4, 1};
 
 /* A stencil with a halo, which is 0 beyond the ends. */
-extern "C" __global__ void smooth(int *out, const int *in, int count)
+extern "C" __global__ void smooth(unsigned *out, const unsigned *in, int count)
 {
-    extern __shared__ int window[];
-    int first = blockIdx.x * blockDim.x, sum = 0;
+    extern __shared__ unsigned window[];
+    int first = blockIdx.x * blockDim.x;
+    unsigned sum = 0;
 
     for (int i = threadIdx.x; i < blockDim.x + 4; i += blockDim.x)
         window[i] = first + i >= 2 && first + i - 2 < count ? in[first + i - 2] : 0;

@@ -329,8 +329,7 @@ __attribute__((noinline, unused)) static void enrol()
     note_stack(s.running->context, *s.on);
 }
 
-static inline void park(Scheduler &s, Wait wait, const char *site,
-                                                   uint32_t mask, uint64_t offer)
+static inline void park(Scheduler &s, Wait wait, const char *site, uint32_t mask, uint64_t offer)
 {
     Fiber &self = *s.running;
 

@@ -20,8 +20,9 @@ static inline unsigned short half_bits(double _x)
     if (_size >= 0x1p-14)
         __builtin_frexp(_size, &_power);
     /* The leading 1 of a normal number adds one to the exponent, as does a carry. */
-    return (unsigned short)(_sign | (((unsigned)(_power + 13) << 10) +
-                                     (unsigned)__builtin_rint(__builtin_ldexp(_size, 11 - _power))));
+    return (unsigned short)(_sign |
+                            (((unsigned)(_power + 13) << 10) +
+                             (unsigned)__builtin_rint(__builtin_ldexp(_size, 11 - _power))));
 }
 
 static inline float half_value(unsigned short _bits)

@@ -1,0 +1,30 @@
+include $(top_srcdir)/build-aux/tests.mk
+
+KERNELS = shapes.cu edges.cu
+edges_KERNEL_FLAGS = --cpu=tuned=tuned_by_hand --max-shared=big_shared=65536
+include $(top_srcdir)/build-aux/kernels.mk
+
+AM_CPPFLAGS += $(CRITERION_CFLAGS)
+AM_LDFLAGS = -no-install
+
+# The GPU kit runs this one too.
+check_PROGRAMS = shapes
+shapes_SOURCES = builtins.cuh builtins.h references.c references.h shapes.c
+shapes_LDADD = shapes.module.o $(EVGPU_LIBS) -lm
+
+if HAVE_CRITERION
+check_PROGRAMS += edges
+endif
+edges_SOURCES = edges.c
+edges_LDADD = edges.module.o $(top_builddir)/tests/support/libharness.la $(EVGPU_LIBS) -lm
+edges.o: TEST_BODY_CFLAGS = -O0
+
+# These name runs of on-device, not files.
+RUNS = shapes-cpu.run shapes-standin.run shapes-gpu.run edges-cpu.run edges-standin.run
+$(RUNS):
+TESTS = $(RUNS)
+TEST_EXTENSIONS = .run .py
+RUN_LOG_COMPILER = $(srcdir)/on-device
+PY_LOG_COMPILER = $(PYTHON)
+
+EXTRA_DIST += on-device
