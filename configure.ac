@@ -52,6 +52,7 @@ EVGPU_OPTIONAL([CRITERION], [criterion], [libcriterion-dev])
 AS_IF([test "$have_LIBEVENT_HTTP$have_LIBJPEG$have_LIBEXIF$have_LCMS" = yesyesyesyes],
     [have_server=yes], [have_server="no (needs libjpeg, libexif and lcms2)"])
 AM_CONDITIONAL([HAVE_THUMBNAIL_SERVER], [test "$have_server" = yes])
+AM_CONDITIONAL([HAVE_BENCH], [test "$have_LIBEVENT_HTTP$have_JANSSON" = yesyes])
 
 AC_ARG_VAR([PYTHON], [Python 3, for the tests and the asyncio example])
 dnl The system's comes first, because that is the one that the system's packages extend.

@@ -3,12 +3,12 @@ SUBDIRS = . emulator
 
 KERNELS = kernels.cu
 kernels_KERNEL_FLAGS = --opencl-shared --cpu=bench_empty=cpu_empty --cpu=bench_count=cpu_count \
-	--cpu=bench_mix=cpu_mix --cpu=bench_sleep=cpu_sleep
+	--cpu=bench_mix=cpu_mix --cpu=bench_sleep=cpu_sleep --cpu=bench_layer=cpu_layer
 include $(top_srcdir)/build-aux/kernels.mk
 
-AM_CPPFLAGS += -I$(top_srcdir)/tests/standin $(LIBEVENT_HTTP_CFLAGS)
+AM_CPPFLAGS += -I$(top_srcdir)/tests/standin $(LIBEVENT_HTTP_CFLAGS) $(JANSSON_CFLAGS)
 
-if HAVE_LIBEVENT_HTTP
+if HAVE_BENCH
 bin_PROGRAMS = evgpu-bench
 noinst_LTLIBRARIES = libbench.la
 endif
@@ -17,14 +17,26 @@ evgpu_bench_SOURCES = main.c
 evgpu_bench_LDADD = libbench.la $(EVGPU_LIBS)
 
 # All but main(), so that the tests can link the tool against a library that makes mistakes.
-libbench_la_SOURCES = \
-	options.c options.h plan.c plan.h run.c sweep.c targets.c rows.c rows.h \
-	series.c series.h report.c report.h output.c output.h plot.c plot.h \
-	trial.c trial.h load.c probes.c http.c wrk.c wrk.h \
-	loop.c loop.h histogram.c histogram.h meter.c meter.h malloc_count.c stand_in.c stand_in.h \
-	work.c work.h kernels.h session.c session.h \
-	peer.h peers/table.c peers/evgpu.c peers/ring.c peers/inbox.h peers/runtime.h
-libbench_la_LIBADD = kernels.module.lo $(LIBEVENT_HTTP_LIBS) $(DL_LIBS) -lm
+# Each folder uses only those before it.
+libbench_la_SOURCES = kernels.h \
+	measure/errors.c measure/errors.h measure/histogram.c measure/histogram.h \
+	measure/interpose.c measure/interpose.h measure/loop.c measure/loop.h \
+	measure/meter.c measure/meter.h measure/series.c measure/series.h \
+	measure/stand_in.c measure/stand_in.h measure/trial.c measure/trial.h \
+	device/job.h device/kind.h device/library.c device/library.h device/runtime.h \
+	device/session.c device/session.h device/work.c device/work.h \
+	peers/evgpu.c peers/host_work.c peers/host_work.h peers/inbox.h peers/long_chain.c \
+	peers/peer.h peers/ring.c peers/catalog.c peers/catalog.h \
+	workloads/backlog.c workloads/dispatch.c workloads/http.c workloads/harness.c \
+	workloads/memory.c workloads/order.c workloads/scene.c workloads/scene.h \
+	workloads/workloads.h workloads/wrk.c workloads/wrk.h \
+	rows/basics.c rows/batching.c rows/load.c rows/notation.h rows/rows.h \
+	reports/findings.c reports/findings.h reports/plot.c reports/plot.h \
+	reports/report.c reports/report.h reports/table.c reports/table.h \
+	commands/choice.c commands/choice.h commands/commands.h commands/goodput.c \
+	commands/options.c commands/options.h commands/plan.c commands/plan.h \
+	commands/run.c commands/sweep.c commands/targets.c
+libbench_la_LIBADD = kernels.module.lo $(LIBEVENT_HTTP_LIBS) $(JANSSON_LIBS) $(DL_LIBS) -lm
 
 if HAVE_LIBUV
 libbench_la_SOURCES += peers/libuv.c
@@ -44,7 +56,8 @@ AM_CPPFLAGS += $(patsubst -I%,-isystem %,$(STARPU_CFLAGS))
 endif
 
 if HAVE_CUDA
-libbench_la_SOURCES += peers/cuda.c
+libbench_la_SOURCES += device/cuda_driver.c device/cuda_driver.h peers/cuda.c \
+	workloads/big_copy.c workloads/break_even.c
 AM_CPPFLAGS += $(CUDA_CPPFLAGS)
 endif
 

@@ -1,5 +1,5 @@
 /* evgpu-bench: evgpu under load, beside its peers. docs/performance.md is its manual. */
-#include "options.h"
+#include "commands/commands.h"
 
 #include <errno.h>
 #include <signal.h>
@@ -11,6 +11,7 @@ int main(int argc, char **argv)
     static int (*const commands[])(const struct options *) = {
         [COMMAND_RUN] = command_run,
         [COMMAND_SWEEP] = command_sweep,
+        [COMMAND_GOODPUT] = command_goodput,
         [COMMAND_TARGETS] = command_targets,
     };
     struct options options;

@@ -7,7 +7,7 @@ packages_for() {
     build) echo gcc g++ libc6-dev make autoconf automake libtool pkg-config libevent-dev \
         libjemalloc-dev ocl-icd-opencl-dev python3 ;;
     demo) echo libjpeg-dev libexif-dev liblcms2-dev python3 python3-pil ;;
-    bench) echo libuv1-dev libstarpu-dev wrk pocl-opencl-icd ;;
+    bench) echo libjansson-dev libuv1-dev libstarpu-dev wrk pocl-opencl-icd ;;
     abi) echo abigail-tools python3 ;;
     test) echo libcriterion-dev libjansson-dev openssl curl ;;
     all) echo nginx-light spin git cmake clang abigail-tools python3-clang-14 ;;

@@ -1,28 +1,18 @@
-/* Three hand-written ways to run CUDA work from a loop: a host function that writes an eventfd,
- * polling an event, and blocking. All allocate once, pin their memory, and spread jobs over
- * streams so that copies and kernels overlap. */
-#include "../work.h"
-#include "inbox.h"
-#include "runtime.h"
+/* Hand-written ways to run CUDA work from a loop: a host function that writes an eventfd, polling
+ * an event after launches or after a graph, and blocking. All allocate once, pin their memory, and
+ * spread jobs over streams so that copies and kernels overlap. */
+#include "device/cuda_driver.h"
+#include "peers/inbox.h"
 
-#include <cuda.h>
 #include <stdlib.h>
+#include <string.h>
 
-/* clang-format off */
-#define CALLS(X)                                                                                 \
-    X(cuInit) X(cuDeviceGet) X(cuDevicePrimaryCtxRetain) X(cuDevicePrimaryCtxRelease)            \
-    X(cuCtxSetCurrent) X(cuModuleLoadData) X(cuModuleGetFunction) X(cuModuleUnload)              \
-    X(cuStreamCreate) X(cuStreamSynchronize) X(cuStreamDestroy) X(cuEventCreate)                 \
-    X(cuEventRecord) X(cuEventQuery) X(cuEventDestroy) X(cuMemAlloc) X(cuMemFree)                \
-    X(cuMemHostAlloc) X(cuMemFreeHost) X(cuMemcpyHtoDAsync) X(cuMemcpyDtoHAsync)                 \
-    X(cuLaunchKernel) X(cuLaunchHostFunc)
-/* clang-format on */
-#define CALL(name, ...) check(api.name(__VA_ARGS__), #name)
-
-enum { MOST_STREAMS = 4, TURN_NS = 200000 };
+enum { MOST_STREAMS = 4, COUNTERS_SIZE = MOST_STREAMS * sizeof(uint32_t), TURN_NS = 200000 };
 
 struct lane {
     CUstream stream;
+    struct cuda_layers layers; /* for long chains, with a counter of the lane's own */
+    CUgraphExec graph;
     struct job *first, **last; /* in flight, for the peers that look for themselves */
 };
 
@@ -33,52 +23,23 @@ struct slot {
 };
 
 static struct {
-    CALLS(RUNTIME_DECLARE)
-} api;
-
-static struct {
     struct trial trial;
-    CUdevice device;
-    CUmodule module;
     CUfunction kernel;
     struct evgpu_grid grid;
     struct lane lanes[MOST_STREAMS];
     unsigned lane_count, in_flight;
     struct slot *slots;
-    CUdeviceptr memory; /* every job's part, or the counter */
+    CUdeviceptr memory; /* every job's part, or the counters */
     void *pinned;       /* room for a fetch, then every job's in and out */
     int bell;           /* kept rung while there are jobs to look for */
     bool rung;
     _Alignas(64) struct inbox inbox;
 } self;
 
-static void check(CUresult result, const char *call)
-{
-    if (result != CUDA_SUCCESS)
-        trial_fail("%s gave CUDA error %d", call, (int)result);
-}
-
-static void open_device(const struct trial *trial)
-{
-    void *library = runtime_open("libcuda.so.1");
-    struct evgpu_module_desc desc = work_module();
-    int kernel = trial->workload == EMPTY ? KERNEL_EMPTY : KERNEL_MIX;
-    CUcontext context = NULL;
-
-    CALLS(RUNTIME_FIND)
-    CALL(cuInit, 0);
-    CALL(cuDeviceGet, &self.device, (int)device_ordinal(trial->device));
-    CALL(cuDevicePrimaryCtxRetain, &context, self.device);
-    CALL(cuCtxSetCurrent, context);
-    CALL(cuModuleLoadData, &self.module, desc.cuda_image);
-    CALL(cuModuleGetFunction, &self.kernel, self.module,
-         desc.kernels[trial->workload == TRACKED ? KERNEL_COUNT : kernel].name);
-}
-
 static void store(CUdeviceptr memory, size_t size)
 {
-    CALL(cuMemcpyHtoDAsync, memory, self.pinned, size, self.lanes[0].stream);
-    CALL(cuStreamSynchronize, self.lanes[0].stream);
+    CUDA(cuMemcpyHtoDAsync, memory, self.pinned, size, self.lanes[0].stream);
+    CUDA(cuStreamSynchronize, self.lanes[0].stream);
 }
 
 static void make_slots(const struct bench *bench)
@@ -88,11 +49,11 @@ static void make_slots(const struct bench *bench)
     size_t each = (size_t)work_uploads(trial) + (size_t)work_downloads(trial);
     uint32_t *host;
 
-    CALL(cuMemAlloc, &self.memory, stride * trial->depth + sizeof(uint32_t));
-    CALL(cuMemHostAlloc, &self.pinned, stride * (1 + each * trial->depth) + sizeof(uint32_t), 0);
+    CUDA(cuMemAlloc, &self.memory, stride * trial->depth + COUNTERS_SIZE);
+    CUDA(cuMemHostAlloc, &self.pinned, stride * (1 + each * trial->depth) + COUNTERS_SIZE, 0);
     host = self.pinned;
-    *host = 0;
-    store(self.memory, sizeof *host);
+    memset(host, 0, COUNTERS_SIZE);
+    store(self.memory, COUNTERS_SIZE);
     work_pattern(host, work_words(trial));
 
     self.slots = must_calloc(trial->depth, sizeof *self.slots);
@@ -115,13 +76,17 @@ static void open_all(const struct bench *bench)
 {
     self.trial = *bench->trial;
     self.grid = work_grid(bench->trial);
-    open_device(bench->trial);
+    cuda_open(bench->trial);
+    self.kernel = cuda_kernel(work_kernel(bench->trial));
     self.lane_count = self.trial.workload == TRACKED ? 1 : MOST_STREAMS;
     for (unsigned i = 0; i < self.lane_count; i++) {
-        CALL(cuStreamCreate, &self.lanes[i].stream, CU_STREAM_NON_BLOCKING);
+        CUDA(cuStreamCreate, &self.lanes[i].stream, CU_STREAM_NON_BLOCKING);
         self.lanes[i].last = &self.lanes[i].first;
     }
     make_slots(bench);
+    for (unsigned i = 0; i < self.lane_count; i++)
+        self.lanes[i].layers = (struct cuda_layers){self.kernel, self.memory + i * sizeof(uint32_t),
+                                                    self.trial.steps, self.trial.kernel_us};
 }
 
 static CUstream enqueue(const struct job *job)
@@ -133,40 +98,48 @@ static CUstream enqueue(const struct job *job)
     void *args[] = {&slot->memory, &words};
 
     if (work_uploads(trial))
-        CALL(cuMemcpyHtoDAsync, slot->memory, job->in, trial->size, stream);
-    if (trial->workload != UPLOAD && trial->workload != DOWNLOAD)
-        CALL(cuLaunchKernel, self.kernel, self.grid.blocks[0], 1, 1, self.grid.threads[0], 1, 1, 0,
+        CUDA(cuMemcpyHtoDAsync, slot->memory, job->in, trial->size, stream);
+    if (slot->lane->graph)
+        CUDA(cuGraphLaunch, slot->lane->graph, stream);
+    else if (trial->workload == LONG)
+        cuda_launch_layers(&slot->lane->layers, stream);
+    else if (trial->workload != UPLOAD && trial->workload != DOWNLOAD)
+        CUDA(cuLaunchKernel, self.kernel, self.grid.blocks[0], 1, 1, self.grid.threads[0], 1, 1, 0,
              stream, args, NULL);
     if (work_downloads(trial))
-        CALL(cuMemcpyDtoHAsync, job->out, slot->memory, trial->size, stream);
+        CUDA(cuMemcpyDtoHAsync, job->out, slot->memory, trial->size, stream);
     return stream;
 }
 
 static void peer_fetch(void *unused, struct job *job, void *into)
 {
     CUdeviceptr memory = job ? ((struct slot *)job->own)->memory : self.memory;
-    size_t size = job ? self.trial.size : sizeof(uint32_t);
+    size_t size = job ? self.trial.size : COUNTERS_SIZE;
+    uint32_t *fetched = self.pinned;
 
     (void)unused;
-    CALL(cuMemcpyDtoHAsync, self.pinned, memory, size, self.lanes[0].stream);
-    CALL(cuStreamSynchronize, self.lanes[0].stream);
-    memcpy(into, self.pinned, size);
+    CUDA(cuMemcpyDtoHAsync, self.pinned, memory, size, self.lanes[0].stream);
+    CUDA(cuStreamSynchronize, self.lanes[0].stream);
+    for (unsigned i = 1; !job && i < MOST_STREAMS; i++)
+        fetched[0] += fetched[i];
+    memcpy(into, fetched, job ? size : sizeof *fetched);
 }
 
 static void peer_close(void *unused)
 {
     (void)unused;
     for (unsigned i = 0; i < self.lane_count; i++) {
-        CALL(cuStreamSynchronize, self.lanes[i].stream);
-        CALL(cuStreamDestroy, self.lanes[i].stream);
+        CUDA(cuStreamSynchronize, self.lanes[i].stream);
+        CUDA(cuStreamDestroy, self.lanes[i].stream);
+        if (self.lanes[i].graph)
+            CUDA(cuGraphExecDestroy, self.lanes[i].graph);
     }
     for (unsigned i = 0; i < self.trial.depth; i++)
         if (self.slots[i].ended)
-            CALL(cuEventDestroy, self.slots[i].ended);
-    CALL(cuMemFree, self.memory);
-    CALL(cuMemFreeHost, self.pinned);
-    CALL(cuModuleUnload, self.module);
-    CALL(cuDevicePrimaryCtxRelease, self.device);
+            CUDA(cuEventDestroy, self.slots[i].ended);
+    CUDA(cuMemFree, self.memory);
+    CUDA(cuMemFreeHost, self.pinned);
+    cuda_close();
     free(self.slots);
 }
 
@@ -187,7 +160,7 @@ static void CUDA_CB on_ended(void *job)
 static void hostfunc_submit(void *unused, struct job *job)
 {
     (void)unused;
-    CALL(cuLaunchHostFunc, enqueue(job), on_ended, job);
+    CUDA(cuLaunchHostFunc, enqueue(job), on_ended, job);
 }
 
 const struct peer_ops cuda_hostfunc_peer = {NULL, hostfunc_open, hostfunc_submit, peer_fetch,
@@ -243,11 +216,11 @@ static void look(void (*at)(struct lane *lane))
 
 static void poll_lane(struct lane *lane)
 {
-    CUresult result = api.cuEventQuery(((struct slot *)lane->first->own)->ended);
+    CUresult result = cuda.cuEventQuery(((struct slot *)lane->first->own)->ended);
 
     if (result == CUDA_ERROR_NOT_READY)
         return;
-    check(result, "cuEventQuery");
+    cuda_check(result, "cuEventQuery");
     deliver_through(lane, lane->first);
 }
 
@@ -261,7 +234,7 @@ static void *poll_open(const struct bench *bench)
 {
     open_all(bench);
     for (unsigned i = 0; i < bench->trial->depth; i++)
-        CALL(cuEventCreate, &self.slots[i].ended, CU_EVENT_DISABLE_TIMING);
+        CUDA(cuEventCreate, &self.slots[i].ended, CU_EVENT_DISABLE_TIMING);
     self.bell = loop_bell(bench->loop, on_poll_turn, NULL);
     return NULL;
 }
@@ -269,16 +242,26 @@ static void *poll_open(const struct bench *bench)
 static void poll_submit(void *unused, struct job *job)
 {
     (void)unused;
-    CALL(cuEventRecord, ((struct slot *)job->own)->ended, enqueue(job));
+    CUDA(cuEventRecord, ((struct slot *)job->own)->ended, enqueue(job));
     remember(job);
 }
 
 const struct peer_ops cuda_poll_peer = {NULL, poll_open, poll_submit, peer_fetch, peer_close};
 
+static void *graph_open(const struct bench *bench)
+{
+    poll_open(bench);
+    for (struct lane *lane = self.lanes; lane < self.lanes + self.lane_count; lane++)
+        lane->graph = cuda_record_layers(&lane->layers, lane->stream);
+    return NULL;
+}
+
+const struct peer_ops cuda_graph_peer = {NULL, graph_open, poll_submit, peer_fetch, peer_close};
+
 /* One wait covers all of a stream's jobs, while the other streams keep the device busy. */
 static void sync_lane(struct lane *lane)
 {
-    CALL(cuStreamSynchronize, lane->stream);
+    CUDA(cuStreamSynchronize, lane->stream);
     deliver_through(lane, (struct job *)lane->last); /* next is a job's first member */
 }
 

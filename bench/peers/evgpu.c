@@ -1,6 +1,8 @@
 /* evgpu as a peer: each job is one chain, built anew through the public API. */
-#include "../session.h"
+#include "device/session.h"
+#include "peers/peer.h"
 
+#include <event2/buffer.h>
 #include <stdlib.h>
 
 struct buffers {
@@ -12,6 +14,7 @@ static struct {
     struct session session;
     struct trial trial;
     struct evgpu_stream *only_stream;
+    struct evbuffer *input;
     struct buffers *buffers;
 } self;
 
@@ -21,12 +24,13 @@ static void make_buffers(struct job *job, struct buffers *buffers)
 
     job->own = buffers;
     if (work_uploads(trial)) {
-        buffers->in = session_buf(&self.session, EVGPU_BUF_HOST, trial->size);
-        job->in = evgpu_buf_data(buffers->in);
+        buffers->in = session_host_buf(&self.session, trial->memory, trial->size);
+        job->in = evgpu.buf_data(buffers->in);
     }
     if (work_downloads(trial)) {
-        buffers->out = session_buf(&self.session, EVGPU_BUF_HOST, trial->size);
-        job->out = evgpu_buf_data(buffers->out);
+        buffers->out = session_host_buf(&self.session,
+                                        trial->memory == PAGEABLE ? PAGEABLE : PINNED, trial->size);
+        job->out = evgpu.buf_data(buffers->out);
     }
     if (trial->workload != TRANSFER)
         buffers->device = session_buf(&self.session, EVGPU_BUF_DEVICE, trial->size);
@@ -41,7 +45,9 @@ static void *peer_open(const struct bench *bench)
     self.trial = *bench->trial;
     session_open(&self.session, bench->trial, bench->loop);
     if (self.trial.one_stream)
-        session_check(&self.session, evgpu_stream_new(self.session.dev, 0, &self.only_stream));
+        session_check(&self.session, evgpu.stream_new(self.session.dev, 0, &self.only_stream));
+    if (self.trial.memory == EVBUFFER && !(self.input = evbuffer_new()))
+        trial_fail("out of memory");
     if (self.trial.size)
         self.buffers = must_calloc(self.trial.depth, sizeof *self.buffers);
     for (unsigned i = 0; self.buffers && i < self.trial.depth; i++)
@@ -55,24 +61,39 @@ static void on_done(int status, void *arg)
     job_done(arg);
 }
 
+/* The job's bytes arrive in an evbuffer without being copied, as if a socket had put them there. */
+static void transfer_from_evbuffer(struct evgpu_chain *chain, const struct job *job)
+{
+    struct evgpu_buf *in = NULL;
+
+    if (evbuffer_add_reference(self.input, job->in, self.trial.size, NULL, NULL))
+        trial_fail("out of memory");
+    session_check(&self.session,
+                  evgpu.buf_from_evbuffer(self.session.dev, self.input, self.trial.size, &in));
+    session_transfer(&self.session, chain, ((const struct buffers *)job->own)->out, in);
+    evgpu.buf_unref(in);
+}
+
 static void peer_submit(void *unused, struct job *job)
 {
-    struct evgpu_chain *chain = evgpu_chain_new(self.session.dev);
+    struct evgpu_chain *chain = evgpu.chain_new(self.session.dev);
     const struct buffers *buffers = job->own;
 
     (void)unused;
     if (self.only_stream)
-        evgpu_chain_set_stream(chain, EVGPU_STEP_UPLOAD | EVGPU_STEP_COMPUTE | EVGPU_STEP_DOWNLOAD,
+        evgpu.chain_set_stream(chain, EVGPU_STEP_UPLOAD | EVGPU_STEP_COMPUTE | EVGPU_STEP_DOWNLOAD,
                                self.only_stream);
     if (!buffers)
         session_launch(&self.session, chain);
+    else if (self.input)
+        transfer_from_evbuffer(chain, job);
     else if (self.trial.workload == TRANSFER)
         session_transfer(&self.session, chain, buffers->out, buffers->in);
     else if (self.trial.workload == UPLOAD)
-        evgpu_copy(chain, buffers->device, buffers->in);
+        evgpu.copy(chain, buffers->device, buffers->in);
     else
-        evgpu_copy(chain, buffers->out, buffers->device);
-    session_check(&self.session, evgpu_submit(chain, on_done, job));
+        evgpu.copy(chain, buffers->out, buffers->device);
+    session_check(&self.session, evgpu.submit(chain, on_done, job));
 }
 
 static void peer_fetch(void *unused, struct job *job, void *into)
@@ -86,11 +107,13 @@ static void peer_close(void *unused)
 {
     (void)unused;
     for (unsigned i = 0; self.buffers && i < self.trial.depth; i++) {
-        evgpu_buf_unref(self.buffers[i].in);
-        evgpu_buf_unref(self.buffers[i].out);
-        evgpu_buf_unref(self.buffers[i].device);
+        evgpu.buf_unref(self.buffers[i].in);
+        evgpu.buf_unref(self.buffers[i].out);
+        evgpu.buf_unref(self.buffers[i].device);
     }
     free(self.buffers);
+    if (self.input)
+        evbuffer_free(self.input);
     session_close(&self.session);
 }
 

@@ -3,7 +3,7 @@
 #ifndef BENCH_INBOX_H
 #define BENCH_INBOX_H
 
-#include "../peer.h"
+#include "peers/peer.h"
 
 #include <stdatomic.h>
 

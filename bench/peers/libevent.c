@@ -1,7 +1,7 @@
 /* libevent alone as a peer: worker threads on a condition variable, and one event_active() for
  * each batch of ended jobs. A lone worker takes its whole queue at once. */
-#include "../work.h"
-#include "inbox.h"
+#include "peers/host_work.h"
+#include "peers/inbox.h"
 
 #include <event2/event.h>
 #include <event2/thread.h>

@@ -1,6 +1,7 @@
 /* libuv as a peer: uv_queue_work() in libuv's own loop, with requests allocated once and the
  * thread pool sized for the work. */
-#include "../work.h"
+#include "measure/meter.h"
+#include "peers/host_work.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -42,7 +43,7 @@ static void on_readable(uv_poll_t *poll, int status, int events)
     watch->fn(watch->arg);
 }
 
-static void *loop_watch(void *native, struct watch *watch)
+static void *loop_poll(void *native, struct watch *watch)
 {
     uv_poll_t *poll = must_calloc(1, sizeof *poll);
 
@@ -57,7 +58,7 @@ static void on_closed(uv_handle_t *handle)
     free(handle);
 }
 
-static void loop_unwatch(void *handle)
+static void loop_unpoll(void *handle)
 {
     uv_close(handle, on_closed);
 }
@@ -79,19 +80,24 @@ static void loop_close(void *native)
     free(native);
 }
 
-static const struct loop_ops libuv_loop = {loop_open, loop_watch, loop_unwatch,
+static const struct loop_ops libuv_loop = {loop_open, loop_poll,  loop_unpoll,
                                            loop_turn, loop_break, loop_close};
+
+/* The user's own setting stands, unless the trial has one or jobs would race for the counter. */
+static void size_pool(const struct trial *trial)
+{
+    char threads[16];
+
+    snprintf(threads, sizeof threads, "%u", host_work_threads(trial));
+    setenv("UV_THREADPOOL_SIZE", threads, trial->threads || trial->workload == TRACKED);
+}
 
 static void *peer_open(const struct bench *bench)
 {
     const struct trial *trial = bench->trial;
     struct pool *pool = must_calloc(1, sizeof *pool);
-    char threads[16];
 
-    /* The user's own setting stands, unless the trial has one or jobs would race for the counter.
-     */
-    snprintf(threads, sizeof threads, "%u", host_work_threads(trial));
-    setenv("UV_THREADPOOL_SIZE", threads, trial->threads || trial->workload == TRACKED);
+    size_pool(trial);
     pool->loop = bench->loop->native;
     pool->host = host_work_new(bench);
     pool->requests = aligned_alloc(_Alignof(struct request), trial->depth * sizeof *pool->requests);
@@ -137,3 +143,60 @@ static void peer_close(void *self)
 }
 
 const struct peer_ops libuv_peer = {&libuv_loop, peer_open, peer_submit, peer_fetch, peer_close};
+
+/* ---- With no harness ---- */
+
+static struct {
+    uint64_t ended;
+    bool stopping;
+} bare;
+
+static void do_nothing(uv_work_t *work)
+{
+    (void)work;
+}
+
+static void resubmit(uv_work_t *work, int status)
+{
+    check(status);
+    bare.ended++;
+    if (!bare.stopping)
+        check(uv_queue_work(work->loop, work, do_nothing, resubmit));
+}
+
+static void on_time_up(uv_timer_t *timer)
+{
+    (void)timer;
+    bare.stopping = true;
+}
+
+static void resubmit_for(uv_timer_t *timer, uv_work_t *works, unsigned depth, double seconds)
+{
+    bare.ended = 0;
+    bare.stopping = false;
+    uv_update_time(timer->loop);
+    check(uv_timer_start(timer, on_time_up, (uint64_t)(seconds * 1000), 0));
+    for (unsigned i = 0; i < depth; i++)
+        check(uv_queue_work(timer->loop, &works[i], do_nothing, resubmit));
+    uv_run(timer->loop, UV_RUN_DEFAULT);
+}
+
+void libuv_bare_run(const struct trial *trial, double *figures)
+{
+    uv_work_t *works = aligned_alloc(64, trial->depth * sizeof(struct request));
+    uv_loop_t *loop = loop_open(trial);
+    struct reading start;
+    uv_timer_t timer;
+
+    if (!works)
+        trial_fail("out of memory");
+    size_pool(trial);
+    check(uv_timer_init(loop, &timer));
+    resubmit_for(&timer, works, trial->depth, trial->warmup);
+    start = meter_read();
+    resubmit_for(&timer, works, trial->depth, trial->seconds);
+    meter_report(&start, bare.ended, figures);
+    uv_close((uv_handle_t *)&timer, NULL);
+    loop_close(loop);
+    free(works);
+}

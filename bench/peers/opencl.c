@@ -1,8 +1,8 @@
 /* The hand-written way to run OpenCL work from a loop: clSetEventCallback() on a job's last
  * command, and an eventfd. It allocates once, maps its host memory, and uses several queues. */
-#include "../work.h"
-#include "inbox.h"
-#include "runtime.h"
+#include "device/runtime.h"
+#include "device/work.h"
+#include "peers/inbox.h"
 
 #define CL_TARGET_OPENCL_VERSION 120
 #include <CL/cl.h>
@@ -17,6 +17,7 @@
     X(clEnqueueWriteBuffer) X(clEnqueueReadBuffer) X(clEnqueueNDRangeKernel)                     \
     X(clSetEventCallback) X(clReleaseEvent) X(clFlush) X(clFinish)
 /* clang-format on */
+#define FIND(name) runtime_find(library, RUNTIME_STRING(name), &api.name);
 #define CALL(name, ...) check(api.name(__VA_ARGS__), #name)
 
 enum { MOST_QUEUES = 4, MOST_PLATFORMS = 16, MOST_DEVICES = 64 };
@@ -78,11 +79,10 @@ static void open_device(const struct trial *trial)
 {
     void *library = runtime_open("libOpenCL.so.1");
     struct evgpu_module_desc desc = work_module();
-    int kernel = trial->workload == EMPTY ? KERNEL_EMPTY : KERNEL_MIX;
     cl_device_id device;
     cl_int status = 0;
 
-    CALLS(RUNTIME_FIND)
+    CALLS(FIND)
     device = find_device(device_ordinal(trial->device));
     self.context = api.clCreateContext(NULL, 1, &device, NULL, NULL, &status);
     check(status, "clCreateContext");
@@ -90,9 +90,7 @@ static void open_device(const struct trial *trial)
         api.clCreateProgramWithSource(self.context, 1, &desc.opencl_source, NULL, &status);
     check(status, "clCreateProgramWithSource");
     CALL(clBuildProgram, self.program, 1, &device, "", NULL, NULL);
-    self.kernel = api.clCreateKernel(
-        self.program, desc.kernels[trial->workload == TRACKED ? KERNEL_COUNT : kernel].name,
-        &status);
+    self.kernel = api.clCreateKernel(self.program, desc.kernels[work_kernel(trial)].name, &status);
     check(status, "clCreateKernel");
     self.queue_count = trial->workload == TRACKED ? 1 : MOST_QUEUES;
     for (unsigned i = 0; i < self.queue_count; i++) {

@@ -1,6 +1,6 @@
 /* The limit: one worker behind a bare ring, with no dependencies, status or allocation. Each
  * side spins briefly if it has a core to itself, and is woken only if it said that it sleeps. */
-#include "../work.h"
+#include "peers/host_work.h"
 
 #include <linux/futex.h>
 #include <pthread.h>

@@ -1,7 +1,7 @@
 /* StarPU as a peer: a task for each job, whose callback wakes a libevent loop. It keeps order
  * by data as evgpu does, so the tracked counter is a registered handle. */
-#include "../work.h"
-#include "inbox.h"
+#include "peers/host_work.h"
+#include "peers/inbox.h"
 
 #include <starpu.h>
 #include <stdlib.h>

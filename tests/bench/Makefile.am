@@ -5,7 +5,7 @@ PY_LOG_COMPILER = $(PYTHON)
 SCRIPT_TESTS = test_options.py test_reports.py test_checks.py test_targets.py
 EXTRA_DIST += $(SCRIPT_TESTS) tool.py
 
-if HAVE_LIBEVENT_HTTP
+if HAVE_BENCH
 check_PROGRAMS = test-histogram faulty-bench
 TESTS = test-histogram
 if HAVE_PYTHON
@@ -13,7 +13,7 @@ TESTS += $(SCRIPT_TESTS)
 endif
 endif
 
-AM_CPPFLAGS += -I$(top_srcdir)/bench
+AM_CPPFLAGS += -I$(top_srcdir)/bench $(JANSSON_CFLAGS)
 AM_LDFLAGS = -no-install
 LDADD = $(top_builddir)/bench/libbench.la $(EVGPU_LIBS)
 

@@ -1,5 +1,5 @@
 /* The histogram's quantiles against those of the same samples, sorted. */
-#include "histogram.h"
+#include "measure/histogram.h"
 
 #include <math.h>
 #include <stdio.h>

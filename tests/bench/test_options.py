@@ -4,7 +4,7 @@ import unittest
 from tool import BRIEF, has, needs_libuv, run
 
 REFUSED = [
-    ("walk", '"walk" is not one of run, sweep, targets'),
+    ("walk", '"walk" is not one of run, sweep, goodput, targets'),
     ("--colour", "unknown option --colour"),
     ("-xy", "unknown option -x"),
     ("--depth", "--depth needs a value"),
@@ -37,6 +37,16 @@ REFUSED = [
     ("sweep --rate 5", "sweep does not take --rate"),
     ("sweep --depth 1,2", "one workload, one size and one depth"),
     ("targets --wait spin", "targets does not take --wait"),
+    ("--workload upload --size 4KB", "could mean powers of 1000 or of 1024"),
+    ("--deadline 5", "only the long and batched workloads have deadlines"),
+    ("goodput --workload empty", "only the long and batched workloads have deadlines"),
+    ("--steps 5", "--steps needs the long workload"),
+    ("--kernel-us 5", "--kernel-us needs the long or the batched workload"),
+    ("--peers baseline", "baseline needs --baseline"),
+    ("--baseline no/such.so", '"no/such.so" is not the path of a library'),
+    ("targets --shrink 0", "0 is not between 1 and 1024"),
+    ("targets --list --json", "not JSON"),
+    ("targets opencl-load", 'no row called "opencl-load"'),
     ("targets fastest", 'no row called "fastest"'),
 ]
 

@@ -11,21 +11,22 @@ class Targets(unittest.TestCase):
     def measured(self, *args, **how):
         found = report("targets", "--peers", "none", *args, **how)
         for target in found["targets"]:
-            self.assertIn(target["result"], ["met", "short"], target)
+            self.assertIn(target["result"], ["met", "short", "reported"], target)
             figure = median(target, "figure")
-            if figure != target["bound"]:
-                met = (figure > target["bound"]) == target["target"].startswith("at least")
+            self.assertEqual(target["bound"] is None, target["result"] == "reported")
+            if target["bound"] not in [None, figure]:
+                met = (figure > target["bound"]) == ("at least" in target["target"])
                 self.assertEqual(target["result"], "met" if met else "short", target)
         return found
 
     @needs_libuv
     def test_ratio_is_against_libuv_at_its_best(self):
-        found = self.measured("rate", "round-trip")
-        for target, key, best in zip(found["targets"], ["chains_per_second", "p50_us", "p99_us"],
-                                     [max, min, min]):
+        found = self.measured("round-trip", "rate", "bare-rate")
+        keys = ["p50_us", "p99_us", "chains_per_second", "chains_per_second"]
+        for target, key, best in zip(found["targets"], keys, [min, min, max, max], strict=True):
             own, *others = (median(result, key) for result in found["results"]
                             if result["row"] == target["row"])
-            self.assertEqual(len(others), 2)
+            self.assertEqual(len(others), 3)
             self.assertAlmostEqual(median(target, "figure") / (own / best(others)), 1)
 
     @needs_libuv
@@ -49,7 +50,7 @@ class Targets(unittest.TestCase):
 
     @needs_stand_in
     def test_stand_in_rows(self):
-        found = self.measured("--stand-in", STAND_IN, "stand-in")
+        found = self.measured("--stand-in", STAND_IN, "stand-in-basics")
         self.assertEqual({target["device"] for target in found["targets"]}, {"stand-in"})
         rows = {target["row"] for target in found["targets"]}
         self.assertEqual(rows, {"stand-in-rest", "stand-in-timer", "pipeline", "driver-calls"})
@@ -67,6 +68,7 @@ class Targets(unittest.TestCase):
     def test_opencl_rows(self):
         found = self.measured("opencl")
         self.assertEqual([target["device"] for target in found["targets"]], ["opencl:0"] * 2)
+        self.assertEqual(found["targets"][0]["result"], "reported")
 
     def test_missing_wrk_is_named(self):
         target, = report("targets", "http", mistake="none", env={"PATH": "/none"})["targets"]

@@ -97,7 +97,8 @@ class CommandLines(unittest.TestCase):
 
     def test_bench(self):
         self.fuzz("bench/evgpu-bench",
-                  [(b"--size", b"4K,1.5M", numbers(4, 1 << 30, 4, 1024)),
+                  [(b"--size", b"4K,1.5MiB",
+                    lambda text: all(map(size(4, 1 << 30, 4), text.split(b",")))),
                    (b"--depth", b"1,256", numbers(1, 10 ** 6, 1, 0)),
                    (b"--workload", b"empty,http", one_of(b"empty", b"http"))])
 

@@ -1,0 +1,34 @@
+/* Prints a sentence and exits. */
+#include "measure/errors.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+static __attribute__((format(printf, 1, 0))) void complain(const char *format, va_list args)
+{
+    fputs("evgpu-bench: ", stderr);
+    vfprintf(stderr, format, args);
+    fputc('\n', stderr);
+}
+
+void usage_error(const char *format, ...)
+{
+    va_list args;
+
+    va_start(args, format);
+    complain(format, args);
+    va_end(args);
+    fputs("Try \"evgpu-bench --help\".\n", stderr);
+    exit(2);
+}
+
+void fatal(const char *format, ...)
+{
+    va_list args;
+
+    va_start(args, format);
+    complain(format, args);
+    va_end(args);
+    exit(1);
+}

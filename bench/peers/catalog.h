@@ -1,0 +1,29 @@
+/* Every peer, whether or not this build has it. */
+#ifndef BENCH_CATALOG_H
+#define BENCH_CATALOG_H
+
+#include "peers/peer.h"
+
+enum {
+    PEER_EVGPU,
+    PEER_BASELINE,
+    PEER_LIBUV,
+    PEER_LIBEVENT,
+    PEER_STARPU,
+    PEER_RING,
+    PEER_CUDA_HOSTFUNC,
+    PEER_CUDA_POLL,
+    PEER_CUDA_SYNC,
+    PEER_CUDA_GRAPH,
+    PEER_OPENCL_CALLBACK,
+    PEER_ECHO,
+    PEER_BY_HAND,
+    PEERS
+};
+
+extern const struct peer peers[PEERS];
+
+const struct peer_ops *peer_ops(const struct trial *trial);
+bool peer_suits(const struct peer *peer, const char *device, enum workload workload);
+
+#endif

@@ -1,0 +1,26 @@
+/* What a trial's process can run. */
+#ifndef BENCH_WORKLOADS_H
+#define BENCH_WORKLOADS_H
+
+#include "measure/trial.h"
+
+typedef void trial_fn(const struct trial *trial, double *figures);
+
+/* The workloads of the command line, on any peer that suits. */
+trial_fn harness_run, http_run;
+
+/* The scenarios. Each is described where it is defined; the enums are values of trial->way. */
+enum { SLEEPING, IDLE };
+trial_fn bare_run, backlog_run, rest_run;
+
+enum { BARRIER_LIFTS, WRITER_ENDS, OFFLOADS_END, TIME_RUNS_OUT, DEVICE_IS_LOST };
+trial_fn all_due_run, idle_loss_run;
+
+trial_fn deadline_run;
+trial_fn pool_run, container_run;
+
+/* These call the CUDA driver themselves, so a build without it has none of them. */
+enum { UPWARD, DOWNWARD };
+trial_fn big_copy_run, break_even_run;
+
+#endif
