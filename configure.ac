@@ -84,6 +84,7 @@ AC_CONFIG_FILES([
     tests/fuzz/Makefile
     tests/install/Makefile
     tests/kit/Makefile
+    tests/memory/Makefile
     tests/model/Makefile
     tests/mutants/Makefile
     tests/opencl/Makefile

@@ -379,3 +379,46 @@ TEST_WITH(pool, idle_slabs_of_ever_other_sizes_do_not_pile_up, .device_reserve =
         cr_assert_leq(stats().device_pooled, size / 2 * 3 + 32 * MIB);
     }
 }
+
+TEST_WITH(pool, survivors_of_a_burst_keep_only_small_slabs, NO_RESERVES)
+{
+    struct evgpu_buf *bufs[128];
+
+    for (size_t i = 0; i < COUNT(both_pools); i++) {
+        for (size_t j = 0; j < COUNT(bufs); j++)
+            bufs[j] = buf_in(both_pools[i], MIB);
+        for (size_t j = 0; j < COUNT(bufs); j++)
+            if (j % 32)
+                drop(bufs[j]);
+    }
+    RUN_UNTIL(stats().device_pooled == 16 * MIB && stats().host_pooled == 16 * MIB);
+}
+
+/* A jemalloc that is given more than it needs keeps it for good. */
+TEST(pool, a_host_buffer_of_any_size_leaves_nothing_behind)
+{
+    struct evgpu_buf *bufs[40];
+
+    for (size_t size = 200; size < 2 * MIB; size += size / 16) {
+        size_t count = size < 64 * KIB ? COUNT(bufs) : 2;
+
+        for (size_t i = 0; i < count; i++)
+            cr_assert_eq(evgpu_buf_new(dev, EVGPU_BUF_HOST, size, &bufs[i]), 0);
+        for (size_t i = 0; i < count; i++)
+            evgpu_buf_unref(bufs[i]);
+    }
+    host_buf(16 * MIB);
+    cr_assert_eq(stats().host_pooled, 16 * MIB);
+}
+
+TEST_WITH(pool, the_smallest_host_buffers_are_packed_with_no_gaps, .host_limit = 2 * MIB)
+{
+    enum { BUFS = 2 * MIB / 256 };
+    struct evgpu_buf **bufs = memory_new(BUFS * sizeof(struct evgpu_buf *));
+
+    for (size_t i = 0; i < BUFS; i++)
+        cr_assert_eq(evgpu_buf_new(dev, EVGPU_BUF_HOST, 256, &bufs[i]), 0);
+    cr_assert_eq(stats().host_pooled, 2 * MIB);
+    for (size_t i = 0; i < BUFS; i++)
+        evgpu_buf_unref(bufs[i]);
+}

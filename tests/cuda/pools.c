@@ -1,0 +1,248 @@
+/* The pools on a GPU that is busy, nearly full, or open on several handles. */
+#include "raw.h"
+
+#define NO_RESERVES .device_reserve = EVGPU_NO_RESERVE, .host_reserve = EVGPU_NO_RESERVE
+
+/* A test on a stand-in with these options, and a device with these. */
+#define POOL_TEST(name, driver_options, ...) \
+    HARNESS_TEST(pools, name,                \
+                 (driver_set(driver_options), fixture_open(NULL, DEVICE_OPTS(__VA_ARGS__))))
+
+static struct evgpu_chain *use(struct evgpu_buf *buf)
+{
+    struct evgpu_chain *chain = chain_new();
+
+    if (evgpu_buf_data(buf))
+        evgpu_copy_range(chain, evgpu_scratch(chain, EVGPU_BUF_DEVICE, 1), 0, buf, 0, 1);
+    else
+        evgpu_fill(chain, buf, 0, 1, 1);
+    return chain;
+}
+
+static struct evgpu_buf *used(struct evgpu_buf *buf)
+{
+    run(use(buf));
+    return buf;
+}
+
+static uint64_t frees(void)
+{
+    return driver_count("cuMemFree") + driver_count("cuMemHostUnregister");
+}
+
+/* Keeps the GPU busy with a download, which stays paused until end_work(). */
+static struct outcome *begin_work(void)
+{
+    struct evgpu_buf *from = used(device_buf(KIB)), *to = used(host_buf(KIB));
+
+    driver_set("pause=download");
+
+    struct outcome *work = submit(step_copy(chain_new(), to, from));
+
+    RUN_UNTIL(driver_count("cuMemcpyDtoHAsync") > 0);
+    settle();
+    return work;
+}
+
+static void end_work(struct outcome *work)
+{
+    driver_set("pause=none");
+    succeeds(work);
+}
+
+/* Returns once a slab that empties now has gone back, on a device that nothing holds up. */
+static void outlast_the_idle_time(void)
+{
+    struct evgpu_device *own = dev;
+
+    dev = open_device("cpu", DEVICE_OPTS(NO_RESERVES));
+    drop(used(device_buf(KIB)));
+    RUN_UNTIL(stats().device_pooled == 0);
+    settle();
+    dev = own;
+}
+
+POOL_TEST(nothing_goes_back_while_the_gpu_works_and_all_does_afterwards, "", 0)
+{
+    struct outcome *work = begin_work();
+
+    drop(used(device_buf(64 * MIB)));
+    drop(used(host_buf(20 * MIB)));
+    /* These do not fit in the idle slabs, which a GPU with no work would now be given. */
+    drop(used(device_buf(100 * MIB)));
+    drop(used(host_buf(30 * MIB)));
+    outlast_the_idle_time();
+    cr_assert_eq(frees(), 0);
+    cr_assert_eq(stats().device_pooled, driver_count("device_bytes"));
+
+    uint64_t allocations = driver_count("cuMemAlloc");
+
+    drop(used(device_buf(64 * MIB)));
+    cr_assert_eq(driver_count("cuMemAlloc"), allocations);
+    end_work(work);
+    WAIT_UNTIL(frees() == 4 && stats().device_pooled == 32 * MIB &&
+               stats().host_pooled == 16 * MIB);
+}
+
+/* On a new handle, which the caller frees. */
+static struct evgpu *leave_an_idle_slab(const char *name, size_t size)
+{
+    struct evgpu *own_gpu = gpu, *other;
+    struct evgpu_device *own_dev = dev;
+    struct evgpu_buf *buf;
+
+    gives(evgpu_new(NULL, &other), 0);
+    gpu = other;
+    gives(evgpu_device_open(gpu, name, DEVICE_OPTS(NO_RESERVES), &dev), 0);
+    gives(evgpu_buf_new(dev, EVGPU_BUF_DEVICE, size, &buf), 0);
+    evgpu_buf_unref(used(buf));
+    gpu = own_gpu;
+    dev = own_dev;
+    return other;
+}
+
+POOL_TEST(another_handle_s_work_holds_back_only_the_slabs_of_its_own_gpu, "gpus=2", 0)
+{
+    struct outcome *work = begin_work();
+    struct evgpu *same = leave_an_idle_slab("cuda:0", 64 * MIB);
+    struct evgpu *other = leave_an_idle_slab("cuda:1", 16 * MIB);
+
+    RUN_UNTIL(driver_count("device_bytes") < (32 + 64 + 16) * MIB);
+    settle();
+    cr_assert_eq(driver_count("device_bytes"), (32 + 64) * MIB);
+    end_work(work);
+    WAIT_UNTIL(driver_count("device_bytes") == 32 * MIB);
+    evgpu_free(same);
+    evgpu_free(other);
+}
+
+POOL_TEST(a_refusal_takes_the_idle_slabs_of_every_handle_although_the_gpu_works, "memory=256M",
+          .device_limit = 256 * MIB)
+{
+    struct outcome *work = begin_work();
+
+    drop(used(device_buf(64 * MIB)));
+
+    struct evgpu *other = leave_an_idle_slab("cuda", 128 * MIB);
+
+    used(device_buf(200 * MIB));
+    cr_assert_eq(frees(), 2);
+    end_work(work);
+    evgpu_free(other);
+}
+
+POOL_TEST(a_gpu_that_always_works_does_not_pin_ever_more, "", .host_limit = 16 * MIB,
+          .host_reserve = MIB)
+{
+    struct outcome *work = begin_work();
+    uint64_t others = driver_count("pinned_bytes") - MIB;
+
+    for (size_t size = 3 * MIB; size < 16 * MIB; size += size / 8)
+        drop(used(host_buf(size)));
+    cr_assert_leq(driver_count("pinned_peak") - others, (24 + 16) * MIB);
+    end_work(work);
+}
+
+static void never_waits_for_growth(struct evgpu_buf *(*new_buf)(size_t size), size_t ready_size)
+{
+    struct evgpu_buf *ready = used(new_buf(ready_size));
+
+    driver_set("hold=cuMemAlloc+cuMemHostRegister");
+
+    struct outcome *growing = submit(use(new_buf(KIB)));
+
+    drop(ready);
+    used(new_buf(KIB));
+    used(new_buf(100 * KIB));
+    cr_assert_eq(growing->calls, 0);
+    driver_set("hold=none");
+    succeeds(growing);
+}
+
+POOL_TEST(a_buffer_takes_the_empty_reserve_before_a_slab_that_is_growing, "", 0)
+{
+    never_waits_for_growth(device_buf, 32 * MIB);
+    never_waits_for_growth(host_buf, 16 * MIB);
+}
+
+POOL_TEST(a_buffer_takes_an_idle_slab_before_one_that_is_growing, "", NO_RESERVES)
+{
+    never_waits_for_growth(device_buf, 8 * MIB);
+}
+
+POOL_TEST(a_slab_that_could_not_be_pinned_gets_no_more_buffers, "", 0)
+{
+    struct evgpu_buf *whole = host_buf(16 * MIB);
+
+    driver_set("pin_limit=1");
+    ends_with(submit(use(host_buf(KIB))), EVGPU_ENOMEM);
+    drop(whole);
+    used(host_buf(KIB));
+}
+
+POOL_TEST(each_of_many_idle_slabs_is_found_by_its_size, "", NO_RESERVES, .device_limit = 4000 * MIB)
+{
+    struct outcome *work = begin_work(); /* so that none goes back */
+    struct evgpu_buf *bufs[24];
+
+    for (size_t i = 0; i < COUNT(bufs); i++)
+        bufs[i] = used(device_buf((5 + i) * MIB));
+    for (size_t i = 0; i < COUNT(bufs); i++)
+        drop(bufs[i]);
+
+    uint64_t allocations = driver_count("cuMemAlloc");
+
+    for (size_t i = 0; i < COUNT(bufs); i++)
+        used(device_buf((5 + i * 7 % COUNT(bufs)) * MIB));
+    cr_assert_eq(driver_count("cuMemAlloc"), allocations);
+    end_work(work);
+}
+
+/* Fills the pool with buffers of 1 MiB, and leaves every fourth: one in each slab. */
+static size_t scatter(struct evgpu_buf *survivors[static 64])
+{
+    struct evgpu_buf *bufs[256];
+    size_t count = stats().device_limit / MIB;
+
+    for (size_t i = 0; i < count; i++)
+        bufs[i] = used(device_buf(MIB));
+    for (size_t i = 0; i < count; i++) {
+        if (i % 4)
+            drop(bufs[i]);
+        else
+            survivors[i / 4] = bufs[i];
+    }
+    return count / 4;
+}
+
+POOL_TEST(room_is_granted_only_once_it_fits_beside_the_survivors_slabs, "memory=256M", NO_RESERVES,
+          .device_limit = 192 * MIB)
+{
+    struct evgpu_buf *survivors[64], *none;
+
+    scatter(survivors);
+    succeeds(when_room(64 * MIB, 0));
+
+    struct outcome *room = when_room(99 * MIB, 0);
+
+    fails(evgpu_buf_new(dev, EVGPU_BUF_DEVICE, 99 * MIB, &none), EVGPU_EAGAIN, "scattered");
+    drop(used(device_buf(3 * MIB)));
+    for (size_t i = 0; i < 8; i++)
+        drop(survivors[i]);
+    still_waits(room);
+    drop(survivors[8]);
+    succeeds(room);
+    used(device_buf(99 * MIB));
+}
+
+POOL_TEST(a_default_limit_leaves_memory_to_others_whatever_survives, "memory=512M", NO_RESERVES)
+{
+    struct evgpu_buf *survivors[64], *buf;
+
+    scatter(survivors);
+    while (evgpu_buf_new(dev, EVGPU_BUF_DEVICE, 10 * MIB, &buf) == 0)
+        used(keep(buf));
+    cr_assert_eq(driver_count("device_bytes"), (384 + 32) * MIB);
+    succeeds(when_room(3 * MIB, 0));
+    used(device_buf(3 * MIB));
+}
