@@ -18,6 +18,7 @@ kit: probe
 	$(MAKE) $(AM_MAKEFLAGS) -C ../suite suite
 	$(MAKE) $(AM_MAKEFLAGS) -C ../cuda cuda-tests
 	$(MAKE) $(AM_MAKEFLAGS) -C ../model model
+	$(MAKE) $(AM_MAKEFLAGS) -C ../compile shapes edges
 	top_srcdir='$(abs_top_srcdir)' top_builddir='$(abs_top_builddir)' PYTHON='$(PYTHON)' \
 		$(srcdir)/pack '$(abs_top_builddir)/gpu-kit'
 .PHONY: kit

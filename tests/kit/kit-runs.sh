@@ -12,7 +12,7 @@ skip() {
 : "${top_srcdir:?}" "${top_builddir:?}"
 [[ -x probe ]] || skip "needs the CUDA toolkit"
 [[ -z $SANITIZER ]] || skip "the kit is packed from a plain build"
-for program in tests/{cuda/cuda-tests,model/model} bench/evgpu-bench \
+for program in tests/{cuda/cuda-tests,model/model,compile/edges} bench/evgpu-bench \
     examples/thumbnail-server/thumbnail-server; do
     [[ -x $top_builddir/$program ]] || skip "needs $program"
 done
@@ -68,6 +68,7 @@ reported '^- Start-up beside an idle .*: cuInit [0-9]+ ms'
 reported '^- Persistence mode: asked for .*persistence_mode of 0000:E0'
 reported '^- example thumbnail-server: passed'
 reported '^- example pipeline: passed'
+reported '^- kernel shapes: passed'
 [[ ! -e bin/gemm ]] || reported '^- example cublas: skipped .* found .*/site/nvidia/cu13/lib/'
 reported '^- model check, .* cuda cuda: passed'
 reported '^- suite loss/.*: passed'

@@ -46,6 +46,7 @@ cublas_example() {
 
 part_examples() {
     on='' portable_examples
+    program "kernel shapes" 60 shapes
     program "example epoll" 30 epoll
     if [[ -e $kit/bin/libuv ]]; then
         program "example libuv" 30 libuv
@@ -118,7 +119,7 @@ sanitize() {
 }
 
 part_sanitizer() {
-    local sanitizer said
+    local sanitizer said tool
     sanitizer=$(PATH=$(nvidia_folders bin compute-sanitizer)$PATH command -v compute-sanitizer) ||
         { skip compute-sanitizer "it is not installed" && return; }
     # Sandboxes and virtual GPUs refuse its debugger. This program only starts the driver.
@@ -127,6 +128,9 @@ part_sanitizer() {
         skip compute-sanitizer "it does not work here: $(tr '\n' ' ' <<<"${said:0:400}")"
         return
     fi
+    for tool in memcheck racecheck synccheck; do
+        sanitize $tool "kernel shapes" "${with_libraries[@]}" "$kit/bin/shapes"
+    done
     sanitize memcheck hello "$kit/examples.sh" hello
     sanitize memcheck pipeline "$kit/examples.sh" pipeline 1000003
     sanitize memcheck thumbnail-server "$kit/examples.sh" thumbnail-server
