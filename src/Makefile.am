@@ -45,9 +45,10 @@ libevgpu_la_SOURCES = \
 if HAVE_CUDA
 AM_CPPFLAGS += $(CUDA_CPPFLAGS)
 libevgpu_la_SOURCES += \
-	backend/cuda/context.c backend/cuda/cuda.c backend/cuda/cuda_device.h \
-	backend/cuda/driver.c backend/cuda/driver.h backend/cuda/image.c backend/cuda/image.h \
-	backend/cuda/module.c
+	backend/cuda/codes.c backend/cuda/codes.h backend/cuda/context.c backend/cuda/context.h \
+	backend/cuda/copy.c backend/cuda/copy.h backend/cuda/cuda.c backend/cuda/driver.c \
+	backend/cuda/driver.h backend/cuda/graph.c backend/cuda/graph.h backend/cuda/image.c \
+	backend/cuda/image.h backend/cuda/module.c backend/cuda/module.h backend/cuda/params.h
 else
 libevgpu_la_SOURCES += backend/cuda/absent.c
 endif
@@ -55,9 +56,10 @@ endif
 if HAVE_OPENCL
 AM_CPPFLAGS += $(OPENCL_CPPFLAGS)
 libevgpu_la_SOURCES += \
-	backend/opencl/device.c backend/opencl/loader.c backend/opencl/loader.h \
-	backend/opencl/memory.c backend/opencl/module.c backend/opencl/opencl.h \
-	backend/opencl/queue.c
+	backend/opencl/codes.c backend/opencl/codes.h backend/opencl/context.h backend/opencl/copy.c \
+	backend/opencl/copy.h backend/opencl/device.c backend/opencl/loader.c backend/opencl/loader.h \
+	backend/opencl/memory.c backend/opencl/memory.h backend/opencl/module.c \
+	backend/opencl/module.h backend/opencl/queue.c backend/opencl/queue.h
 else
 libevgpu_la_SOURCES += backend/opencl/absent.c
 endif

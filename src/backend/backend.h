@@ -23,6 +23,10 @@ struct be_result {
 #define BE_OK ((struct be_result){0, 0})
 #define BE_PENDING 1
 #define BE_MAX_ARGS 256
+/* Bytes of values that a launch takes: on every device, and on the most generous. Both are CUDA's.
+ */
+#define BE_BASIC_VALUE_BYTES 4096
+#define BE_MAX_VALUE_BYTES 32764
 
 /* The start of each back end's own device struct. open fills in all but backend. */
 struct be_device {
@@ -37,6 +41,7 @@ struct be_device {
     uint32_t max_blocks[3], max_threads[3];
     /* NULL, or what the back end can add about a fault. Set once, before the fault is returned. */
     const char *_Atomic fault;
+    uint32_t max_value_bytes; /* of one launch's arguments, in all */
     /* Its memory is the host's, and its commands reach all of that, pinned or not. */
     bool host_memory;
     bool integrated; /* its memory comes out of the host's RAM */
@@ -187,7 +192,7 @@ struct backend {
     int (*check)(const struct be_device *dev, const struct be_command *command, struct why *why);
 
     /* Queues command, or does it if the back end is synchronous. It is done with command when it
-     * returns. */
+     * returns. A BE_SPANS command that fails may have queued some of its spans. */
     struct be_result (*run)(struct be_device *dev, struct be_stream *stream,
                             const struct be_command *command);
 
@@ -195,7 +200,7 @@ struct backend {
      * failure but a loss, EVGPU_ENOTSUP for one too short to gain, its commands are run in turn. */
     struct be_result (*graph_new)(struct be_device *dev, struct be_graph *graph);
     void (*graph_free)(struct be_device *dev, struct be_graph *graph);
-    /* Optional. Whether the device has faulted, at once and with no work to ask about. */
+    /* Optional. EVGPU_ELOST if the device has faulted. It needs no work to ask about. */
     struct be_result (*probe)(struct be_device *dev);
 
     /* The rest is NULL if run is synchronous. A synchronous device reaches all host memory, and
@@ -231,10 +236,16 @@ static inline struct evgpu_span be_span_at(const struct be_spans *spans, size_t 
                                spans->first_row.size};
 }
 
+/* What a BE_COPY command copies. */
+static inline struct evgpu_span be_whole_span(const struct be_command *command)
+{
+    return (struct evgpu_span){0, 0, command->where[0].size};
+}
+
 /* Whether the device copies these as rows, in one call. Others it copies as a list. */
 static inline bool be_takes_rows(const struct be_device *dev, const struct be_spans *spans)
 {
-    return !spans->list && spans->src_pitch >= spans->first_row.size &&
+    return !spans->list && spans->count > 1 && spans->src_pitch >= spans->first_row.size &&
            max_u64(spans->dst_pitch, spans->src_pitch) <= dev->max_pitch;
 }
 

@@ -12,6 +12,25 @@
 #define MAX_COMMANDS 64
 /* Spans in one batch copy. Guess. */
 #define MAX_BATCH_SPANS 1024
+/* The most steps that a stream may be given. A plain one takes up to seven entries of the queue,
+ * with its waits and events. Guess. */
+#define GPU_MAX_DEPTH 128
+/* Steps in a stream by default: enough to cover a late loop, and few enough that a cancel finds
+ * most of a long chain not yet queued. Guesses. */
+#define CUDA_STREAM_DEPTH 64
+#define OPENCL_STREAM_DEPTH 128
+/* Compute streams by default. With these, all of a device's own streams make eight, which is the
+ * number of hardware queues that CUDA uses. From the documentation. */
+#define GPU_COMPUTE_STREAMS 2
+
+/* ---- CUDA graphs ---- */
+
+/* A graph of fewer nodes is replayed, since launching it would cost about as much as they do.
+ * Others report break-even near 3, and XLA starts at 5. Guess. */
+#define MIN_GRAPH_NODES 5
+/* So is one whose lists have more spans than this in all: each would be a node that waits for the
+ * one before, and takes about 10 KB, whereas a batch copy runs them side by side. Guess. */
+#define MAX_GRAPH_SPANS 1024
 
 /* ---- Pools ---- */
 

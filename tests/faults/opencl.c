@@ -27,11 +27,14 @@ typedef intptr_t word;
     MAKES(EnqueueMapBuffer, j, i != 0)          \
     QUEUES(BuildProgram, 0)                     \
     QUEUES(EnqueueCopyBuffer, i)                \
+    QUEUES(EnqueueCopyBufferRect, m)            \
     QUEUES(EnqueueFillBuffer, i)                \
     QUEUES(EnqueueMarkerWithWaitList, d)        \
     QUEUES(EnqueueNDRangeKernel, i)             \
     QUEUES(EnqueueReadBuffer, i)                \
+    QUEUES(EnqueueReadBufferRect, n)            \
     QUEUES(EnqueueWriteBuffer, i)               \
+    QUEUES(EnqueueWriteBufferRect, n)           \
     QUEUES(GetDeviceInfo, 0)                    \
     QUEUES(GetEventInfo, 0)                     \
     QUEUES(GetEventProfilingInfo, 0)            \

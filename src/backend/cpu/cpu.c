@@ -31,7 +31,9 @@ static int cpu_open(uint32_t index, struct be_device **out, bool *absent, struct
         .host_memory = true,
         .integrated = true,
         .numa_node = -1,
-        .max_spans = MAX_COMMANDS,
+        .max_value_bytes = BE_MAX_VALUE_BYTES,
+        .max_spans = MAX_BATCH_SPANS,
+        .max_pitch = SIZE_MAX,
     };
     (void)snprintf(dev->base.model, sizeof dev->base.model, "CPU, %u core%s", dev->cores,
                    dev->cores == 1 ? "" : "s");
@@ -114,15 +116,16 @@ static int cpu_check(const struct be_device *base, const struct be_command *comm
     return evg_fail(why, EVGPU_ENOTSUP, "the kernel has no CPU form");
 }
 
-static void copy(const struct be_command *command)
+/* Two wrapped buffers may share their bytes, hence memmove(). */
+static void copy(const struct be_command *command, struct evgpu_span span)
 {
     const struct be_arg *from = &command->where[1];
+    char *target = (char *)command->args[0] + span.dst_offset;
 
     if (from->slab->segments)
-        evg_segments_read(from->slab->segments, from->offset, command->args[0], from->size);
+        evg_segments_read(from->slab->segments, from->offset + span.src_offset, target, span.size);
     else
-        memmove(command->args[0], command->args[1],
-                from->size); /* two wraps may share their bytes */
+        memmove(target, (const char *)command->args[1] + span.src_offset, span.size);
 }
 
 static struct be_result cpu_run(struct be_device *base, struct be_stream *stream,
@@ -135,8 +138,11 @@ static struct be_result cpu_run(struct be_device *base, struct be_stream *stream
         return (struct be_result){fault ? EVGPU_ELOST : 0, fault};
     }
     if (command->kind == BE_COPY)
-        copy(command);
-    else
+        copy(command, be_whole_span(command));
+    else if (command->kind == BE_SPANS)
+        for (size_t i = 0; i < command->spans->count; i++)
+            copy(command, be_span_at(command->spans, i));
+    else if (command->kind == BE_FILL)
         memset(command->args[0], command->byte, command->where[0].size);
     return BE_OK;
 }

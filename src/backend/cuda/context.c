@@ -1,13 +1,11 @@
-/* Opening a GPU, and making its context current on a thread. */
-#include "backend/cuda/cuda_device.h"
+/* Opening a GPU, and making its context current on a thread. Any thread. */
+#include "backend/cuda/context.h"
 
 #include "base/machine.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 
-/* A stream blocks its feeder at about a thousand operations. A step takes up to seven. */
-#define MAX_DEPTH 128
 #define NO_MODE (-1)
 
 static CUresult read_attribute(CUdevice device, CUdevice_attribute which, uint32_t *out)
@@ -33,6 +31,28 @@ static CUresult locate(struct cuda_device *dev)
     return code;
 }
 
+static CUresult read_copy_limits(struct cuda_device *dev)
+{
+    uint32_t pitch;
+    CUresult code = read_attribute(dev->device, CU_DEVICE_ATTRIBUTE_MAX_PITCH, &pitch);
+
+    dev->base.max_pitch = pitch;
+    dev->base.max_spans = evg_cu.copy_batch ? MAX_BATCH_SPANS : MAX_COMMANDS;
+    return code;
+}
+
+/* Kernels take more than 4 KiB of parameters from driver 12.1 on, on Volta and later. */
+static CUresult read_value_limit(struct cuda_device *dev, int version)
+{
+    uint32_t major;
+    CUresult code =
+        read_attribute(dev->device, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, &major);
+
+    dev->base.max_value_bytes =
+        version >= 12010 && major >= 7 ? BE_MAX_VALUE_BYTES : BE_BASIC_VALUE_BYTES;
+    return code;
+}
+
 static CUresult describe(struct cuda_device *dev, int version)
 {
     static const CUdevice_attribute blocks[] = {CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X,
@@ -47,6 +67,10 @@ static CUresult describe(struct cuda_device *dev, int version)
 
     if (!code)
         code = evg_cu.device_memory(&memory, dev->device);
+    if (!code)
+        code = read_copy_limits(dev);
+    if (!code)
+        code = read_value_limit(dev, version);
     for (int axis = 0; axis < 3 && !code; axis++) {
         code = read_attribute(dev->device, blocks[axis], &dev->base.max_blocks[axis]);
         if (!code)
@@ -87,12 +111,10 @@ int evg_cuda_open(uint32_t index, struct be_device **out, bool *absent, struct w
 
     if (!dev)
         return evg_fail(why, EVGPU_ENOMEM, "no memory for cuda:%u", index);
-    /* Two compute streams and their companions make eight streams, a GPU's hardware queues. */
     *dev = (struct cuda_device){.base = {.alignment = 256,
-                                         .compute_streams = 2,
-                                         .stream_depth = 64,
-                                         .max_depth = MAX_DEPTH,
-                                         .max_spans = MAX_COMMANDS}};
+                                         .compute_streams = GPU_COMPUTE_STREAMS,
+                                         .stream_depth = CUDA_STREAM_DEPTH,
+                                         .max_depth = GPU_MAX_DEPTH}};
     (void)snprintf(dev->base.name, sizeof dev->base.name, "cuda:%u", index);
     code = evg_cu.device_get(&dev->device, (int)index);
     if (!code)
@@ -153,4 +175,18 @@ bool evg_cuda_enable_peer(struct be_device *dev, struct be_device *other)
         code = evg_cu.enable_peer(peer->context, 0);
     evg_cuda_leave(&visit);
     return code == CUDA_SUCCESS || code == CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED;
+}
+
+/* A faulted context fails this call, which needs no stream or event. A query of the default stream
+ * would do too, but ruins a capture that another thread has begun. A GPU that has fallen off the
+ * bus gives CUDA_ERROR_UNKNOWN. */
+struct be_result evg_cuda_probe(struct be_device *dev)
+{
+    size_t unused, total;
+    CUresult code = evg_cu.mem_info(&unused, &total);
+
+    (void)dev;
+    if (code == CUDA_ERROR_UNKNOWN)
+        return (struct be_result){EVGPU_ELOST, (int)code};
+    return evg_cuda_result(code);
 }

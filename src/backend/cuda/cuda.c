@@ -1,5 +1,10 @@
-/* The CUDA back end's table: streams, events, memory, and the calls that queue work. */
-#include "backend/cuda/cuda_device.h"
+/* The CUDA back end's table: streams, events, memory, and the calls that queue work. Runs on
+ * the submitter, the waiters and the workers. */
+#include "backend/cuda/context.h"
+#include "backend/cuda/copy.h"
+#include "backend/cuda/graph.h"
+#include "backend/cuda/module.h"
+#include "backend/cuda/params.h"
 
 static struct be_result cuda_stream_new(struct be_device *dev, int priority, struct be_stream **out)
 {
@@ -7,7 +12,7 @@ static struct be_result cuda_stream_new(struct be_device *dev, int priority, str
     CUstream stream = NULL;
     CUresult code = priority ? evg_cu.priority_range(&least, &greatest) : CUDA_SUCCESS;
 
-    /* CUDA counts the other way. */
+    /* In CUDA a lower number is more urgent. */
     int level = priority > -greatest ? greatest : priority < -least ? least : -priority;
 
     (void)dev;
@@ -21,11 +26,6 @@ static void cuda_stream_free(struct be_device *dev, struct be_stream *stream)
 {
     (void)dev;
     evg_cu.stream_destroy((CUstream)stream);
-}
-
-static CUdeviceptr device_pointer(const void *address)
-{
-    return (CUdeviceptr)(uintptr_t)address;
 }
 
 static struct be_result cuda_slab_new(struct be_device *dev, struct be_slab *slab)
@@ -53,44 +53,21 @@ static void cuda_slab_free(struct be_device *dev, struct be_slab *slab)
         evg_cu.mem_free(device_pointer(slab->address));
 }
 
-static CUresult copy(CUstream stream, const struct be_command *command)
-{
-    const struct be_slab *to = command->where[0].slab, *from = command->where[1].slab;
-    CUdeviceptr target = device_pointer(command->args[0]),
-                source = device_pointer(command->args[1]);
-    size_t size = command->where[0].size;
-
-    if (from->host)
-        return evg_cu.upload(target, command->args[1], size, stream);
-    if (to->host)
-        return evg_cu.download(command->args[0], source, size, stream);
-
-    CUcontext target_context = cuda_device_of(to->owner)->context;
-    CUcontext source_context = cuda_device_of(from->owner)->context;
-
-    if (target_context == source_context)
-        return evg_cu.copy(target, source, size, stream);
-    return evg_cu.copy_peer(target, target_context, source, source_context, size, stream);
-}
-
 static CUresult launch(CUstream stream, const struct be_command *command)
 {
     const struct evgpu_grid *grid = &command->launch->grid;
     void *params[BE_MAX_ARGS];
 
-    /* The driver wants the address of each parameter, and a buffer's parameter is an address. */
-    for (uint16_t i = 0; i < command->count; i++)
-        params[i] = command->where[i].slab ? (void *)&command->args[i] : command->args[i];
     return evg_cu.launch(command->launch->kernel->handle, grid->blocks[0], grid->blocks[1],
                          grid->blocks[2], grid->threads[0], grid->threads[1], grid->threads[2],
-                         grid->shared_bytes, stream, command->count ? params : NULL, NULL);
+                         grid->shared_bytes, stream, cuda_params(command, params), NULL);
 }
 
 static struct be_result native(struct be_device *dev, CUstream stream,
                                const struct be_command *command)
 {
     int status = command->native->fn(stream, command->args, command->native->arg);
-    /* It may have switched devices. */
+    /* The caller's function may have made another context current. */
     struct be_result restored = evg_cuda_result(evg_cu.context_set(cuda_device_of(dev)->context));
 
     return status ? (struct be_result){status, 0} : restored;
@@ -103,14 +80,19 @@ static struct be_result cuda_run(struct be_device *dev, struct be_stream *handle
 
     switch (command->kind) {
     case BE_COPY:
-        return evg_cuda_result(copy(stream, command));
+    case BE_SPANS:
+        return evg_cuda_result(evg_cuda_copy(dev, stream, command));
+    case BE_GRAPH:
+        return evg_cuda_result(evg_cu.graph_launch(command->graph->handle, stream));
     case BE_FILL:
         return evg_cuda_result(evg_cu.fill(device_pointer(command->args[0]), command->byte,
                                            command->where[0].size, stream));
     case BE_LAUNCH:
         return evg_cuda_result(launch(stream, command));
-    default:
+    case BE_NATIVE:
         return native(dev, stream, command);
+    default:
+        return BE_OK;
     }
 }
 
@@ -197,6 +179,9 @@ const struct backend evg_backend_cuda = {
     .module_load = evg_cuda_module_load,
     .module_free = evg_cuda_module_free,
     .run = cuda_run,
+    .graph_new = evg_cuda_graph_new,
+    .graph_free = evg_cuda_graph_free,
+    .probe = evg_cuda_probe,
     .marker_new = cuda_marker_new,
     .marker_free = cuda_marker_free,
     .mark = cuda_mark,

@@ -1,4 +1,4 @@
-/* Finds the driver's entry points, and says what its result codes mean. Any thread. */
+/* Loads the driver, finds its entry points and starts it. Any thread. */
 #include "backend/cuda/driver.h"
 
 #include <dlfcn.h>
@@ -8,88 +8,15 @@
 #define LIBRARY "libcuda.so.1"
 #define OLDEST_DRIVER 12000
 
+#if CUDA_VERSION >= 12080
+_Static_assert(sizeof(struct batch_attributes) == sizeof(CUmemcpyAttributes_v1) &&
+                   offsetof(CUmemcpyAttributes_v1, srcAccessOrder) == 0 &&
+                   BATCH_IN_STREAM_ORDER == CU_MEMCPY_SRC_ACCESS_ORDER_STREAM,
+               "struct batch_attributes differs from cuda.h");
+#endif
+
 struct cuda_driver evg_cu;
 static pthread_mutex_t loading = PTHREAD_MUTEX_INITIALIZER;
-
-/* By number, since older toolkits lack some of the names and a broken driver cannot be asked. */
-static const struct meaning {
-    int code, status;
-    const char *name;
-} meanings[] = {
-    {1, EVGPU_EDRIVER, "CUDA_ERROR_INVALID_VALUE"},
-    {2, EVGPU_ENOMEM, "CUDA_ERROR_OUT_OF_MEMORY"},
-    {3, EVGPU_EDRIVER, "CUDA_ERROR_NOT_INITIALIZED"},
-    {4, EVGPU_ELOST, "CUDA_ERROR_DEINITIALIZED"},
-    {34, EVGPU_EDRIVER, "CUDA_ERROR_STUB_LIBRARY"},
-    {46, EVGPU_EDRIVER, "CUDA_ERROR_DEVICE_UNAVAILABLE"},
-    {100, EVGPU_EDRIVER, "CUDA_ERROR_NO_DEVICE"},
-    {101, EVGPU_EDRIVER, "CUDA_ERROR_INVALID_DEVICE"},
-    {200, EVGPU_EDRIVER, "CUDA_ERROR_INVALID_IMAGE"},
-    {201, EVGPU_EDRIVER, "CUDA_ERROR_INVALID_CONTEXT"},
-    {209, EVGPU_EDRIVER, "CUDA_ERROR_NO_BINARY_FOR_GPU"},
-    {214, EVGPU_ELOST, "CUDA_ERROR_ECC_UNCORRECTABLE"},
-    {218, EVGPU_EDRIVER, "CUDA_ERROR_INVALID_PTX"},
-    {220, EVGPU_ELOST, "CUDA_ERROR_NVLINK_UNCORRECTABLE"},
-    {221, EVGPU_EDRIVER, "CUDA_ERROR_JIT_COMPILER_NOT_FOUND"},
-    {222, EVGPU_EDRIVER, "CUDA_ERROR_UNSUPPORTED_PTX_VERSION"},
-    {226, EVGPU_ELOST, "CUDA_ERROR_CONTAINED"},
-    {300, EVGPU_EDRIVER, "CUDA_ERROR_INVALID_SOURCE"},
-    {304, EVGPU_EDRIVER, "CUDA_ERROR_OPERATING_SYSTEM"},
-    {400, EVGPU_EDRIVER, "CUDA_ERROR_INVALID_HANDLE"},
-    {500, EVGPU_EDRIVER, "CUDA_ERROR_NOT_FOUND"},
-    {600, EVGPU_EDRIVER, "CUDA_ERROR_NOT_READY"},
-    {700, EVGPU_ELOST, "CUDA_ERROR_ILLEGAL_ADDRESS"},
-    {701, EVGPU_EDRIVER, "CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES"},
-    {702, EVGPU_ELOST, "CUDA_ERROR_LAUNCH_TIMEOUT"},
-    {709, EVGPU_ELOST, "CUDA_ERROR_CONTEXT_IS_DESTROYED"},
-    {710, EVGPU_ELOST, "CUDA_ERROR_ASSERT"},
-    {712, EVGPU_EDRIVER, "CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED"},
-    {714, EVGPU_ELOST, "CUDA_ERROR_HARDWARE_STACK_ERROR"},
-    {715, EVGPU_ELOST, "CUDA_ERROR_ILLEGAL_INSTRUCTION"},
-    {716, EVGPU_ELOST, "CUDA_ERROR_MISALIGNED_ADDRESS"},
-    {717, EVGPU_ELOST, "CUDA_ERROR_INVALID_ADDRESS_SPACE"},
-    {718, EVGPU_ELOST, "CUDA_ERROR_INVALID_PC"},
-    {719, EVGPU_ELOST, "CUDA_ERROR_LAUNCH_FAILED"},
-    {721, EVGPU_ELOST, "CUDA_ERROR_TENSOR_MEMORY_LEAK"},
-    {800, EVGPU_EDRIVER, "CUDA_ERROR_NOT_PERMITTED"},
-    {801, EVGPU_EDRIVER, "CUDA_ERROR_NOT_SUPPORTED"},
-    {802, EVGPU_EDRIVER, "CUDA_ERROR_SYSTEM_NOT_READY"},
-    {803, EVGPU_EDRIVER, "CUDA_ERROR_SYSTEM_DRIVER_MISMATCH"},
-    {804, EVGPU_EDRIVER, "CUDA_ERROR_COMPAT_NOT_SUPPORTED_ON_DEVICE"},
-    {805, EVGPU_EDRIVER, "CUDA_ERROR_MPS_CONNECTION_FAILED"},
-    {806, EVGPU_EDRIVER, "CUDA_ERROR_MPS_RPC_FAILURE"},
-    {807, EVGPU_EDRIVER, "CUDA_ERROR_MPS_SERVER_NOT_READY"},
-    {808, EVGPU_EDRIVER, "CUDA_ERROR_MPS_MAX_CLIENTS_REACHED"},
-    {809, EVGPU_EDRIVER, "CUDA_ERROR_MPS_MAX_CONNECTIONS_REACHED"},
-    {810, EVGPU_ELOST, "CUDA_ERROR_MPS_CLIENT_TERMINATED"},
-    {900, EVGPU_EDRIVER, "CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED"},
-    {906, EVGPU_EDRIVER, "CUDA_ERROR_STREAM_CAPTURE_IMPLICIT"},
-    {907, EVGPU_EDRIVER, "CUDA_ERROR_CAPTURED_EVENT"},
-    {911, EVGPU_ELOST, "CUDA_ERROR_EXTERNAL_DEVICE"},
-    {999, EVGPU_EDRIVER, "CUDA_ERROR_UNKNOWN"},
-};
-
-static const struct meaning *meaning_of(int code)
-{
-    static const struct meaning other = {0, EVGPU_EDRIVER, "a CUDA error"};
-
-    for (size_t i = 0; i < COUNT_OF(meanings); i++)
-        if (meanings[i].code == code)
-            return &meanings[i];
-    return &other;
-}
-
-const char *evg_cuda_code_name(int code)
-{
-    return meaning_of(code)->name;
-}
-
-struct be_result evg_cuda_result(CUresult code)
-{
-    if (LIKELY(code == CUDA_SUCCESS))
-        return BE_OK;
-    return (struct be_result){meaning_of((int)code)->status, (int)code};
-}
 
 static bool find(void *library, const char *name, void *field)
 {
@@ -128,6 +55,7 @@ static int find_calls(bool *absent, struct why *why)
                             exports[i].name);
     find(library, "cuFuncLoad", &found.function_load);
     find(library, "cuFuncGetParamInfo", &found.function_param);
+    find(library, "cuMemcpyBatchAsync", &found.copy_batch);
     evg_cu = found;
     return 0;
 }

@@ -3,9 +3,8 @@
 #ifndef EVG_CUDA_DRIVER_H
 #define EVG_CUDA_DRIVER_H
 
-#include "backend/backend.h"
+#include "backend/cuda/codes.h"
 
-#include <cuda.h>
 #include <cudaTypedefs.h>
 
 /* ENTRY(field, the export's name without its suffix, the suffix, the prototype's version) */
@@ -37,6 +36,7 @@
     ENTRY(event_query, EventQuery, "", 2000)                                 \
     ENTRY(event_sync, EventSynchronize, "", 2000)                            \
     ENTRY(event_elapsed, EventElapsedTime, "", 2000)                         \
+    ENTRY(mem_info, MemGetInfo, "_v2", 3020)                                 \
     ENTRY(mem_alloc, MemAlloc, "_v2", 3020)                                  \
     ENTRY(mem_free, MemFree, "_v2", 3020)                                    \
     ENTRY(host_register, MemHostRegister, "_v2", 6050)                       \
@@ -45,13 +45,33 @@
     ENTRY(download, MemcpyDtoHAsync, "_v2", 3020)                            \
     ENTRY(copy, MemcpyDtoDAsync, "_v2", 3020)                                \
     ENTRY(copy_peer, MemcpyPeerAsync, "", 4000)                              \
+    ENTRY(copy_2d, Memcpy2DAsync, "_v2", 3020)                               \
+    ENTRY(copy_3d, Memcpy3DAsync, "_v2", 3020)                               \
     ENTRY(fill, MemsetD8Async, "", 3020)                                     \
     ENTRY(module_load, ModuleLoadDataEx, "", 2010)                           \
     ENTRY(module_unload, ModuleUnload, "", 2000)                             \
     ENTRY(module_function, ModuleGetFunction, "", 2000)                      \
     ENTRY(function_attribute, FuncGetAttribute, "", 2020)                    \
     ENTRY(function_set_attribute, FuncSetAttribute, "", 9000)                \
-    ENTRY(launch, LaunchKernel, "", 4000)
+    ENTRY(launch, LaunchKernel, "", 4000)                                    \
+    ENTRY(graph_create, GraphCreate, "", 10000)                              \
+    ENTRY(graph_add_kernel, GraphAddKernelNode, "_v2", 12000)                \
+    ENTRY(graph_add_copy, GraphAddMemcpyNode, "", 10000)                     \
+    ENTRY(graph_add_fill, GraphAddMemsetNode, "", 10000)                     \
+    ENTRY(graph_destroy, GraphDestroy, "", 10000)                            \
+    ENTRY(graph_instantiate, GraphInstantiateWithFlags, "", 11040)           \
+    ENTRY(graph_upload, GraphUpload, "", 11010)                              \
+    ENTRY(graph_launch, GraphLaunch, "", 10000)                              \
+    ENTRY(graph_exec_destroy, GraphExecDestroy, "", 10000)
+
+/* CUmemcpyAttributes, which toolkits before 12.8 lack. */
+struct batch_attributes {
+    int source_order;
+    CUmemLocation source_hint, target_hint;
+    unsigned flags;
+};
+
+#define BATCH_IN_STREAM_ORDER 1
 
 struct cuda_driver {
 #define DRIVER_FIELD(field, name, suffix, version) PFN_cu##name##_v##version field;
@@ -59,6 +79,10 @@ struct cuda_driver {
     /* NULL before driver 12.4, and spelt out because older toolkits lack their types. */
     CUresult (*function_load)(CUfunction function);
     CUresult (*function_param)(CUfunction function, size_t index, size_t *offset, size_t *size);
+    /* NULL before driver 12.8. This is its first form, which later drivers export too. */
+    CUresult (*copy_batch)(CUdeviceptr *targets, CUdeviceptr *sources, size_t *sizes, size_t count,
+                           struct batch_attributes *attributes, size_t *first_with_each,
+                           size_t attribute_count, size_t *refused, CUstream stream);
 };
 
 /* Filled in once, by the first evg_cuda_load() that succeeds. */
@@ -66,7 +90,10 @@ extern struct cuda_driver evg_cu;
 
 /* Loads and initialises the driver. A status, with a sentence. */
 int evg_cuda_load(int *version, bool *absent, struct why *why);
-const char *evg_cuda_code_name(int code);
-struct be_result evg_cuda_result(CUresult code);
+
+static inline CUdeviceptr device_pointer(const void *address)
+{
+    return (CUdeviceptr)(uintptr_t)address;
+}
 
 #endif

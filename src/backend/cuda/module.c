@@ -1,6 +1,8 @@
 /* Loads a module and all its kernels, so that no launch is ever the one that loads. Runs on a
  * worker, or inside evgpu_module_load(). */
-#include "backend/cuda/cuda_device.h"
+#include "backend/cuda/module.h"
+
+#include "backend/cuda/driver.h"
 #include "backend/cuda/image.h"
 
 #include <inttypes.h>

@@ -1,6 +1,9 @@
 /* The OpenCL back end's table, and opening and closing a device, each with a context of its own.
  * Runs inside evgpu_device_open() and evgpu_free(). */
-#include "backend/opencl/opencl.h"
+#include "backend/opencl/context.h"
+#include "backend/opencl/memory.h"
+#include "backend/opencl/module.h"
+#include "backend/opencl/queue.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -14,7 +17,7 @@ struct facts {
     cl_device_type type;
     cl_ulong memory, local_bytes;
     cl_uint alignment_bits;
-    size_t max_threads[16];
+    size_t max_threads[16], parameter_bytes;
     char name[1024], version[1024], platform_name[1024];
 };
 
@@ -31,6 +34,7 @@ static cl_int ask(cl_device_id id, struct facts *facts)
         {CL_DEVICE_LOCAL_MEM_SIZE, sizeof facts->local_bytes, &facts->local_bytes},
         {CL_DEVICE_MEM_BASE_ADDR_ALIGN, sizeof facts->alignment_bits, &facts->alignment_bits},
         {CL_DEVICE_MAX_WORK_ITEM_SIZES, sizeof facts->max_threads, facts->max_threads},
+        {CL_DEVICE_MAX_PARAMETER_SIZE, sizeof facts->parameter_bytes, &facts->parameter_bytes},
         {CL_DEVICE_NAME, sizeof facts->name, facts->name},
         {CL_DEVICE_VERSION, sizeof facts->version, facts->version},
     };
@@ -62,13 +66,17 @@ static void describe(struct opencl_device *device, uint32_t index, const struct 
     dev->integrated = facts->type & CL_DEVICE_TYPE_CPU;
     dev->numa_node = -1;
     dev->alignment = max_u64(device->range_alignment, 256);
-    dev->compute_streams = 2;
+    dev->compute_streams = GPU_COMPUTE_STREAMS;
     /* OpenCL leaves it open what follows a failed command. PoCL's CPU device fails that too. */
     dev->may_hide_failures =
         !(facts->type & CL_DEVICE_TYPE_CPU) || strcmp(facts->platform_name, POCL) != 0;
-    dev->stream_depth = 128;
-    dev->max_depth = 128;
+    dev->stream_depth = OPENCL_STREAM_DEPTH;
+    dev->max_depth = GPU_MAX_DEPTH;
     dev->max_spans = MAX_COMMANDS;
+    dev->max_pitch = INT32_MAX; /* OpenCL states no limit; this is CUDA's */
+    /* PoCL says 1,024 and takes more, so up to the basic limit the runtime itself decides. */
+    dev->max_value_bytes =
+        (uint32_t)clamp_u64(facts->parameter_bytes, BE_BASIC_VALUE_BYTES, BE_MAX_VALUE_BYTES);
     for (int i = 0; i < 3; i++) {
         /* OpenCL states no limit on blocks; these keep a program portable. */
         dev->max_blocks[i] = i == 0 ? INT32_MAX : UINT16_MAX;

@@ -1,4 +1,4 @@
-/* Loads libOpenCL.so.1, lists its devices and interprets its codes. Loading happens once for the
+/* Loads libOpenCL.so.1 and lists its devices. Loading happens once for the
  * process, on whichever thread first opens a device, and is never undone. */
 #include "backend/opencl/loader.h"
 
@@ -113,55 +113,4 @@ int evg_opencl_find(uint32_t index, cl_device_id *out, bool *absent, struct why 
                         index, found.count - 1);
     *out = found.devices[index];
     return 0;
-}
-
-const char *evg_opencl_code_name(int code)
-{
-#define NAMED(name) \
-    case name:      \
-        return #name
-
-    switch (code) {
-        NAMED(CL_DEVICE_NOT_FOUND);
-        NAMED(CL_DEVICE_NOT_AVAILABLE);
-        NAMED(CL_COMPILER_NOT_AVAILABLE);
-        NAMED(CL_MEM_OBJECT_ALLOCATION_FAILURE);
-        NAMED(CL_OUT_OF_RESOURCES);
-        NAMED(CL_OUT_OF_HOST_MEMORY);
-        NAMED(CL_PROFILING_INFO_NOT_AVAILABLE);
-        NAMED(CL_BUILD_PROGRAM_FAILURE);
-        NAMED(CL_MISALIGNED_SUB_BUFFER_OFFSET);
-        NAMED(CL_EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST);
-        NAMED(CL_KERNEL_ARG_INFO_NOT_AVAILABLE);
-        NAMED(CL_INVALID_VALUE);
-        NAMED(CL_INVALID_COMMAND_QUEUE);
-        NAMED(CL_INVALID_ARG_VALUE);
-        NAMED(CL_INVALID_ARG_SIZE);
-        NAMED(CL_INVALID_KERNEL_ARGS);
-        NAMED(CL_INVALID_WORK_GROUP_SIZE);
-        NAMED(CL_INVALID_WORK_ITEM_SIZE);
-        NAMED(CL_INVALID_OPERATION);
-        NAMED(CL_INVALID_BUFFER_SIZE);
-        NAMED(CL_INVALID_GLOBAL_WORK_SIZE);
-    default:
-        return "OpenCL error";
-    }
-}
-
-struct be_result evg_opencl_result(cl_int code)
-{
-    switch (code) {
-    case CL_SUCCESS:
-        return BE_OK;
-    case CL_OUT_OF_HOST_MEMORY:
-    case CL_MEM_OBJECT_ALLOCATION_FAILURE:
-    case CL_INVALID_BUFFER_SIZE:
-        return (struct be_result){EVGPU_ENOMEM, code};
-    case CL_DEVICE_NOT_AVAILABLE:
-    case CL_EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST:
-    case CL_INVALID_COMMAND_QUEUE: /* what a queue of ours can become only through a fault */
-        return (struct be_result){EVGPU_ELOST, code};
-    default:
-        return (struct be_result){EVGPU_EDRIVER, code};
-    }
 }

@@ -3,10 +3,7 @@
 #ifndef EVG_OPENCL_LOADER_H
 #define EVG_OPENCL_LOADER_H
 
-#include "backend/backend.h"
-
-#define CL_TARGET_OPENCL_VERSION 120
-#include <CL/cl.h>
+#include "backend/opencl/codes.h"
 
 #define OPENCL_CALLS(CALL)          \
     CALL(BuildProgram)              \
@@ -17,13 +14,16 @@
     CALL(CreateProgramWithSource)   \
     CALL(CreateSubBuffer)           \
     CALL(EnqueueCopyBuffer)         \
+    CALL(EnqueueCopyBufferRect)     \
     CALL(EnqueueFillBuffer)         \
     CALL(EnqueueMapBuffer)          \
     CALL(EnqueueMarkerWithWaitList) \
     CALL(EnqueueNDRangeKernel)      \
     CALL(EnqueueReadBuffer)         \
+    CALL(EnqueueReadBufferRect)     \
     CALL(EnqueueUnmapMemObject)     \
     CALL(EnqueueWriteBuffer)        \
+    CALL(EnqueueWriteBufferRect)    \
     CALL(Finish)                    \
     CALL(Flush)                     \
     CALL(GetDeviceIDs)              \
@@ -53,10 +53,17 @@ extern struct opencl_calls {
     OPENCL_CALLS(OPENCL_POINTER)
 } evg_cl;
 
+/* What every clEnqueue call takes. */
+struct enqueue_args {
+    cl_command_queue queue;
+    cl_uint wait_count;
+    const cl_event *waits;
+    cl_event event; /* set by a call that succeeds */
+};
+
+#define ENQUEUE_TAIL(call) (call)->wait_count, (call)->waits, &(call)->event
+
 /* Loads OpenCL on first use and gives device number index, counting GPUs first. Any thread. */
 int evg_opencl_find(uint32_t index, cl_device_id *out, bool *absent, struct why *why);
-const char *evg_opencl_code_name(int code);
-/* What a call's return code means to the library. */
-struct be_result evg_opencl_result(cl_int code);
 
 #endif

@@ -1,8 +1,11 @@
-/* Slabs as OpenCL buffers, and the copies and fills on them. Runs on the submitter and on workers.
+/* Slabs as OpenCL buffers, and the sub-buffers that commands name. Runs on the submitter and on
+ * workers.
  *
  * No command names a slab's buffer itself. A kernel cannot be given an offset, so it needs a
  * sub-buffer, and OpenCL leaves using a buffer and its sub-buffers at once undefined. */
-#include "backend/opencl/opencl.h"
+#include "backend/opencl/memory.h"
+
+#include "backend/opencl/context.h"
 
 #include <pthread.h>
 #include <stdlib.h>
@@ -111,78 +114,5 @@ cl_int evg_opencl_view(const struct be_arg *range, cl_mem *out)
         evg_cl.RetainMemObject(view->buffer);
     *out = view->buffer;
     pthread_mutex_unlock(&slab->lock);
-    return code;
-}
-
-/* range, grown downwards to where a sub-buffer may start. That stays within its pool block. */
-static struct be_arg aligned(const struct be_arg *range)
-{
-    size_t excess = range->offset & (opencl_device(range->slab->owner)->range_alignment - 1);
-
-    return (struct be_arg){range->slab, range->offset - excess, range->size + excess};
-}
-
-static cl_int copy_on_device(const struct be_arg *dst, const struct be_arg *src,
-                             struct opencl_command *command)
-{
-    struct be_arg to = aligned(dst), from = aligned(src);
-    size_t end = max_u64(to.offset + to.size, from.offset + from.size);
-    size_t start = min_u64(to.offset, from.offset);
-    cl_mem to_view, from_view;
-
-    /* Copying between sub-buffers that overlap is undefined, so such neighbours share one. */
-    if (to.slab == from.slab && end - start < to.size + from.size)
-        to = from = (struct be_arg){to.slab, start, end - start};
-
-    cl_int code = evg_opencl_view(&to, &to_view);
-
-    if (code)
-        return code;
-    code = evg_opencl_view(&from, &from_view);
-    if (code == CL_SUCCESS) {
-        code =
-            evg_cl.EnqueueCopyBuffer(command->queue, from_view, to_view, src->offset - from.offset,
-                                     dst->offset - to.offset, dst->size, COMMAND_TAIL(command));
-        evg_cl.ReleaseMemObject(from_view);
-    }
-    evg_cl.ReleaseMemObject(to_view);
-    return code;
-}
-
-cl_int evg_opencl_copy(const struct be_command *op, struct opencl_command *command)
-{
-    const struct be_arg *dst = &op->where[0], *src = &op->where[1];
-
-    if (!dst->slab->host && !src->slab->host)
-        return copy_on_device(dst, src, command);
-
-    struct be_arg range = aligned(src->slab->host ? dst : src);
-    cl_mem view;
-    cl_int code = evg_opencl_view(&range, &view);
-
-    if (code)
-        return code;
-    if (src->slab->host)
-        code = evg_cl.EnqueueWriteBuffer(command->queue, view, CL_FALSE, dst->offset - range.offset,
-                                         dst->size, op->args[1], COMMAND_TAIL(command));
-    else
-        code = evg_cl.EnqueueReadBuffer(command->queue, view, CL_FALSE, src->offset - range.offset,
-                                        src->size, op->args[0], COMMAND_TAIL(command));
-    evg_cl.ReleaseMemObject(view);
-    return code;
-}
-
-cl_int evg_opencl_fill(const struct be_command *op, struct opencl_command *command)
-{
-    const struct be_arg *dst = &op->where[0];
-    struct be_arg range = aligned(dst);
-    cl_mem view;
-    cl_int code = evg_opencl_view(&range, &view);
-
-    if (code)
-        return code;
-    code = evg_cl.EnqueueFillBuffer(command->queue, view, &op->byte, 1, dst->offset - range.offset,
-                                    dst->size, COMMAND_TAIL(command));
-    evg_cl.ReleaseMemObject(view);
     return code;
 }

@@ -2,7 +2,10 @@
  * Loading runs on a worker or in a call that blocks, checking on the loop, launching on the
  * submitter.
  */
-#include "backend/opencl/opencl.h"
+#include "backend/opencl/module.h"
+
+#include "backend/opencl/context.h"
+#include "backend/opencl/memory.h"
 
 #include <ctype.h>
 #include <pthread.h>
@@ -203,14 +206,14 @@ void evg_opencl_module_free(struct be_device *dev, struct be_module *module)
         evg_cl.ReleaseProgram(module->handle);
 }
 
-int evg_opencl_check(const struct be_device *dev, const struct be_command *op, struct why *why)
+int evg_opencl_check(const struct be_device *dev, const struct be_command *command, struct why *why)
 {
-    const struct be_kernel *kernel = op->launch->kernel;
+    const struct be_kernel *kernel = command->launch->kernel;
     const struct kernel *own = kernel->handle;
     size_t alignment = opencl_device(dev)->range_alignment;
 
-    for (int i = 0; i < op->count && i < kernel->param_count; i++) {
-        const struct be_arg *arg = &op->where[i];
+    for (int i = 0; i < command->count && i < kernel->param_count; i++) {
+        const struct be_arg *arg = &command->where[i];
 
         if ((arg->slab != NULL) != own->params[i].is_buffer)
             return evg_fail(why, EVGPU_EINVAL, "argument %d is a %s; the kernel takes a %s there",
@@ -224,22 +227,22 @@ int evg_opencl_check(const struct be_device *dev, const struct be_command *op, s
 }
 
 /* An empty range is passed as a null pointer, since no sub-buffer can be empty. */
-static cl_int set_argument(struct kernel *own, const struct be_command *op, cl_uint i)
+static cl_int set_argument(struct kernel *own, const struct be_command *command, cl_uint i)
 {
-    const struct be_arg *arg = &op->where[i];
+    const struct be_arg *arg = &command->where[i];
     cl_int code = CL_SUCCESS;
 
     if (!own->params[i].is_buffer)
-        return evg_cl.SetKernelArg(own->handle, i, arg->size, op->args[i]);
+        return evg_cl.SetKernelArg(own->handle, i, arg->size, command->args[i]);
     if (arg->size > 0)
         code = evg_opencl_view(arg, &own->params[i].view);
     return code ? code : evg_cl.SetKernelArg(own->handle, i, sizeof(cl_mem), &own->params[i].view);
 }
 
-cl_int evg_opencl_launch(const struct be_command *op, struct opencl_command *command)
+cl_int evg_opencl_launch(const struct be_command *command, struct enqueue_args *call)
 {
-    const struct evgpu_grid *grid = &op->launch->grid;
-    struct kernel *own = op->launch->kernel->handle;
+    const struct evgpu_grid *grid = &command->launch->grid;
+    struct kernel *own = command->launch->kernel->handle;
     size_t local[3], global[3];
     cl_int code = CL_SUCCESS;
 
@@ -248,14 +251,15 @@ cl_int evg_opencl_launch(const struct be_command *op, struct opencl_command *com
         global[i] = local[i] * grid->blocks[i];
     }
     pthread_mutex_lock(&own->lock);
-    for (cl_uint i = 0; i < op->count && code == CL_SUCCESS; i++)
-        code = set_argument(own, op, i);
+    for (cl_uint i = 0; i < command->count && code == CL_SUCCESS; i++)
+        code = set_argument(own, command, i);
     if (code == CL_SUCCESS && own->takes_local)
-        code = evg_cl.SetKernelArg(own->handle, op->count, max_u64(grid->shared_bytes, 1), NULL);
+        code =
+            evg_cl.SetKernelArg(own->handle, command->count, max_u64(grid->shared_bytes, 1), NULL);
     if (code == CL_SUCCESS)
-        code = evg_cl.EnqueueNDRangeKernel(command->queue, own->handle, 3, NULL, global, local,
-                                           COMMAND_TAIL(command));
-    for (cl_uint i = 0; i < op->count; i++) {
+        code = evg_cl.EnqueueNDRangeKernel(call->queue, own->handle, 3, NULL, global, local,
+                                           ENQUEUE_TAIL(call));
+    for (cl_uint i = 0; i < command->count; i++) {
         if (own->params[i].view)
             evg_cl.ReleaseMemObject(own->params[i].view);
         own->params[i].view = NULL;

@@ -3,8 +3,11 @@
  *
  * Marking and waiting queue nothing: a marker shares the last command's event, and a wait joins
  * the next command's wait list. */
-#include "backend/opencl/opencl.h"
+#include "backend/opencl/queue.h"
 
+#include "backend/opencl/context.h"
+#include "backend/opencl/copy.h"
+#include "backend/opencl/module.h"
 #include "base/clock.h"
 
 #include <stdlib.h>
@@ -109,24 +112,26 @@ static struct be_result look_back(struct be_stream *stream)
     return stream->failure.status ? stream->failure : all;
 }
 
-static cl_int issue(const struct be_command *op, struct opencl_command *command)
+static cl_int issue(const struct be_command *command, struct enqueue_args *call)
 {
-    switch (op->kind) {
+    switch (command->kind) {
     case BE_COPY:
-        return evg_opencl_copy(op, command);
+        return evg_opencl_copy(command, call);
+    case BE_SPANS:
+        return evg_opencl_copy_rows(command, call);
     case BE_FILL:
-        return evg_opencl_fill(op, command);
+        return evg_opencl_fill(command, call);
     case BE_LAUNCH:
-        return evg_opencl_launch(op, command);
+        return evg_opencl_launch(command, call);
     default:
-        return evg_cl.EnqueueMarkerWithWaitList(command->queue, COMMAND_TAIL(command));
+        return evg_cl.EnqueueMarkerWithWaitList(call->queue, ENQUEUE_TAIL(call));
     }
 }
 
 /* A runtime passes a failure on to the commands that are waiting at the time. One that is queued
  * later may run as if all were well, or never end, so its event must not become a marker: hence
  * the second look, for a failure that came in between. */
-static struct be_result enqueue(struct be_stream *stream, const struct be_command *op)
+static struct be_result enqueue(struct be_stream *stream, const struct be_command *command)
 {
     struct be_result before = look_back(stream);
 
@@ -135,25 +140,49 @@ static struct be_result enqueue(struct be_stream *stream, const struct be_comman
     if (before.status != BE_PENDING)
         drop_waits(stream);
 
-    struct opencl_command command = {stream->queue, stream->wait_count,
-                                     stream->wait_count ? stream->waits : NULL, NULL};
-    cl_int code = issue(op, &command);
+    struct enqueue_args call = {stream->queue, stream->wait_count,
+                                stream->wait_count ? stream->waits : NULL, NULL};
+    cl_int code = issue(command, &call);
 
     if (code)
         return evg_opencl_result(code);
     stream->unflushed = true;
     if (before.status == BE_PENDING && look_back(stream).status < 0) {
-        stream->stray = command.event;
+        stream->stray = call.event;
         return stream->failure;
     }
     drop_waits(stream);
-    replace(&stream->last, command.event);
+    replace(&stream->last, call.event);
     return BE_OK;
 }
 
 static struct be_result enqueue_nothing(struct be_stream *stream)
 {
     return enqueue(stream, &(struct be_command){.kind = BE_NOTHING});
+}
+
+/* OpenCL has no call for a list, so each span is a copy of its own. */
+static struct be_result enqueue_each_span(struct be_stream *stream,
+                                          const struct be_command *command)
+{
+    struct be_result result = BE_OK;
+
+    for (size_t i = 0; i < command->spans->count && !result.status; i++) {
+        struct evgpu_span span = be_span_at(command->spans, i);
+        const size_t offsets[2] = {span.dst_offset, span.src_offset};
+        struct be_arg where[2];
+        void *args[2];
+
+        for (int side = 0; side < 2; side++) {
+            const struct be_arg *start = &command->where[side];
+
+            where[side] = (struct be_arg){start->slab, start->offset + offsets[side], span.size};
+            args[side] = start->slab->host ? (char *)command->args[side] + offsets[side] : NULL;
+        }
+        result = enqueue(stream, &(struct be_command){
+                                     .kind = BE_COPY, .count = 2, .args = args, .where = where});
+    }
+    return result;
 }
 
 static struct be_result flush(struct be_stream *stream)
@@ -236,10 +265,11 @@ void evg_opencl_stream_free(struct be_device *dev, struct be_stream *stream)
 }
 
 struct be_result evg_opencl_run(struct be_device *dev, struct be_stream *stream,
-                                const struct be_command *op)
+                                const struct be_command *command)
 {
-    (void)dev;
-    return op->kind == BE_NOTHING ? BE_OK : enqueue(stream, op);
+    if (command->kind == BE_SPANS && !evg_opencl_takes_rows(dev, command))
+        return enqueue_each_span(stream, command);
+    return command->kind == BE_NOTHING ? BE_OK : enqueue(stream, command);
 }
 
 struct be_result evg_opencl_marker_new(struct be_device *dev, enum be_marker_kind kind,

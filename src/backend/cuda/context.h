@@ -1,6 +1,6 @@
-/* What the files of the CUDA back end share. */
-#ifndef EVG_CUDA_DEVICE_H
-#define EVG_CUDA_DEVICE_H
+/* A GPU and its context. The functions are the entries of struct backend with those names. */
+#ifndef EVG_CUDA_CONTEXT_H
+#define EVG_CUDA_CONTEXT_H
 
 #include "backend/cuda/driver.h"
 
@@ -20,9 +20,6 @@ void evg_cuda_close(struct be_device *dev, bool abandoned);
 struct be_result evg_cuda_enter(struct be_device *dev, struct be_visit *visit);
 void evg_cuda_leave(const struct be_visit *visit);
 bool evg_cuda_enable_peer(struct be_device *dev, struct be_device *other);
-
-int evg_cuda_module_load(struct be_device *dev, const struct evgpu_module_desc *desc,
-                         struct be_module *module, struct why *why);
-void evg_cuda_module_free(struct be_device *dev, struct be_module *module);
+struct be_result evg_cuda_probe(struct be_device *dev);
 
 #endif

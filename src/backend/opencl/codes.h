@@ -1,0 +1,13 @@
+/* What OpenCL's return codes mean. */
+#ifndef EVG_OPENCL_CODES_H
+#define EVG_OPENCL_CODES_H
+
+#include "backend/backend.h"
+
+#define CL_TARGET_OPENCL_VERSION 120
+#include <CL/cl.h>
+
+const char *evg_opencl_code_name(int code);
+struct be_result evg_opencl_result(cl_int code);
+
+#endif
