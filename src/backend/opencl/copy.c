@@ -102,6 +102,11 @@ static cl_int open_side(const struct be_command *command, int side, struct rows_
 
     if (extent.slab->host)
         return CL_SUCCESS;
+    if (!command->where[!side].slab->host &&
+        opencl_device(extent.slab->owner)->rect_copies_need_parents) {
+        *out = (struct rows_side){evg_opencl_parent(extent.slab), {extent.offset}};
+        return CL_SUCCESS;
+    }
 
     struct be_arg range = aligned(&extent);
 

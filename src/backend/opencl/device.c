@@ -18,7 +18,7 @@ struct facts {
     cl_ulong memory, local_bytes;
     cl_uint alignment_bits;
     size_t max_threads[16], parameter_bytes;
-    char name[1024], version[1024], platform_name[1024];
+    char name[1024], version[1024], platform_name[1024], driver_version[1024];
 };
 
 static cl_int ask(cl_device_id id, struct facts *facts)
@@ -36,6 +36,7 @@ static cl_int ask(cl_device_id id, struct facts *facts)
         {CL_DEVICE_MAX_WORK_ITEM_SIZES, sizeof facts->max_threads, facts->max_threads},
         {CL_DEVICE_MAX_PARAMETER_SIZE, sizeof facts->parameter_bytes, &facts->parameter_bytes},
         {CL_DEVICE_NAME, sizeof facts->name, facts->name},
+        {CL_DRIVER_VERSION, sizeof facts->driver_version, facts->driver_version},
         {CL_DEVICE_VERSION, sizeof facts->version, facts->version},
     };
 
@@ -53,7 +54,9 @@ static cl_int ask(cl_device_id id, struct facts *facts)
 static void describe(struct opencl_device *device, uint32_t index, const struct facts *facts)
 {
     struct be_device *dev = &device->base;
+    bool pocl = strcmp(facts->platform_name, POCL) == 0;
 
+    device->rect_copies_need_parents = pocl && strverscmp(facts->driver_version, "7") < 0;
     device->range_alignment = power_of_two_at_least(facts->alignment_bits / 8);
     device->local_bytes = facts->local_bytes;
     (void)snprintf(dev->name, sizeof dev->name, "opencl:%u", index);
@@ -68,8 +71,7 @@ static void describe(struct opencl_device *device, uint32_t index, const struct 
     dev->alignment = max_u64(device->range_alignment, 256);
     dev->compute_streams = GPU_COMPUTE_STREAMS;
     /* OpenCL leaves it open what follows a failed command. PoCL's CPU device fails that too. */
-    dev->may_hide_failures =
-        !(facts->type & CL_DEVICE_TYPE_CPU) || strcmp(facts->platform_name, POCL) != 0;
+    dev->may_hide_failures = !(facts->type & CL_DEVICE_TYPE_CPU) || !pocl;
     dev->stream_depth = OPENCL_STREAM_DEPTH;
     dev->max_depth = GPU_MAX_DEPTH;
     dev->max_spans = MAX_COMMANDS;

@@ -116,3 +116,11 @@ cl_int evg_opencl_view(const struct be_arg *range, cl_mem *out)
     pthread_mutex_unlock(&slab->lock);
     return code;
 }
+
+cl_mem evg_opencl_parent(const struct be_slab *slab)
+{
+    const struct device_slab *own = slab->handle;
+
+    evg_cl.RetainMemObject(own->buffer);
+    return own->buffer;
+}
