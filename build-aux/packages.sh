@@ -10,7 +10,7 @@ packages_for() {
     bench) echo libjansson-dev libuv1-dev libstarpu-dev wrk pocl-opencl-icd ;;
     abi) echo abigail-tools python3 ;;
     test) echo libcriterion-dev libjansson-dev openssl curl ;;
-    all) echo nginx-light spin git cmake clang abigail-tools python3-clang-14 ;;
+    all) echo nginx-light spin git cmake clang abigail-tools ;;
     lint) echo clang-14 clang-format-14 clang-tidy-14 shellcheck flake8 mypy ;;
     coverage) echo gcovr ;;
     torture) echo libclang-rt-dev ;;

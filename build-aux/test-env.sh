@@ -14,7 +14,7 @@ export POCL_CACHE_DIR="${POCL_CACHE_DIR:-$top_builddir/.cache/pocl}"
 # With more threads PoCL 3.1 aborts when launches of different widths overlap: see docs/opencl.md.
 export POCL_MAX_PTHREAD_COUNT=1
 export STARPU_HOME="$top_builddir/.cache" STARPU_SILENT=1
-export PYTHONDONTWRITEBYTECODE=1
+export PYTHONDONTWRITEBYTECODE=1 PYTHONPATH="$top_srcdir/tests/support${PYTHONPATH:+:$PYTHONPATH}"
 
 # Tests choose their own device and trace.
 unset EVGPU_DEVICE EVGPU_TRACE

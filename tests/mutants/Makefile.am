@@ -11,10 +11,13 @@ arming_LDFLAGS = -no-install
 TESTS += arming
 endif
 
+if HAVE_PYTHON
+TESTS += test_mutations.py
+endif
 TEST_EXTENSIONS = .py
 PY_LOG_COMPILER = $(PYTHON)
 
-EXTRA_DIST += library.py mutants.py plants.py test_plants.py
+EXTRA_DIST += library.py mutants.py mutations.py plants.py test_mutations.py test_plants.py
 
 # The long form by itself. PLANTS='NAME ...' picks some; PLANTS='--wide NAME' searches all suites.
 .PHONY: mutants

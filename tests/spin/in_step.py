@@ -7,25 +7,15 @@ import re
 import sys
 from pathlib import Path
 
+from csyntax import Function
+
 HERE = Path(__file__).resolve().parent
 RECORD = HERE / "modelled.txt"
-SOURCE = HERE.parents[1] / "src"
 ENTRY = re.compile(r"^(\S+\.pml) +(\S+) *(\S*)$", re.M)
-TOKEN = re.compile(r'/\*.*?\*/|//[^\n]*|("(?:\\.|[^"\\])*"|\w+|\S)', re.S)
-FILES = {str(path.relative_to(SOURCE)): path.read_text() for path in SOURCE.rglob("*.[ch]")}
 
 
-def digest(function):
-    """function is NAME, or FOLDER/NAME where several files have one of that name."""
-    folder, _, name = function.rpartition("/")
-    # clang-format starts a definition, and its braces, in the first column.
-    definition = re.compile(rf"^(?:\w[^\n;(]*)?\b{name}\([^;{{]*\)\n{{\n.*?^}}$", re.M | re.S)
-    found = [match[0] for file, text in FILES.items() if file.startswith(folder) and name in text
-             for match in definition.finditer(text)]
-    if len(found) != 1:
-        raise LookupError(f"src/ has {len(found)} definitions of {function}")
-    tokens = " ".join(filter(None, TOKEN.findall(found[0])))
-    return hashlib.sha256(tokens.encode()).hexdigest()[:12]
+def digest(name):
+    return hashlib.sha256(" ".join(Function(name).words).encode()).hexdigest()[:12]
 
 
 def record():

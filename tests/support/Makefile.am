@@ -15,3 +15,5 @@ noinst_LTLIBRARIES += libharness.la
 libharness_la_SOURCES = harness.h checks.c fixture.c process.c steps.c
 libharness_la_LIBADD = libkernels.la $(CRITERION_LIBS)
 endif
+
+EXTRA_DIST += csyntax.py
