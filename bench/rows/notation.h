@@ -8,6 +8,9 @@
 #include "rows/rows.h"
 #include "workloads/workloads.h"
 
+/* Rows and targets leave their last fields at 0. */
+#pragma GCC diagnostic ignored "-Wmissing-field-initializers"
+
 /* clang-format off */
 /* A workload under the harness, on a peer. */
 #define VARIANT(text, name, ...)                                                                \

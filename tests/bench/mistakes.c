@@ -36,7 +36,9 @@ void __wrap_evgpu_copy(struct evgpu_chain *chain, struct evgpu_buf *dst, struct 
 void __wrap_evgpu_launch(struct evgpu_chain *chain, struct evgpu_kernel *kernel,
                          const struct evgpu_grid *grid, const struct evgpu_arg *args, size_t count)
 {
-    if (!making("lost-launch") || submitted != 2)
+    static unsigned launched;
+
+    if (!making("lost-launch") || launched++ != 2)
         __real_evgpu_launch(chain, kernel, grid, args, count);
 }
 

@@ -1,14 +1,15 @@
 """The tool notices what goes wrong in the work that it times: see mistakes.c."""
 import unittest
 
-from tool import BRIEF, SANITIZER, median, report, run
+from tool import (BRIEF, LIBRARY, SANITIZER, STAND_IN, median, needs_shared, needs_stand_in, report,
+                  run)
 
 ALONE = ["--peers", "none", "--depth", 4]
 
 
 class WrongResults(unittest.TestCase):
     def caught(self, mistake, workload, cause="wrong result"):
-        size = [] if workload in ["empty", "tracked"] else ["--size", "1K"]
+        size = [] if workload in ["empty", "tracked", "long"] else ["--size", "1K"]
         with self.subTest(mistake=mistake, workload=workload):
             done = run(*BRIEF, *ALONE, "--workload", workload, *size, mistake=mistake)
             self.assertEqual((done.returncode, done.stdout), (1, ""), done.stderr)
@@ -23,6 +24,7 @@ class WrongResults(unittest.TestCase):
     def test_one_lost_launch(self):
         self.caught("lost-launch", "empty", "the device counts")
         self.caught("lost-launch", "tracked", "the buffer counts")
+        self.caught("lost-launch", "long", "the buffer counts")
         self.caught("lost-launch", "transfer", "word 0")
 
     def test_one_wrong_byte(self):
@@ -36,6 +38,15 @@ class WrongResults(unittest.TestCase):
     def test_wrong_reply(self):
         self.caught("one-byte", "http", "a reply's body")
         self.caught("no-download", "http", "does not match its upload")
+
+    def caught_in_row(self, mistake, row, *args):
+        with self.subTest(mistake=mistake, row=row):
+            found = report("targets", row, "--shrink", 256, *args, mistake=mistake, status=1)
+            self.assertIn("wrong result", found["targets"][0]["reason"])
+
+    @needs_stand_in
+    def test_wrong_byte_in_a_big_copy(self):
+        self.caught_in_row("one-byte", "big-copy", "--stand-in", STAND_IN)
 
     def test_failed_chain(self):
         self.caught("failure", "empty", "step")
@@ -68,6 +79,23 @@ class Honesty(unittest.TestCase):
     def test_another_threads_allocations_are_counted(self):
         result = report("run", *ALONE, "--count-calls", mistake="waste")["results"][0]
         self.assertGreaterEqual(median(result, "mallocs"), 100 * median(result, "chains"))
+
+    @needs_shared
+    @unittest.skipIf(SANITIZER, "a sanitizer's allocator cannot be counted")
+    def test_baseline_is_the_other_library(self):
+        ours, other = report("run", *ALONE, "--count-calls", "--baseline", LIBRARY,
+                             mistake="waste")["results"]
+        self.assertGreaterEqual(median(ours, "mallocs"), 100 * median(ours, "chains"))
+        self.assertLess(median(other, "mallocs"), 100 * median(other, "chains"))
+
+    def test_late_chains_are_not_goodput(self):
+        args = ["--workload", "long", "--steps", 5, "--kernel-us", 1000, "--seconds", 0.05]
+        for result in report("run", *args, "--depth", 2, "--deadline", 4)["results"]:
+            self.assertEqual(median(result, "goodput_per_second"), 0)
+        for result in report("run", *args, "--depth", 2, "--deadline", 60000)["results"]:
+            self.assertGreater(median(result, "goodput_per_second"), 0)
+            self.assertLessEqual(median(result, "goodput_per_second"),
+                                 median(result, "chains_per_second"))
 
     def test_another_threads_system_calls_are_counted(self):
         result = report("run", *ALONE, "--count-calls", mistake="waste")["results"][0]

@@ -57,6 +57,13 @@ class Workloads(unittest.TestCase):
                    env={"LD_LIBRARY_PATH": str(STAND_IN.parent)})
         self.assertIn("not a GPU", text.stdout)
 
+    @needs_stand_in
+    def test_long_chains(self):
+        found = self.all_workloads(["evgpu", "cuda-hostfunc", "cuda-graph"], "--steps", 9,
+                                   "--device", "cuda", "--stand-in", STAND_IN, workloads=["long"])
+        for result in found["results"]:
+            self.assertGreater(median(result, "submit_us"), 0)
+
     @needs_opencl
     def test_opencl(self):
         self.all_workloads(["evgpu", "opencl-callback"], "--device", "opencl")
@@ -115,6 +122,21 @@ class Reports(unittest.TestCase):
         self.assertEqual([x for x, _ in p99], sorted(x for x, _ in p99))
         heights = [y for _, (_, y) in sorted(zip((median(p, "p99_us") for p in points), p99))]
         self.assertEqual(heights, sorted(heights, reverse=True))
+
+    def test_goodput_and_its_plot(self):
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, "goodput.svg")
+            found = report("goodput", "--workload", "long", "--steps", 2, "--svg", path)
+            root = ElementTree.parse(path).getroot()
+        for peer in ["evgpu"]:
+            points = [result for result in found["results"] if result["peer"] == peer]
+            self.assertEqual([round(point["offered_per_second"] / found["capacity_per_second"], 2)
+                              for point in points], [0.25, 0.5, 0.75, 1, 1.25, 2, 3, 5, 10])
+            line, = root.findall(f"{SVG}g[@id='{peer}']/{SVG}polyline")
+            heights = [float(pair.split(",")[1]) for pair in line.get("points").split()]
+            goodputs = [median(point, "goodput_per_second") for point in points]
+            ordered = [y for _, y in sorted(zip(goodputs, heights, strict=True))]
+            self.assertEqual(ordered, sorted(ordered, reverse=True))
 
     def test_sweep_that_nothing_holds(self):
         found = report("sweep", "--peers", "none", "--depth", 4, "--p99", 0.001)

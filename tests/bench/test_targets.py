@@ -1,17 +1,43 @@
 """Every row gives a figure or a reason, and its verdict follows from the figure. Whether a
 target is met is for a quiet machine to say, not for a test."""
 import os
+import re
+import subprocess
 import unittest
+from pathlib import Path
 
-from tool import (BRIEF, SANITIZER, STAND_IN, median, needs_libuv, needs_opencl,
-                  needs_stand_in, report, run)
+from tool import (BENCH, BRIEF, LIBRARY, SANITIZER, STAND_IN, median, needs_libuv, needs_opencl,
+                  needs_shared, needs_stand_in, report, run)
+
+SMALL = ["--shrink", 256]
+# What a machine or a build may lack.
+EXCUSES = "needs root|and so root|a build with a sanitizer|was too short"
+
+
+def children(parent):
+    """Each as its id, and a key that puts the oldest first."""
+    found = []
+    for path in Path("/proc").glob("[0-9]*/stat"):
+        try:
+            fields = path.read_text().rpartition(")")[2].split()
+        except OSError:
+            continue
+        if int(fields[1]) == parent:
+            found.append((path.parent.name, (int(fields[19]), int(path.parent.name))))
+    return found
 
 
 class Targets(unittest.TestCase):
     def measured(self, *args, **how):
-        found = report("targets", "--peers", "none", *args, **how)
+        found = report("targets", "--peers", "none", *SMALL, *args, **how)
         for target in found["targets"]:
+            if target["result"] == "not measured":
+                self.assertRegex(target["reason"], EXCUSES)
+                continue
             self.assertIn(target["result"], ["met", "short", "reported"], target)
+            if target["figure"] is None:  # infinite: what was awaited never came
+                self.assertNotEqual(target["result"], "met")
+                continue
             figure = median(target, "figure")
             self.assertEqual(target["bound"] is None, target["result"] == "reported")
             if target["bound"] not in [None, figure]:
@@ -36,10 +62,9 @@ class Targets(unittest.TestCase):
     def test_rest_and_timer(self):
         self.assertEqual(len(self.measured("rest", "timer")["targets"]), 3)
 
-    @unittest.skipIf(SANITIZER and not os.environ.get("EVGPU_TORTURE"), "a million chains is slow")
     def test_backlog(self):
-        found = self.measured("backlog-tracked")
-        self.assertEqual([result["depth"] for result in found["results"]], [1_000_000, 10_000])
+        found = self.measured("backlog-tracked", "--shrink", 50)
+        self.assertEqual([result["depth"] for result in found["results"]], [20_000, 200])
         self.assertGreater(median(found["targets"][1], "figure"), 16)
 
     @unittest.skipIf(SANITIZER, "a sanitizer's allocator cannot be counted")
@@ -54,6 +79,74 @@ class Targets(unittest.TestCase):
         self.assertEqual({target["device"] for target in found["targets"]}, {"stand-in"})
         rows = {target["row"] for target in found["targets"]}
         self.assertEqual(rows, {"stand-in-rest", "stand-in-timer", "pipeline", "driver-calls"})
+
+    @needs_libuv
+    def test_round_trip_from_a_socket(self):
+        found = self.measured("server-round-trip")
+        self.assertEqual(len(found["results"]), 4)
+        for result in found["results"]:
+            self.assertGreater(median(result, "chains"), 0)
+
+    def test_the_worst_cause_is_judged(self):
+        found = self.measured("all-due")
+        self.assertEqual(len(found["results"]), 5)
+        self.assertEqual(median(found["targets"][0], "figure"),
+                         max(median(result, "dispatch_p99_9_us") for result in found["results"]))
+
+    def test_other_cpu_scenarios(self):
+        rows = ["deadline", "container"]
+        self.assertEqual({target["row"] for target in self.measured(*rows)["targets"]}, set(rows))
+
+    @needs_stand_in
+    def test_stand_in_scenarios(self):
+        found = self.measured("--stand-in", STAND_IN, "stand-in-load")
+        kept = [median(result, "rate_kept") for result in found["results"]
+                if result["row"] == "big-copy"]
+        self.assertEqual(len(kept), 4)
+        self.assertEqual(median(found["targets"][1], "figure"), min(kept))
+
+    @needs_shared
+    def test_baseline_rows_need_a_baseline(self):
+        found = self.measured("baseline", "--baseline", LIBRARY)
+        self.assertEqual([result["peer"] for result in found["results"]], ["evgpu", "baseline"] * 3)
+        target, = report("targets", "baseline-rate")["targets"]
+        self.assertEqual(target["reason"], "no --baseline was given")
+        self.assertNotIn("baseline", run("targets", "--list").stdout)
+
+    def test_brief_report_keeps_every_target(self):
+        found = self.measured("--brief", "timer", "deadline")
+        self.assertEqual((len(found["targets"]), found["results"]), (2, []))
+
+    def test_gpu_parts_cover_the_rows_and_fit_a_short_loan(self):
+        def listed(word):
+            head, _, _, *lines = run("targets", "--list", word).stdout.splitlines()
+            return int(re.search(r"\d+", head)[0]), [line.split() for line in lines]
+
+        rows = []
+        for part in ["basics", "load", "batching"]:
+            seconds, lines = listed(f"gpu-{part}")
+            self.assertLess(seconds, 6 * 60)
+            self.assertGreater(seconds, 2 * sum(int(trials) for _, _, trials, _ in lines))
+            rows += lines
+        self.assertEqual(rows, listed("gpu")[1])
+
+    @needs_stand_in
+    def test_gpu_run_holds_the_device_and_shows_rows_before_its_end(self):
+        command = [BENCH, "targets", "--seconds", "600", "gpu-container", "gpu-break-even"]
+        env = {**os.environ, "LD_LIBRARY_PATH": str(STAND_IN.parent)}
+        with subprocess.Popen(command, env=env, stderr=subprocess.PIPE, text=True) as tool:
+            try:
+                self.assertIn("An idle process holds stand-in", tool.stderr.readline())
+                holder = min(children(tool.pid), key=lambda child: child[1])
+                shown = ""
+                while (line := tool.stderr.readline()) and not line.startswith("[2/2]"):
+                    shown += line
+                self.assertRegex(shown, "gpu-container +gpu +default limits")
+                self.assertIn(holder, children(tool.pid))
+                self.assertIn("libcuda.so.1", Path(f"/proc/{holder[0]}/maps").read_text())
+            finally:
+                tool.kill()
+            tool.stderr.read()  # ends once the holder and the trial have gone too
 
     @needs_stand_in
     def test_stand_in_gives_no_gpu_figure(self):

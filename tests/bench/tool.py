@@ -10,6 +10,7 @@ BUILD = Path(os.environ["top_builddir"])
 BENCH = BUILD / "bench/evgpu-bench"
 FAULTY = BUILD / "tests/bench/faulty-bench"
 STAND_IN = BUILD / "tests/standin/lib/libcuda.so.1"
+LIBRARY = BUILD / "src/.libs/libevgpu.so"
 SANITIZER = os.environ.get("SANITIZER", "")
 BRIEF = ["--seconds", "0.01", "--warmup", "0", "--rounds", "1", "--quiet"]
 
@@ -19,6 +20,7 @@ def has(feature):
 
 
 needs_stand_in = unittest.skipUnless(has("CUDA"), "built without CUDA")
+needs_shared = unittest.skipUnless(LIBRARY.exists(), "built without the shared library")
 needs_wrk = unittest.skipUnless(shutil.which("wrk"), "wrk is not installed")
 needs_libuv = unittest.skipUnless(has("LIBUV"), "built without libuv")
 needs_opencl = unittest.skipUnless(
