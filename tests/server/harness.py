@@ -116,7 +116,7 @@ class Client:
 class Server:
     """Options are the command line's. No time limit applies unless a test sets it."""
 
-    def __init__(self, device, standin="", **options):
+    def __init__(self, device, standin="", program=PROGRAM, **options):
         options = dict(port=0, grace_ms=0, deadline_ms=NEVER, idle_ms=NEVER, transfer_ms=NEVER,
                        drain_ms=NEVER) | options
         self.device = device
@@ -126,7 +126,7 @@ class Server:
         standin = f"control={self.files}/control,report={self.files}/report,{standin}".rstrip(",")
         flags = [f"--{name.replace('_', '-')}={value}" for name, value in options.items()]
         with open(self.files / "stderr", "w") as log:
-            self.process = subprocess.Popen([PROGRAM, *flags], env=environment(device, standin),
+            self.process = subprocess.Popen([program, *flags], env=environment(device, standin),
                                             stdout=subprocess.PIPE, stderr=log, text=True)
         with self.process.stdout as output:
             self.banner = output.readline() + output.readline()
