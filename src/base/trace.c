@@ -1,4 +1,5 @@
-/* Collects trace events on the loop and writes them as JSON on a worker. */
+/* Collects trace events on the loop and writes them as JSON on a worker. Only the worker writes:
+ * it blocks SIGPIPE and SIGXFSZ, which on the caller's thread would kill the process. */
 #include "base/trace.h"
 
 #include "base/clock.h"
@@ -17,7 +18,7 @@
 #include <unistd.h>
 
 #define RING_SIZE 16384
-#define TRACK_RESERVE 512 /* slots that spans leave free, so that no track goes unnamed */
+#define TRACK_RESERVE 512 /* entries that spans leave free, so that no track goes unnamed */
 #define WRITE_DELAY (50 * MILLISECOND)
 #define LONGEST_LINE (12 * TRACE_TEXT + 256)
 #define MAX_FILES 1000
@@ -30,13 +31,15 @@ struct event {
 
 struct trace {
     struct workers writer;
-    struct job job;
+    struct job write, finish;
     int fd, pid;
-    uint32_t tracks;         /* loop */
-    uint64_t dropped;        /* loop */
-    _Atomic uint64_t added;  /* the loop releases events; the writer acquires them */
-    _Atomic uint64_t taken;  /* the writer releases slots; the loop acquires them */
-    atomic_bool write_asked; /* the loop sets it after added; the writer clears it before */
+    uint32_t tracks;        /* loop */
+    uint64_t dropped;       /* loop; the writer reads it once the loop is closing the trace */
+    _Atomic uint64_t added; /* the loop stores it after an event, for the writer to read that */
+    _Atomic uint64_t
+        taken; /* the writer stores it after reading, for the loop to reuse the entry */
+    atomic_bool write_asked; /* the loop sets it after added; the writer clears it before reading */
+    bool failed;             /* writer */
     size_t text_size;        /* writer */
     char text[64 * KIB];
     struct event ring[RING_SIZE];
@@ -76,15 +79,16 @@ void evg_json_escape(char *out, const char *text)
     *out = '\0';
 }
 
-/* After a write error the rest is dropped: a trace is not worth failing for. */
+/* After an error all the rest is dropped, since text that followed a gap would not be JSON. */
 static void write_text(struct trace *trace)
 {
-    for (size_t done = 0; done < trace->text_size;) {
+    for (size_t done = 0; done < trace->text_size && !trace->failed;) {
         ssize_t part = write(trace->fd, trace->text + done, trace->text_size - done);
 
-        if (part <= 0 && errno != EINTR)
-            break;
-        done += part > 0 ? (size_t)part : 0;
+        if (part > 0)
+            done += (size_t)part;
+        else
+            trace->failed = part == 0 || errno != EINTR;
     }
     trace->text_size = 0;
 }
@@ -121,13 +125,13 @@ static void format_event(struct trace *trace, const struct event *event, uint64_
         return;
     }
 
-    bool loose = event->track == TRACE_ANY_TRACK;
+    bool overlaps = event->track == TRACE_ANY_TRACK;
 
-    for (const char *phase = loose ? "be" : "X"; *phase; phase++) {
+    for (const char *phase = overlaps ? "be" : "X"; *phase; phase++) {
         add_text(trace, ",\n{\"ph\":\"%c\",\"pid\":%d,\"tid\":%" PRIu32, *phase, trace->pid,
                  event->track);
         add_time(trace, "ts", *phase == 'e' ? event->end : event->start);
-        if (loose)
+        if (overlaps)
             add_text(trace, ",\"cat\":\"worker\",\"id\":%" PRIu64, number);
         else
             add_time(trace, "dur", event->end - event->start);
@@ -137,7 +141,7 @@ static void format_event(struct trace *trace, const struct event *event, uint64_
 
 static void write_events(struct job *job)
 {
-    struct trace *trace = CONTAINER_OF(job, struct trace, job);
+    struct trace *trace = CONTAINER_OF(job, struct trace, write);
     uint64_t taken = atomic_load(&trace->taken);
 
     atomic_store(&trace->write_asked, false);
@@ -145,6 +149,17 @@ static void write_events(struct job *job)
         format_event(trace, &trace->ring[taken % RING_SIZE], taken);
         atomic_store_explicit(&trace->taken, ++taken, memory_order_release);
     }
+    write_text(trace);
+}
+
+static void write_ending(struct job *job)
+{
+    struct trace *trace = CONTAINER_OF(job, struct trace, finish);
+
+    add_text(trace,
+             ",\n{\"ph\":\"M\",\"pid\":%d,\"name\":\"dropped_events\",\"args\":{\"count\":%" PRIu64
+             "}}]\n",
+             trace->pid, trace->dropped);
     write_text(trace);
 }
 
@@ -160,10 +175,10 @@ void evg_trace_span(struct trace *trace, uint32_t track, const char *name, const
                     uint64_t start, uint64_t end)
 {
     uint64_t added = atomic_load_explicit(&trace->added, memory_order_relaxed);
-    uint64_t held = added - atomic_load_explicit(&trace->taken, memory_order_acquire);
+    uint64_t queued = added - atomic_load_explicit(&trace->taken, memory_order_acquire);
     struct event *event = &trace->ring[added % RING_SIZE];
 
-    if (held >= (end ? RING_SIZE - TRACK_RESERVE : RING_SIZE)) {
+    if (queued >= (end ? RING_SIZE - TRACK_RESERVE : RING_SIZE)) {
         trace->dropped++;
         return;
     }
@@ -173,10 +188,10 @@ void evg_trace_span(struct trace *trace, uint32_t track, const char *name, const
     copy_text(event->name, name);
     copy_text(event->label, label ? label : "");
     atomic_store(&trace->added, added + 1);
-    if (held == RING_SIZE / 4)
-        evg_workers_post(&trace->writer, &trace->job, 0);
+    if (queued == RING_SIZE / 4)
+        evg_workers_post(&trace->writer, &trace->write, 0);
     else if (!atomic_load(&trace->write_asked) && !atomic_exchange(&trace->write_asked, true))
-        evg_workers_post(&trace->writer, &trace->job, clock_now() + WRITE_DELAY);
+        evg_workers_post(&trace->writer, &trace->write, clock_now() + WRITE_DELAY);
 }
 
 uint32_t evg_trace_track(struct trace *trace, const char *name)
@@ -210,6 +225,13 @@ static int open_free_file(const char *path)
     return -1;
 }
 
+static void destroy(struct trace *trace)
+{
+    evg_workers_stop(&trace->writer);
+    close(trace->fd);
+    free(trace);
+}
+
 int evg_trace_open(const char *path, struct trace **out, struct why *why)
 {
     struct trace *trace = calloc(1, sizeof *trace);
@@ -223,7 +245,8 @@ int evg_trace_open(const char *path, struct trace **out, struct why *why)
         return EVGPU_EINVAL;
     }
     trace->pid = getpid();
-    trace->job.run = write_events;
+    trace->write.run = write_events;
+    trace->finish.run = write_ending;
     add_text(trace,
              "[{\"ph\":\"M\",\"pid\":%d,\"name\":\"process_name\",\"args\":{\"name\":\"evgpu\"}}",
              trace->pid);
@@ -232,7 +255,7 @@ int evg_trace_open(const char *path, struct trace **out, struct why *why)
     int error = evg_workers_start(&trace->writer);
 
     if (error) {
-        evg_trace_close(trace);
+        destroy(trace);
         return evg_fail_system(why, "cannot start the trace's thread", error);
     }
     *out = trace;
@@ -241,12 +264,7 @@ int evg_trace_open(const char *path, struct trace **out, struct why *why)
 
 void evg_trace_close(struct trace *trace)
 {
-    evg_workers_stop(&trace->writer);
-    add_text(trace,
-             ",\n{\"ph\":\"M\",\"pid\":%d,\"name\":\"dropped_events\",\"args\":{\"count\":%" PRIu64
-             "}}]\n",
-             trace->pid, trace->dropped);
-    write_text(trace);
-    close(trace->fd);
-    free(trace);
+    evg_workers_flush(&trace->writer);
+    evg_workers_post(&trace->writer, &trace->finish, 0);
+    destroy(trace);
 }

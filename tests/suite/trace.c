@@ -1,8 +1,10 @@
 /* EVGPU_TRACE, whose files are read back with a strict JSON parser. */
 #include "config.h"
 
+#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include "common.h"
@@ -261,4 +263,51 @@ TEST_BARE(trace, a_full_disk_stops_no_work)
         submit_counted(step_empty(chain_new()), &tally);
     drain();
     cr_assert(tally.calls == 2000 && tally.failures == 0);
+}
+
+static void trace_to(int fd)
+{
+    char path[32];
+
+    (void)snprintf(path, sizeof(path), "/dev/fd/%d", fd);
+    setenv("EVGPU_TRACE", path, 1);
+    gives(evgpu_new(NULL, &gpu), 0);
+}
+
+/* With the signal left to kill the process, as it is by default. */
+static void survives(int signal_number)
+{
+    sigset_t pending;
+
+    (void)signal(signal_number, SIG_DFL);
+    for (int i = 0; i < 100; i++)
+        succeeds(when_idle());
+    free_handle();
+    sigpending(&pending);
+    cr_assert_not(sigismember(&pending, signal_number));
+}
+
+TEST_BARE(trace, a_pipe_whose_reader_has_gone_raises_no_signal)
+{
+    int ends[2];
+
+    cr_assert_eq(pipe(ends), 0);
+    trace_to(ends[1]);
+    close(ends[0]);
+    close(ends[1]);
+    survives(SIGPIPE);
+}
+
+TEST_BARE(trace, nor_does_a_file_at_the_limit_on_its_size)
+{
+    FILE *file = tmpfile();
+    struct rlimit before;
+
+    trace_to(fileno(file));
+    getrlimit(RLIMIT_FSIZE, &before);
+    cr_assert_eq(setrlimit(RLIMIT_FSIZE, &(struct rlimit){1000, before.rlim_max}), 0);
+    survives(SIGXFSZ);
+    setrlimit(RLIMIT_FSIZE, &before);
+    cr_assert_eq(lseek(fileno(file), 0, SEEK_END), 1000);
+    (void)fclose(file);
 }
