@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 
 /* In order of preference. */
 #define BACKENDS(ENTRY) \
@@ -19,21 +20,35 @@ static const struct backend *const backends[] = {BACKENDS(POINT_TO)};
 
 #define MAX_INDEX 9999
 
-bool evg_parse_device_name(const char *name, size_t *length, long *index)
+/* White space, and what editors and web pages add unseen: a byte order mark, a no-break space. */
+static const char *skip_blanks(const char *text)
 {
-    const char *digits = name + strcspn(name, ":");
+    for (;;) {
+        text += strspn(text, " \t\n\v\f\r");
+        if (strncmp(text, "\xef\xbb\xbf", 3) == 0)
+            text += 3;
+        else if (strncmp(text, "\xc2\xa0", 2) == 0)
+            text += 2;
+        else
+            return text;
+    }
+}
 
-    *length = (size_t)(digits - name);
-    *index = -1;
-    if (!*digits++)
-        return true;
-    *index = 0;
-    do {
-        if (*digits < '0' || *digits > '9')
+bool evg_parse_device_name(const char *text, struct device_name *out)
+{
+    *out = (struct device_name){.kind = skip_blanks(text), .index = -1};
+    out->length = strspn(out->kind, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ");
+    text = skip_blanks(out->kind + out->length);
+    if (*text == ':') {
+        const char *digits = skip_blanks(text + 1);
+
+        out->index = 0;
+        for (text = digits; *text >= '0' && *text <= '9' && out->index <= MAX_INDEX; text++)
+            out->index = out->index * 10 + (*text - '0');
+        if (text == digits || out->index > MAX_INDEX)
             return false;
-        *index = *index * 10 + (*digits - '0');
-    } while (*++digits && *index <= MAX_INDEX);
-    return *index <= MAX_INDEX;
+    }
+    return !*skip_blanks(text);
 }
 
 int evg_fail_backend(struct why *why, const struct be_device *dev, const char *what,
@@ -96,23 +111,24 @@ static int refuse_name(const char *name, const char *source, struct why *why)
 int evg_backend_open(const char *name, struct be_device **out, struct why *why)
 {
     const char *source = name ? "" : "EVGPU_DEVICE: ";
-    size_t length;
-    long index;
+    struct device_name parsed;
     bool absent;
 
     if (!name) {
         name = secure_getenv("EVGPU_DEVICE");
-        if (!name || !*name)
+        if (!name || !*skip_blanks(name))
             return open_default(out, why);
     }
-    if (!evg_parse_device_name(name, &length, &index))
+    if (!evg_parse_device_name(name, &parsed))
         return refuse_name(name, source, why);
     for (size_t i = 0; i < COUNT_OF(backends); i++) {
         const struct backend *backend = backends[i];
 
-        if (strlen(backend->name) == length && memcmp(backend->name, name, length) == 0 &&
-            (index < 0 || backend->numbered))
-            return open_with(backend, index < 0 ? 0 : (uint32_t)index, out, &absent, why);
+        if (strlen(backend->name) == parsed.length &&
+            strncasecmp(backend->name, parsed.kind, parsed.length) == 0 &&
+            (parsed.index < 0 || backend->numbered))
+            return open_with(backend, parsed.index < 0 ? 0 : (uint32_t)parsed.index, out, &absent,
+                             why);
     }
     return refuse_name(name, source, why);
 }

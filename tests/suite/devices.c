@@ -27,6 +27,37 @@ TEST(device, no_name_takes_the_variable_and_a_name_overrides_it)
     cr_assert_str_eq(evgpu_device_name(open_device("cpu", NULL)), "cpu");
 }
 
+static void opens_as(const char *typed, const char *name)
+{
+    struct evgpu_device *chosen;
+    char *target = strdup(target_name());
+
+    gives(
+        evgpu_device_open(gpu, typed, DEVICE_OPTS(.device_limit = MIB, .host_limit = MIB), &chosen),
+        0);
+    cr_assert_str_eq(evgpu_device_name(chosen), name);
+    setenv("EVGPU_DEVICE", typed, 1);
+    int status =
+        evgpu_device_open(gpu, NULL, DEVICE_OPTS(.device_limit = MIB, .host_limit = MIB), &chosen);
+    setenv("EVGPU_DEVICE", target, 1);
+    free(target);
+    gives(status, 0);
+    cr_assert_str_eq(evgpu_device_name(chosen), name);
+}
+
+TEST_BARE(device, letter_case_and_blanks_in_a_name_do_not_matter)
+{
+    gives(evgpu_new(NULL, &gpu), 0);
+    opens_as("\xef\xbb\xbf"
+             "CPU\r\n",
+             "cpu");
+    opens_as("\tCpu\xc2\xa0", "cpu");
+    if (target_is_cuda())
+        opens_as(" CUDA: 0\r", "cuda:0");
+    if (target_is_opencl())
+        opens_as("OpenCL :0 ", "opencl:0");
+}
+
 TEST_BARE(device, no_name_and_no_variable_takes_the_first_gpu_or_says_why_there_is_none)
 {
     bool driver = dlopen("libcuda.so.1", RTLD_NOW), on_cuda = target_is_cuda();

@@ -103,15 +103,15 @@ TEST(misuse, a_null_result_or_callback)
 TEST_BARE(misuse, a_device_name_that_names_nothing)
 {
     const char *const names[] = {"gpu",
-                                 "CPU",
-                                 "cpu ",
+                                 "c pu",
+                                 "cpu cpu",
                                  "cpux",
                                  "cpu:1",
                                  "cuda:",
                                  "cuda:-1",
                                  "cuda:x",
                                  "cuda:0x",
-                                 "cuda: 0",
+                                 "cuda:0 1",
                                  "%s%n%s",
                                  ":0",
                                  "cuda:99999999999999999999",
