@@ -11,6 +11,7 @@ struct opencl_device {
     cl_command_queue pin_queue; /* NULL if the device works in host memory, so needs no pinning */
     size_t range_alignment;     /* of a sub-buffer's start */
     cl_ulong local_bytes;
+    bool wait_sleeps; /* clWaitForEvents() is known not to spin */
     /* PoCL 3.1's clEnqueueCopyBufferRect() crashes on a sub-buffer. Until PoCL 7, its other calls
      * turn a sub-buffer into an offset in the parent, so that this one may be given the parent. */
     bool rect_copies_need_parents;

@@ -55,7 +55,9 @@ static void describe(struct opencl_device *device, uint32_t index, const struct 
 {
     struct be_device *dev = &device->base;
     bool pocl = strcmp(facts->platform_name, POCL) == 0;
+    bool pocl_cpu = pocl && facts->type & CL_DEVICE_TYPE_CPU;
 
+    device->wait_sleeps = pocl_cpu;
     device->rect_copies_need_parents = pocl && strverscmp(facts->driver_version, "7") < 0;
     device->range_alignment = power_of_two_at_least(facts->alignment_bits / 8);
     device->local_bytes = facts->local_bytes;
@@ -71,7 +73,7 @@ static void describe(struct opencl_device *device, uint32_t index, const struct 
     dev->alignment = max_u64(device->range_alignment, 256);
     dev->compute_streams = GPU_COMPUTE_STREAMS;
     /* OpenCL leaves it open what follows a failed command. PoCL's CPU device fails that too. */
-    dev->may_hide_failures = !(facts->type & CL_DEVICE_TYPE_CPU) || !pocl;
+    dev->may_hide_failures = !pocl_cpu;
     dev->stream_depth = OPENCL_STREAM_DEPTH;
     dev->max_depth = GPU_MAX_DEPTH;
     dev->max_spans = MAX_COMMANDS;

@@ -30,6 +30,7 @@ struct be_stream {
 struct be_marker {
     cl_event event; /* NULL: nothing to wait for */
     bool timed;
+    bool wait_sleeps; /* as in its device, which sync may outlive */
 };
 
 /* Sets *status to a CL_ execution status, which is below 0 if the command has failed. */
@@ -74,8 +75,21 @@ static bool is_under_way(cl_event event)
     return status == CL_SUBMITTED || status == CL_RUNNING;
 }
 
-static struct be_result await(cl_event event)
+static void nap_until_ended(cl_event event)
 {
+    uint64_t began = clock_now();
+
+    while (state_of(event).status == BE_PENDING)
+        clock_sleep(
+            clamp_u64((clock_now() - began) / OPENCL_NAP_DIVISOR, OPENCL_MIN_NAP, OPENCL_MAX_NAP));
+}
+
+/* The runtime's own wait follows the naps too, for the case that they ended on a failed query. */
+static struct be_result await(cl_event event, bool wait_sleeps)
+{
+    if (!wait_sleeps)
+        nap_until_ended(event);
+
     cl_int code = event ? evg_cl.WaitForEvents(1, &event) : CL_SUCCESS;
     struct be_result state = state_of(event);
 
@@ -254,7 +268,8 @@ struct be_result evg_opencl_stream_new(struct be_device *dev, int priority, stru
 void evg_opencl_stream_free(struct be_device *dev, struct be_stream *stream)
 {
     (void)dev;
-    await(stream->last);
+    (void)flush(stream);
+    await(stream->last, stream->device->wait_sleeps);
     drop_waits(stream);
     replace(&stream->last, NULL);
     replace(&stream->stray, NULL);
@@ -275,11 +290,11 @@ struct be_result evg_opencl_run(struct be_device *dev, struct be_stream *stream,
 struct be_result evg_opencl_marker_new(struct be_device *dev, enum be_marker_kind kind,
                                        struct be_marker **out)
 {
-    (void)dev;
     *out = calloc(1, sizeof **out);
     if (!*out)
         return (struct be_result){EVGPU_ENOMEM, 0};
     (*out)->timed = kind == BE_MARKER_TIMED;
+    (*out)->wait_sleeps = opencl_device(dev)->wait_sleeps;
     return BE_OK;
 }
 
@@ -319,7 +334,7 @@ struct be_result evg_opencl_wait(struct be_stream *stream, struct be_marker *mar
 
 struct be_result evg_opencl_sync(struct be_marker *marker)
 {
-    return await(marker->event);
+    return await(marker->event, marker->wait_sleeps);
 }
 
 struct be_result evg_opencl_query(struct be_marker *marker)
