@@ -95,6 +95,28 @@ TEST_BARE(drivers, a_broken_one_is_an_error_with_its_code_and_may_be_tried_again
     cr_assert_str_eq(evgpu_device_name(dev), "cuda:0");
 }
 
+/* The stand-in has its names from cuda.h. The library's are those of CUDA 13.0. */
+TEST_BARE(drivers, every_code_has_its_name)
+{
+    int named = 0;
+
+    begin_with("");
+    for (int code = 1; code < 1000; code++) {
+        const char *name;
+        char option[32], expected[128];
+
+        if (cuGetErrorName((CUresult)code, &name))
+            continue;
+        snprintf(option, sizeof option, "init_error=%d", code);
+        snprintf(expected, sizeof expected, "%s (%d)%s", name, code,
+                 CUDA_VERSION > 13000 ? "|newer than CUDA 13.0" : "");
+        driver_set(option);
+        open_fails("cuda", expected);
+        named++;
+    }
+    cr_assert_gt(named, 80);
+}
+
 TEST_BARE(drivers, one_without_a_gpu_leaves_the_cpu_as_default_and_says_why)
 {
     begin_with("gpus=0");

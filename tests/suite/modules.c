@@ -58,7 +58,8 @@ TEST(module, keeps_no_pointer_into_its_description)
         if (strcmp(desc.kernels[i].name, name) == 0)
             only.cpu = desc.kernels[i].cpu;
     }
-    desc = (struct evgpu_module_desc){sizeof(desc), 1, &only, image, desc.cuda_image_size, source};
+    desc = (struct evgpu_module_desc){sizeof(desc),           1, &only, image, desc.cuda_image_size,
+                                      .opencl_source = source};
 
     struct evgpu_module *loaded = load(&desc);
     if (image)

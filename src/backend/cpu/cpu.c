@@ -8,6 +8,10 @@
 #include <string.h>
 #include <sys/mman.h>
 
+/* Slabs from this size on ask for huge pages, which spare kernels that read big arrays many TLB
+ * misses. A smaller one would be mostly resident after its first use. */
+#define MIN_HUGE_SLAB (8 * MIB)
+
 static const struct be_result no_memory = {EVGPU_ENOMEM, 0};
 
 static int cpu_open(uint32_t index, struct be_device **out, bool *absent, struct why *why)
@@ -96,6 +100,8 @@ static struct be_result cpu_slab_new(struct be_device *base, struct be_slab *sla
 
     if (memory == MAP_FAILED)
         return no_memory;
+    if (slab->size >= MIN_HUGE_SLAB)
+        (void)madvise(memory, slab->size, MADV_HUGEPAGE);
     slab->address = memory;
     return BE_OK;
 }
