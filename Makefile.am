@@ -1,5 +1,11 @@
 ACLOCAL_AMFLAGS = -I m4
-SUBDIRS = src examples bench tests
+SUBDIRS = src
+if HAVE_COMPILE
+SUBDIRS += examples bench tests
+else
+check-local:
+	@echo 'The tests need python3 and g++: see the summary of configure.' >&2; exit 1
+endif
 
 pkgconfig_DATA = evgpu.pc
 

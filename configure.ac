@@ -54,11 +54,17 @@ AS_IF([test "$have_LIBEVENT_HTTP$have_LIBJPEG$have_LIBEXIF$have_LCMS" = yesyesye
 AM_CONDITIONAL([HAVE_THUMBNAIL_SERVER], [test "$have_server" = yes])
 AM_CONDITIONAL([HAVE_BENCH], [test "$have_LIBEVENT_HTTP$have_JANSSON" = yesyes])
 
-AC_ARG_VAR([PYTHON], [Python 3, for the tests and the asyncio example])
+AC_ARG_VAR([PYTHON], [Python 3, for evgpu-compile, the tests and the asyncio example])
 dnl The system's comes first, because that is the one that the system's packages extend.
 AC_PATH_PROG([PYTHON], [python3], [], [/usr/bin$PATH_SEPARATOR$PATH])
 AM_CONDITIONAL([HAVE_PYTHON], [test -n "$PYTHON"])
 AM_CONDITIONAL([HAVE_PYTHON_PIL], [test -n "$PYTHON" && "$PYTHON" -c 'import PIL' 2>/dev/null])
+
+dnl All but the library has kernels, which evgpu-compile builds with the C compiler's C++ side.
+have_compile="no (needs python3 and g++), so only the library is built"
+AS_IF([test -n "$PYTHON" && echo '@%:@include <type_traits>' |
+    $CC -x c++ -std=c++17 -fsyntax-only - 2>&AS_MESSAGE_LOG_FD], [have_compile=yes])
+AM_CONDITIONAL([HAVE_COMPILE], [test "$have_compile" = yes])
 
 AC_CONFIG_FILES([
     Makefile
@@ -105,6 +111,7 @@ evgpu $PACKAGE_VERSION, to be installed under $prefix
   OpenCL devices    $opencl_summary
   jemalloc          $jemalloc_summary
 
+  evgpu-compile     $have_compile
   thumbnail-server  $have_server
   cuBLAS example    $have_cublas
   libuv             $have_LIBUV

@@ -7,7 +7,7 @@ EVGPU_COMPILE_FILES = $(wildcard $(addprefix $(top_srcdir)/src/compile/,*.py emu
 	emulator/toolkit/*.h))
 KERNEL_CFLAGS = $(filter -O% -g% -f% -m%,$(filter-out -fprofile%,$(CFLAGS)))
 COMPILE_KERNELS = CXXFLAGS= NVCCFLAGS='$(NVCCFLAGS)' $(PYTHON) $(EVGPU_COMPILE) --cxx '$(CC)' \
-	$(KERNEL_CFLAGS) -I$(top_srcdir)/examples/common
+	$(KERNEL_CFLAGS)
 
 BUILT_SOURCES += $(KERNELS:.cu=.module.o)
 CLEANFILES += $(foreach kind,o lo d,$(KERNELS:.cu=.module.$(kind)))

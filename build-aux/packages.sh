@@ -13,7 +13,7 @@ packages_for() {
     all) echo nginx-light spin git cmake clang abigail-tools ;;
     lint) echo clang-14 clang-format-14 clang-tidy-14 shellcheck flake8 mypy ;;
     coverage) echo gcovr ;;
-    torture) echo libclang-rt-dev ;;
+    torture) echo libclang-rt-dev g++-aarch64-linux-gnu qemu-user valgrind ;;
     esac
 }
 

@@ -1,3 +1,3 @@
 SUBDIRS = hello pipeline loops cublas server thumbnail-server
 
-EXTRA_DIST = common/embed-kernels common/kernel.h common/kernel_module.h common/size.h
+EXTRA_DIST = common/size.h

@@ -16,7 +16,7 @@ from pathlib import Path
 import opencl
 from describe import describe
 from options import USAGE, Misuse, Options, arch_flags, find_cxx, find_nvcc, parse
-from rewrite import Module, Rewriter
+from rewrite import Module, Rewriter, lockstep_reduction
 from tokens import Refusal, Source, decode, encode
 
 HERE = Path(__file__).resolve().parent
@@ -36,6 +36,7 @@ ADVICE = ("Guard what only a GPU can do with #ifdef __CUDA_ARCH__, and give its 
 FIXED_FLAGS = ["-fPIC", "-fno-exceptions", "-fno-rtti", "-fno-threadsafe-statics", "-fno-lto",
                "-fno-strict-aliasing", "-fno-math-errno", "-Wno-narrowing", "-Wno-unknown-pragmas",
                "-fvisibility=hidden", "-U_FORTIFY_SOURCE", "-U_GLIBCXX_ASSERTIONS"]
+PLAIN_PATH = re.compile(r"[\w ./+=@~-]*")
 MAX_FRAME = 128 << 10  # half of STACK_BYTES in emulator/fibers.hpp
 MAX_KERNELS = 4096
 
@@ -56,6 +57,7 @@ class Build:
         self.cxx = find_cxx(options)
         self.cxx_flags = [f"-std={options.std}", "-O2", *options.cxx_flags, *FIXED_FLAGS]
         self.files = [options.source]
+        self.aliases: dict[str, str] = {}
         # In a file, because nvcc would split a value at its commas. It follows the built-in
         # headers, which a name such as T would break, so assert.h must see NDEBUG anew.
         self.macros = folder / "macros.h"
@@ -64,15 +66,43 @@ class Build:
                                        "#include <assert.h>\n"))
 
     def run(self, *command: str | Path) -> bytes:
-        """Its errors go straight to the user."""
+        """Its errors go to the user, with the user's own names for any aliases."""
         if self.options.verbose:
             print(shlex.join(map(str, command)), file=sys.stderr, flush=True)
-        result = subprocess.run(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE)
+        result = subprocess.run(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE,
+                                stderr=subprocess.PIPE if self.aliases else None)
+        if result.stderr:
+            sys.stderr.buffer.write(encode(self.unalias(decode(result.stderr))))
         if result.returncode < 0:
             raise Refusal(f"{command[0]} was ended by signal {-result.returncode}")
         if result.returncode:
             raise Refusal()
         return result.stdout
+
+    def alias(self, folder: str) -> str:
+        """nvcc splits a path at commas, and hands it to a shell with little quoting."""
+        if PLAIN_PATH.fullmatch(folder):
+            return folder
+        link = self.folder / f"folder-{len(self.aliases)}-"
+        link.symlink_to(os.path.abspath(folder))
+        self.aliases[str(link)] = folder.rstrip("/")
+        return str(link)
+
+    def unalias(self, text: str) -> str:
+        for alias, path in self.aliases.items():
+            text = text.replace(alias, path)
+        return text
+
+    def source_for_nvcc(self) -> str:
+        source = self.options.source
+        folder, name = os.path.split(source)
+        if PLAIN_PATH.fullmatch(name):
+            return os.path.join(self.alias(folder), name)
+        if re.search(r'["\n]', name):
+            raise Refusal(f"nvcc cannot take a file whose name has a quote or a newline: {source}")
+        wrapper = self.folder / "source.cu"
+        wrapper.write_bytes(encode(f'#include "{self.alias(os.path.abspath(folder))}/{name}"\n'))
+        return str(wrapper)
 
     def tool(self, name: str) -> str:
         """The one of binutils that goes with the compiler, which may be a cross compiler."""
@@ -112,8 +142,9 @@ class Build:
         if len(module.kernels) > MAX_KERNELS:
             raise Refusal(f"{options.source} has {len(module.kernels)} kernels; the limit is "
                           f"{MAX_KERNELS}")
-        for flag, names in (("--cpu", options.cpu_forms), ("--max-shared", options.max_shared)):
-            for missing in sorted(set(names) - set(module.kernels)):
+        for flag, names in (("--cpu", set(options.cpu_forms)),
+                            ("--max-shared", set(options.max_shared))):
+            for missing in sorted(names - set(module.kernels)):
                 raise Refusal(f'{flag} names "{missing}", but the kernels of {options.source} are '
                               + ", ".join(module.kernels))
         for function in set(options.cpu_forms.values()) & set(module.kernels):
@@ -134,10 +165,10 @@ class Build:
         image, rule = self.folder / "image.fatbin", self.folder / "image.d"
         # Not compressed: drivers older than the toolkit may not know its compression.
         self.run(*nvcc, "-fatbin", "--no-compress", f"-std={options.std}", *archs, "-x", "cu",
-                 "-include", self.macros, *(f"-I{each}" for each in options.includes),
+                 "-include", self.macros, *(f"-I{self.alias(each)}" for each in options.includes),
                  *options.nvcc_flags, "-MMD", "-MF", rule, "-MT", "image", "-o", image,
-                 options.source)
-        paths = [re.sub(r"\\(.)", r"\1", line.rstrip("\\").strip())
+                 self.source_for_nvcc())
+        paths = [self.unalias(re.sub(r"\\(.)", r"\1", line.rstrip("\\").strip()))
                  for line in decode(rule.read_bytes()).partition(":")[2].splitlines()]
         # It lists its own headers too. The rest adds those that only the GPU's code includes.
         foreign = (str(self.folder), *(os.path.dirname(path) + "/" for path in paths
@@ -194,8 +225,14 @@ class Build:
         for path in filter(None, (options.output, options.depfile)):
             if os.path.exists(path) and os.path.samefile(path, options.source):
                 raise Refusal(f"writing {path} would overwrite the source")
+            if not Path(path).parent.is_dir():
+                raise Refusal(f"there is no folder {Path(path).parent} for {path}")
         source = self.preprocess()
         module = Rewriter(source, options.cpu_forms).run()
+        lockstep = lockstep_reduction(source.tokens)
+        if lockstep:
+            note("this seems to count on a warp moving in step, which gives wrong results on the "
+                 "CPU; put __syncwarp() between its reads and writes", lockstep.place)
         try:
             self.check(module)
         except Refusal:

@@ -103,7 +103,7 @@ def find_nvcc(options: Options) -> list[str]:
         return command_of(named)
     homes = filter(None, (os.environ.get("CUDA_HOME"), os.environ.get("CUDA_PATH")))
     places = [f"{home}/bin/nvcc" for home in homes] or ["nvcc", "/usr/local/cuda/bin/nvcc"]
-    return list(filter(None, map(shutil.which, places)))[:1]
+    return [place for place in places if shutil.which(place)][:1]
 
 
 def arch_flags(options: Options) -> list[str]:
@@ -189,7 +189,8 @@ def take_flag(options: Options, flag: str) -> None:
 def parse(arguments: list[str]) -> Options:
     options = Options(nvcc_flags=words_of(os.environ.get("NVCCFLAGS", ""), "$NVCCFLAGS"),
                       cxx_flags=words_of(os.environ.get("CXXFLAGS", ""), "$CXXFLAGS"))
-    sources, rest = [], iter(arguments)
+    sources: list[str] = []
+    rest = iter(arguments)
     for argument in rest:
         flag, equals, value = argument.partition("=")
         flag = SYNONYMS.get(flag, flag)

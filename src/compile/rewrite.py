@@ -71,11 +71,13 @@ def outermost(tokens: list[Token]) -> Iterator[int]:
 def declared_names(tokens: list[Token]) -> list[Token]:
     """The variables that a declaration declares: none if it is a function's."""
     names: list[Token] = []
-    name, settled = None, False
+    name: Token | None = None
+    settled = False
     for index in outermost(tokens):
         token = tokens[index]
         if token.text in (",", ";"):
-            names += [name] if name else []
+            if name:
+                names.append(name)
             name, settled = None, False
         elif settled or token.text == "[" and not name:
             continue
@@ -99,6 +101,18 @@ def function_name(head: list[Token]) -> Token | None:
     if at < 2 or at + 1 == len(head) or head[at].text == "=" or head[at + 1].text in ("*", "&"):
         return None
     return head[at - 1] if head[at - 1].is_name and head[at - 2].text not in ("::", "~") else None
+
+
+def lockstep_reduction(tokens: list[Token]) -> Token | None:
+    """The end of a well-known reduction from before Volta, `v[i] += v[i + 2]; v[i] += v[i + 1];`
+    on volatile memory with no barrier between, which would go wrong here without a word."""
+    words = [token.text for token in tokens]
+    for at in range(len(words)):
+        if words[at:at + 3] == ["+", "2", "]"] and "volatile" in words[max(0, at - 400):at]:
+            before, after = "".join(words[max(0, at - 32):at]), "".join(words[at:at + 32])
+            if re.search(r"\+4\]\)?;", before) and re.search(r";(?!.*Site).*=.*\+1\]", after):
+                return tokens[at]
+    return None
 
 
 class Rewriter:

@@ -15,6 +15,7 @@ TOKEN = re.compile(r"""
   | \.?\d(?:[eEpP][-+]|'\w|[\w.])*
   | [\w$]+ | <<< | :: | -> | \S
 """, re.M | re.X)
+CUDA_WORD = re.compile(r"__(device|global|shared|constant)__")
 ESCAPES = {b"n": b"\n", b"t": b"\t"}
 OPENING = {"(": ")", "[": "]", "{": "}"}
 
@@ -58,24 +59,24 @@ def unescape(name: str) -> str:
 
 
 class Source:
-    """`tokens` and `files` are the user's: not the system's, nor those under `foreign`."""
+    """`tokens` and `files` are the user's, and those of the system's headers that have CUDA in
+    them. None is from a file whose name starts as one of `foreign`."""
 
     def __init__(self, text: str, foreign: tuple[str, ...]) -> None:
         self.text = text
         self.tokens: list[Token] = []
-        self.files: list[str] = []
         self._edits: dict[int, tuple[int, str]] = {}
 
-        # The system's macros get its flag in the user's file too, so the first mention decides.
-        is_users: dict[str, bool] = {}
         markers = list(MARKER.finditer(text))
-        for marker, end in zip(markers, [each.start() for each in markers[1:]] + [len(text)]):
-            file = unescape(marker[2])
-            if file not in is_users:
-                is_users[file] = "3" not in marker[3] and not file.startswith(foreign)
-                if is_users[file] and "1" in marker[3] and not file.startswith("<"):
-                    self.files.append(file)
-            if is_users[file]:
+        pieces = [(unescape(marker[2]), marker, end) for marker, end in
+                  zip(markers, [each.start() for each in markers[1:]] + [len(text)])]
+        # The system's macros get its flag in the user's file too, so the first mention decides.
+        flags = {file: marker[3] for file, marker, _ in reversed(pieces)}
+        wanted = {file for file, marker, end in pieces if not file.startswith(foreign) and
+                  ("3" not in flags[file] or CUDA_WORD.search(text, marker.end(), end))}
+        self.files = sorted(file for file in wanted if "1" in flags[file])
+        for file, marker, end in pieces:
+            if file in wanted:
                 self._split(marker.end(), end, file, int(marker[1]) - 1)
 
     def _split(self, start: int, end: int, file: str, line: int) -> None:
@@ -99,8 +100,11 @@ class Source:
 
 
 def closing(tokens: list[Token], index: int) -> int:
-    """The index of the bracket that closes the one at index, or of the last token."""
+    """The index of the bracket that closes the one at index, or of the last token. What is no
+    bracket closes itself."""
     opening, depth = tokens[index].text, 0
+    if opening not in OPENING:
+        return index
     for at in range(index, len(tokens)):
         depth += (tokens[at].text == opening) - (tokens[at].text == OPENING[opening])
         if depth == 0:

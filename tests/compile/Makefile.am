@@ -22,9 +22,17 @@ edges.o: TEST_BODY_CFLAGS = -O0
 # These name runs of on-device, not files.
 RUNS = shapes-cpu.run shapes-standin.run shapes-gpu.run edges-cpu.run edges-standin.run
 $(RUNS):
-TESTS = $(RUNS)
+TESTS = $(RUNS) test_hosts.py
+if !SANITIZER_ANY
+TESTS += test_tool.py
+
+check_LTLIBRARIES = libemulator.la
+libemulator_la_SOURCES = emulator.cc
+libemulator_la_CPPFLAGS = $(AM_CPPFLAGS) -I$(top_srcdir)/src
+libemulator_la_CXXFLAGS = -std=c++17 $(filter-out -Wstrict-prototypes,$(WARN_CFLAGS))
+endif
 TEST_EXTENSIONS = .run .py
 RUN_LOG_COMPILER = $(srcdir)/on-device
 PY_LOG_COMPILER = $(PYTHON)
 
-EXTRA_DIST += on-device
+EXTRA_DIST += dialect.cu direct.c on-device test_hosts.py test_tool.py tool.py

@@ -2,11 +2,10 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "references.h"
 #include "support/harness.h"
 
 extern const struct evgpu_module_desc edges_module;
-
-enum { WAYS_TO_GO_WRONG = 9 };
 
 static const struct evgpu_grid three_blocks = {.blocks = {3}, .threads = {64}};
 

@@ -2,6 +2,8 @@
 #include "references.h"
 
 #include <math.h>
+#include <stdio.h>
+#include <string.h>
 
 #include "builtins.h"
 
@@ -231,3 +233,36 @@ const struct shape shapes[] = {
 };
 /* clang-format on */
 const size_t shape_count = sizeof shapes / sizeof shapes[0];
+
+/* Floats are multiples of 1/64, so that a product's sums are exact in any order. */
+void make_input(uint32_t words[INPUT_WORDS], bool real)
+{
+    static uint64_t state = 1;
+
+    for (size_t i = 0; i < INPUT_WORDS; i++) {
+        state = state * 6364136223846793005U + 1442695040888963407U;
+        words[i] = (uint32_t)(state >> 32);
+        if (real)
+            memcpy(&words[i], &(float){(float)(words[i] % 1025) / 64 - 8}, sizeof(float));
+    }
+}
+
+/* Words have to be equal. Floats may differ by a GPU's fast functions and fused products. */
+bool agree(const struct shape *shape, const char *what, const void *got, const void *wanted)
+{
+    const uint32_t *word = got, *wanted_word = wanted;
+    const float *real = got, *wanted_real = wanted;
+
+    for (size_t i = 0; i < shape->output_words; i++) {
+        if (!shape->real && word[i] != wanted_word[i]) {
+            printf("# %s: word %zu is %#x, not %#x\n", what, i, word[i], wanted_word[i]);
+            return false;
+        }
+        if (shape->real &&
+            !(fabsf(real[i] - wanted_real[i]) <= 1e-6 + 2e-5 * fabsf(wanted_real[i]))) {
+            printf("# %s: float %zu is %.9g, not %.9g\n", what, i, real[i], wanted_real[i]);
+            return false;
+        }
+    }
+    return true;
+}

@@ -5,7 +5,7 @@
 #include <evgpu/evgpu.h>
 #include <stdbool.h>
 
-enum { INPUT_WORDS = 1 << 14 };
+enum { INPUT_WORDS = 1 << 14, WAYS_TO_GO_WRONG = 9 /* of edges.cu */ };
 
 /* The kernel takes a zeroed output, the input, and then whatever `values` has. */
 struct shape {
@@ -20,5 +20,9 @@ struct shape {
 
 extern const struct shape shapes[];
 extern const size_t shape_count;
+
+void make_input(uint32_t words[INPUT_WORDS], bool real);
+/* Prints the first difference, as a TAP comment. */
+bool agree(const struct shape *shape, const char *what, const void *got, const void *wanted);
 
 #endif

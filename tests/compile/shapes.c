@@ -1,10 +1,8 @@
 /* Runs each shape on $EVGPU_DEVICE and on the CPU, and compares both with the right answer and with
  * each other. On a GPU that holds the emulator against the hardware. Prints TAP. */
-#include <math.h>
 #include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "references.h"
 
@@ -40,19 +38,6 @@ static struct side open_side(const char *name)
     return side;
 }
 
-/* Floats are multiples of 1/64, so that a product's sums are exact in any order. */
-static void make_input(uint32_t *words, bool real)
-{
-    static uint64_t state = 1;
-
-    for (size_t i = 0; i < INPUT_WORDS; i++) {
-        state = state * 6364136223846793005U + 1442695040888963407U;
-        words[i] = (uint32_t)(state >> 32);
-        if (real)
-            memcpy(&words[i], &(float){(float)(words[i] % 1025) / 64 - 8}, sizeof(float));
-    }
-}
-
 static void *run_on(struct side side, const struct shape *shape, uint32_t *input)
 {
     size_t size = shape->output_words * 4, count = 2;
@@ -86,26 +71,6 @@ static void *run_on(struct side side, const struct shape *shape, uint32_t *input
         check(evgpu_dispatch(gpu));
     }
     return result;
-}
-
-/* Words have to be equal. Floats may differ by a GPU's fast functions and fused products. */
-static bool agree(const struct shape *shape, const char *what, const void *got, const void *wanted)
-{
-    const uint32_t *word = got, *wanted_word = wanted;
-    const float *real = got, *wanted_real = wanted;
-
-    for (size_t i = 0; i < shape->output_words; i++) {
-        if (!shape->real && word[i] != wanted_word[i]) {
-            printf("# %s: word %zu is %#x, not %#x\n", what, i, word[i], wanted_word[i]);
-            return false;
-        }
-        if (shape->real &&
-            !(fabsf(real[i] - wanted_real[i]) <= 1e-6 + 2e-5 * fabsf(wanted_real[i]))) {
-            printf("# %s: float %zu is %.9g, not %.9g\n", what, i, real[i], wanted_real[i]);
-            return false;
-        }
-    }
-    return true;
 }
 
 int main(void)

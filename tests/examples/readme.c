@@ -6,22 +6,19 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "kernel_module.h"
-
-KERNEL void doubling(GLOBAL float *x, uint32_t count)
+static int doubling(const struct evgpu_grid *grid, const uint32_t block[3], void *const *args)
 {
-    uint32_t i = blockIdx.x * blockDim.x + threadIdx.x;
+    uint32_t first = block[0] * grid->threads[0], count = *(const uint32_t *)args[1];
 
-    if (i < count)
-        x[i] *= 2;
+    for (uint32_t i = first; i < first + grid->threads[0] && i < count; i++)
+        ((float *)args[0])[i] *= 2;
+    return 0;
 }
-
-CPU_KERNEL(doubling, float *, uint32_t)
 
 static const struct evgpu_module_desc desc = {
     .size = sizeof desc,
     .kernel_count = 1,
-    .kernels = &(const struct evgpu_kernel_desc)KERNEL_DESC(doubling),
+    .kernels = &(const struct evgpu_kernel_desc){.name = "doubling", .cpu = doubling},
 };
 
 struct request {

@@ -2,9 +2,9 @@ include $(top_srcdir)/build-aux/tests.mk
 
 if !SANITIZER_ANY
 if !COVERAGE
-TESTS = tarball.sh clone.sh distcheck.sh packages.sh commands.sh
+TESTS = tarball.sh clone.sh distcheck.sh packages.sh commands.sh kernels.sh
 endif
 endif
 
 EXTRA_DIST += tarball.sh clone.sh distcheck.sh packages.sh commands.sh common.sh \
-	CMakeLists.txt plugin-host.c
+	CMakeLists.txt plugin-host.c kernels.sh app.c 0.1

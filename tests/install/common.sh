@@ -67,7 +67,7 @@ expect_hello() {
 
 # check_installed SOURCE PREFIX COMPILER
 check_installed() (
-    local source=$1 prefix=$2 cc=$3 file flags
+    local source=$1 prefix=$2 cc=$3 flags
     export PKG_CONFIG_PATH=$prefix/lib/pkgconfig
     cd "$(mktemp -d -p "$work")"
     cp "$source/examples/hello/hello.c" "$source/tests/install/CMakeLists.txt" .
@@ -76,16 +76,6 @@ check_installed() (
     "$cc" hello.c "${flags[@]}" -o hello-shared
     [[ $(readelf -d hello-shared) == *libevgpu.so.* ]] || fail "hello-shared needs no libevgpu.so"
     LD_LIBRARY_PATH=$prefix/lib expect_hello ./hello-shared
-
-    # The manual's recipe for a kernel, word for word.
-    cp "$source"/examples/common/{kernel.h,kernel_module.h,embed-kernels} .
-    for file in scale.cu app.c; do
-        sed -n "\\|^/\\* $file \\*/|,/^\`/p" "$source/docs/building.md" | sed '$d' >"$file"
-    done
-    echo 'int main(void) { return module.kernel_count != 1 || !module.opencl_source; }' >>app.c
-    ./embed-kernels scale.cu >scale.embed.h
-    "$cc" -Wall -Wextra -Werror -O2 app.c "${flags[@]}" -o app
-    LD_LIBRARY_PATH=$prefix/lib ./app || fail "the manual's kernel module is incomplete"
 
     read -ra flags < <(pkg-config --static --cflags --libs evgpu)
     "$cc" hello.c -Wl,-Bstatic "${flags[@]}" -Wl,-Bdynamic -o hello-static

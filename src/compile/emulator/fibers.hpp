@@ -33,7 +33,8 @@ struct Scheduler {
     Fiber *running, **next, **end; // the last two are within `ready`
     unsigned threads, started;
     uint3 first_unstarted;
-    unsigned stacks_used, stacks_made, guards;
+    unsigned stacks_used, stacks_made;
+    int guards;
     unsigned offers_set; // at the last __syncthreads()
     char *mapping;
     Context home; // the worker's own stack, once its thread has returned

@@ -104,10 +104,6 @@ template <auto kernel, class... Params> struct Kernel<kernel, void (*)(Params...
     }
 };
 
-template <auto kernel, class... Params>
-struct Kernel<kernel, void (*)(Params...) noexcept> : Kernel<kernel, void (*)(Params...)> {
-};
-
 // The first argument of __launch_bounds__.
 constexpr uint32_t max_threads(long long threads = 0, long long = 0, long long = 0)
 {

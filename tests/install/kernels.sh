@@ -1,0 +1,66 @@
+#!/usr/bin/env bash
+# The installed evgpu-compile serves the manual's examples word for word, from make and from CMake,
+# and a program that copied release 0.1's files for kernels still runs.
+# shellcheck source=tests/install/common.sh
+. "${top_srcdir:?}/tests/install/common.sh"
+need cmake c++
+
+# This build's own library, so that nothing has to be compiled again.
+prefix=$work/prefix
+make -s -C "$top_builddir/src" install prefix="$prefix" >/dev/null 2>"$work/said" ||
+    fail "make install: $(cat "$work/said")"
+[[ -x $prefix/bin/evgpu-compile ]] || skip "this build's folders do not follow its prefix"
+mkdir -p "$prefix/lib/pkgconfig"
+sed "s|^prefix=.*|prefix=$prefix|" "$top_builddir/evgpu.pc" >"$prefix/lib/pkgconfig/evgpu.pc"
+# shellcheck disable=SC2031
+export PKG_CONFIG_PATH=$prefix/lib/pkgconfig LD_LIBRARY_PATH=$prefix/lib
+export NVCCFLAGS=-arch=compute_75 # nvcc's quickest
+read -ra flags < <(pkg-config --cflags --libs evgpu)
+
+# sums PROGRAM DEVICE
+sums() {
+    [[ $(EVGPU_DEVICE=$2 "$1") == 500500 ]] || fail "$1 on $2"
+    echo "ok: $1 on $2"
+}
+
+sums_on_opencl() {
+    if grep -q '^#define HAVE_OPENCL 1' "$top_builddir/config.h" &&
+        [[ -e /etc/OpenCL/vendors/pocl.icd ]]; then
+        sums "$1" opencl
+    else
+        echo "left out: $1 on opencl, which needs PoCL"
+    fi
+}
+
+mkdir "$work/my app"
+cd "$work/my app"
+cp "$top_srcdir/tests/install/app.c" .
+for file in kernels.cu sum_cpu.c Makefile CMakeLists.txt; do
+    sed -En "\\%^(/\\*|#) $file( \\*/)?\$%,/^\`/p" "$top_srcdir/docs/kernels.md" | sed '$d' >"$file"
+done
+touch extra.h
+echo '#include "extra.h"' >>kernels.cu
+
+cmake -S . -B by-cmake >/dev/null
+cmake --build by-cmake >/dev/null
+sums by-cmake/app cpu
+grep -rq 'my\\ app/extra.h' by-cmake/kernels.d || fail "CMake was not told of the header"
+
+PATH=$prefix/bin:$PATH make -s KERNEL_FLAGS='--opencl-shared --no-cuda'
+sums ./app cpu
+sums_on_opencl ./app
+make -q || fail "make has more to do"
+! make -q -W extra.h || fail "make does not know of the header"
+
+"$prefix/bin/evgpu-compile" --no-cuda --cpu sum=sum_cpu kernels.cu -o kernels.o
+cc app.c sum_cpu.c kernels.o "${flags[@]}" -lm -o tuned
+sums ./tuned cpu
+
+cp "$top_srcdir"/tests/install/0.1/* .
+./embed-kernels kernels.cu >kernels.embed.h
+cc -Wall -Wextra -Werror -O2 app.c module.c "${flags[@]}" -o old
+sums ./old cpu
+sums_on_opencl ./old
+
+make -s -C "$top_builddir/src" uninstall prefix="$prefix" >/dev/null
+[[ $(find "$prefix" ! -type d) == */evgpu.pc ]] || fail "uninstall left $(find "$prefix" ! -type d)"
