@@ -7,11 +7,15 @@ need cmake c++
 
 # This build's own library, so that nothing has to be compiled again.
 prefix=$work/prefix
-make -s -C "$top_builddir/src" install prefix="$prefix" >/dev/null 2>"$work/said" ||
+folders=("prefix=$prefix" "exec_prefix=$prefix" "bindir=$prefix/bin" "libdir=$prefix/lib"
+    "includedir=$prefix/include" "datadir=$prefix/share" DESTDIR=)
+make -s -C "$top_builddir/src" install "${folders[@]}" >/dev/null 2>"$work/said" ||
     fail "make install: $(cat "$work/said")"
-[[ -x $prefix/bin/evgpu-compile ]] || skip "this build's folders do not follow its prefix"
 mkdir -p "$prefix/lib/pkgconfig"
-sed "s|^prefix=.*|prefix=$prefix|" "$top_builddir/evgpu.pc" >"$prefix/lib/pkgconfig/evgpu.pc"
+{
+    printf '%s\n' "${folders[@]:0:5}"
+    grep -Ev '^(prefix|exec_prefix|bindir|libdir|includedir)=' "$top_builddir/evgpu.pc"
+} >"$prefix/lib/pkgconfig/evgpu.pc"
 # shellcheck disable=SC2031
 export PKG_CONFIG_PATH=$prefix/lib/pkgconfig LD_LIBRARY_PATH=$prefix/lib
 export NVCCFLAGS=-arch=compute_75 # nvcc's quickest
@@ -62,5 +66,5 @@ cc -Wall -Wextra -Werror -O2 app.c module.c "${flags[@]}" -o old
 sums ./old cpu
 sums_on_opencl ./old
 
-make -s -C "$top_builddir/src" uninstall prefix="$prefix" >/dev/null
+make -s -C "$top_builddir/src" uninstall "${folders[@]}" >/dev/null
 [[ $(find "$prefix" ! -type d) == */evgpu.pc ]] || fail "uninstall left $(find "$prefix" ! -type d)"
