@@ -34,6 +34,16 @@ __attribute__((visibility("default"))) const char *__tsan_default_options(void)
 }
 #endif
 
+/* Criterion starts libgit2 in each test's process, to print differences. Debian's then parses all
+ * of the system's certificates, which takes longer than most tests do. This gives it none. */
+int mbedtls_x509_crt_parse_file(void *chain, const char *path);
+__attribute__((visibility("default"))) int mbedtls_x509_crt_parse_file(void *chain,
+                                                                       const char *path)
+{
+    (void)chain, (void)path;
+    return 0;
+}
+
 int count_descriptors(void)
 {
     DIR *folder = opendir("/proc/self/fd");
