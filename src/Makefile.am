@@ -14,32 +14,50 @@ EXTRA_DIST = libevgpu.map
 
 libevgpu_la_LIBADD = $(LIBEVENT_LIBS) $(DL_LIBS)
 # nodelete: a thread that a lost device's driver never woke may still return into this code.
-libevgpu_la_LDFLAGS = -version-info 0:0:0 -Wl,--version-script=$(srcdir)/libevgpu.map \
+libevgpu_la_LDFLAGS = -version-info 1:0:1 -Wl,--version-script=$(srcdir)/libevgpu.map \
 	-Wl,-z,nodelete -Wl,-Bsymbolic-functions
 EXTRA_libevgpu_la_DEPENDENCIES = libevgpu.map
 
 libevgpu_la_SOURCES = \
-	base/cell_heap.c base/cell_heap.h \
-	base/base.h base/cells.c base/cells.h base/clock.h base/doorbell.c base/doorbell.h base/fork.c \
-	base/fork.h base/ids.c base/ids.h base/line.h base/list.h base/machine.c base/machine.h \
-	base/mailbox.h base/segments.c base/segments.h base/poison.h base/eventcount.c base/eventcount.h \
-	base/spin.c base/spin.h base/status.c base/status.h base/thread.c base/thread.h \
-	base/trace.c base/trace.h base/tree.c base/tree.h base/workers.c base/workers.h \
-	backend/backend.h backend/registry.c backend/tuning.h backend/cpu/cpu.c backend/cpu/cpu.h \
-	backend/cpu/launch.c backend/cpu/module.c \
-	exec/engine.c exec/engine.h exec/exec.h exec/issue.c exec/marker.c exec/submitter.c exec/polling.c \
-	exec/task.c exec/task.h exec/waiter.c exec/watchdog.c \
-	memory/arena.c memory/arena.h memory/pages.c memory/pages.h \
-	memory/device_pools.c memory/device_pools.h memory/idle.c memory/idle.h memory/siblings.c \
-	memory/siblings.h memory/slab_set.c memory/slab_set.h \
-	memory/pool.c memory/pool.h memory/ranges.c \
-	memory/ranges.h memory/slab.c memory/slab.h memory/staging.c memory/staging.h \
-	sched/accept.c sched/advance.c sched/buffer.c sched/buffer.h sched/chain.c sched/chain.h \
-	sched/deliver.c sched/host_step.c sched/handle.c sched/handle.h sched/loss.c sched/module.c \
-	sched/module.h sched/op.c sched/order.c sched/place.c sched/retire.c sched/stream.c \
-	sched/stream.h sched/timeout.c sched/waiters.c \
-	api/api.h api/buffer.c api/chain.c api/copy.c api/device.c api/dispatch.c api/handle.c \
-	api/launch.c api/module.c api/step.c \
+	base/base.h base/cell_heap.c base/cell_heap.h base/cells.c base/cells.h base/clock.h \
+	base/doorbell.c base/doorbell.h base/eventcount.c base/eventcount.h base/fork.c base/fork.h \
+	base/ids.c base/ids.h base/line.h base/list.h base/machine.c base/machine.h base/mailbox.h \
+	base/poison.h base/segments.c base/segments.h base/sized.c base/sized.h base/spin.c \
+	base/spin.h base/status.c base/status.h base/thread.c base/thread.h base/trace.c \
+	base/trace.h base/tree.c base/tree.h base/workers.c base/workers.h \
+	backend/backend.h backend/registry.c backend/tuning.h \
+	backend/cpu/cpu.c backend/cpu/cpu.h backend/cpu/launch.c backend/cpu/module.c \
+	exec/command.c exec/command.h exec/engine.c exec/engine.h exec/loss.c exec/loss.h \
+	exec/ring.c exec/ring.h exec/task.c exec/task.h exec/timeline.h \
+	exec/sync/execute.h exec/sync/fan_out.c exec/sync/fan_out.h exec/sync/sync.c \
+	exec/sync/sync.h \
+	exec/async/async.c exec/async/async.h exec/async/direct.c exec/async/direct.h \
+	exec/async/issue.c exec/async/issue.h exec/async/marker.c exec/async/marker.h \
+	exec/async/polling.c exec/async/polling.h exec/async/waiter.c exec/async/waiter.h \
+	exec/async/watchdog.c exec/async/watchdog.h \
+	memory/arena.c memory/arena.h memory/device_pools.c memory/device_pools.h memory/idle.c \
+	memory/idle.h memory/pages.c memory/pages.h memory/pool.c memory/pool.h memory/ranges.c \
+	memory/ranges.h memory/siblings.c memory/siblings.h memory/slab.c memory/slab.h \
+	memory/slab_set.c memory/slab_set.h \
+	transfer/cut.c transfer/cut.h transfer/flow.c transfer/flow.h transfer/move.c \
+	transfer/move.h transfer/pacer.c transfer/pacer.h transfer/staging.c transfer/staging.h \
+	loop/idle.c loop/idle.h loop/loop.c loop/loop.h loop/op.c loop/op.h loop/timeout.c \
+	loop/timeout.h \
+	object/buffer.c object/buffer.h object/device.h object/graph.c object/graph.h \
+	object/handle.c object/handle.h object/loss.c object/loss.h object/module.c object/module.h \
+	object/room.c object/room.h object/stream.c object/stream.h \
+	sched/accept.c sched/accept.h sched/advance.c sched/advance.h sched/barrier.c \
+	sched/barrier.h sched/chain.c sched/chain.h sched/collect.c sched/collect.h sched/deliver.c \
+	sched/deliver.h sched/failure.c sched/failure.h sched/hand_over.c sched/hand_over.h \
+	sched/order.c sched/order.h sched/pace.c sched/pace.h sched/park.c sched/park.h \
+	sched/place.c sched/place.h sched/retire.c sched/retire.h sched/step.h sched/sweep.c \
+	sched/sweep.h \
+	steps/add.c steps/add.h steps/args.c steps/args.h steps/async.c steps/async.h steps/call.c \
+	steps/copy.c steps/copy.h steps/discard.c steps/fill.c steps/flow_step.c steps/flow_step.h \
+	steps/graph_run.c steps/launch.c steps/offload.c steps/record.c steps/spans.c steps/worker.c \
+	steps/worker.h \
+	api/buffer.c api/chain.c api/device.c api/device.h api/dispatch.c api/dispatch.h \
+	api/handle.c api/module.c \
 	interop/cuda.c interop/evbuffer.c interop/libevent.c
 
 if HAVE_CUDA

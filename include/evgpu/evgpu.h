@@ -22,6 +22,14 @@
 #include <stddef.h>
 #include <stdint.h>
 
+/* Of this header; evgpu_version() gives that of the library that is running. */
+#define EVGPU_VERSION_MAJOR 0
+#define EVGPU_VERSION_MINOR 2
+#define EVGPU_VERSION_PATCH 0
+#define EVGPU_VERSION_AT_LEAST(major, minor) \
+    (EVGPU_VERSION_MAJOR > (major) ||        \
+     (EVGPU_VERSION_MAJOR == (major) && EVGPU_VERSION_MINOR >= (minor)))
+
 #ifdef __cplusplus
 extern "C" {
 #endif
@@ -33,6 +41,8 @@ struct evgpu_buf;
 struct evgpu_module;
 struct evgpu_kernel;
 struct evgpu_chain;
+struct evgpu_graph;
+struct evgpu_completion;
 
 /* A status is 0, one of these, or whatever a step of the caller's own returned. */
 enum {
@@ -48,7 +58,8 @@ enum {
     EVGPU_EDEPEND = -10010, /* an input was to be written by a step that did not succeed */
     EVGPU_EDRIVER = -10011, /* the driver refused; the device is still usable */
     EVGPU_ELOST = -10012,   /* the device faulted and is unusable from now on */
-    EVGPU_ECLOSED = -10013  /* the handle is being freed, or belongs to the parent process */
+    EVGPU_ECLOSED = -10013, /* the handle is being freed, or belongs to the parent process */
+    EVGPU_EIO = -10014      /* a file could not be read or written, or ended too soon */
 };
 
 /* Names pending work. Never reused, so a stale one is harmless. Below 0: an error. */
@@ -110,7 +121,8 @@ typedef void (*evgpu_state_fn)(int state, void *arg);
 int evgpu_on_state(struct evgpu *gpu, evgpu_state_fn fn, void *arg);
 
 /* Returns 0 exactly when done will get EVGPU_ECANCELED, else EVGPU_ENOENT. Steps that the
- * device already has still run; the rest are skipped. done does not wait for the device,
+ * device already has still run, though a big copy may stop part way, which spoils its target;
+ * the rest are skipped. done does not wait for the device,
  * only for a running offload, enqueue or module load, so it hands back no memory: see
  * evgpu_on_release(). */
 int evgpu_cancel(struct evgpu *gpu, evgpu_id id);
@@ -195,6 +207,13 @@ int evgpu_buf_new(struct evgpu_device *dev, unsigned flags, size_t size, struct 
  * EVGPU_ELOST there means that the device faulted while using it. */
 int evgpu_buf_wrap(struct evgpu_device *dev, unsigned flags, void *memory, size_t size,
                    evgpu_cb release, void *arg, struct evgpu_buf **out);
+/* size bytes of a seekable file, from offset on, for copies to and from memory and as a hidden
+ * argument; evgpu_buf_data() is NULL. flags: 0 or EVGPU_BUF_READONLY. Borrows fd until release
+ * (which may be NULL) is called, and leaves its position alone. A write may lengthen the file,
+ * and is not synced. The loop never touches the file, so what is wrong with it (O_APPEND, for a
+ * write) fails the copy, with EVGPU_EIO. */
+int evgpu_buf_from_fd(struct evgpu_device *dev, unsigned flags, int fd, uint64_t offset,
+                      size_t size, evgpu_cb release, void *arg, struct evgpu_buf **out);
 struct evgpu_buf *evgpu_buf_ref(struct evgpu_buf *buf);
 /* Safe at any time: a chain holds what its steps use. A buffer may outlive the handle; host
  * bytes then stay valid, and release runs inside the last unref. */
@@ -206,6 +225,13 @@ void *evgpu_buf_data(const struct evgpu_buf *buf);  /* any thread; NULL for a de
 int evgpu_buf_status(const struct evgpu_buf *buf);
 /* The caller has refilled a spoiled buffer itself. EVGPU_EBUSY while it is in use. */
 int evgpu_buf_mark_valid(struct evgpu_buf *buf);
+
+/* From now on each part_size bytes of buf, which may be of any kind, are ordered, spoiled, made
+ * sound and given to evbuffers like a buffer of their own. They start as spoiled as buf was, and
+ * the last may be shorter. A step uses the parts that its ranges touch; evgpu_discard(),
+ * evgpu_buf_status() and evgpu_buf_mark_valid() concern them all. EVGPU_EBUSY while a chain,
+ * submitted or not, a graph or an evbuffer uses buf; EVGPU_EINVAL the second time. */
+int evgpu_buf_partition(struct evgpu_buf *buf, size_t part_size);
 
 /* ---- Kernels ---- */
 
@@ -283,7 +309,8 @@ enum {
     EVGPU_ARG_READ = 1 << 8,
     EVGPU_ARG_WRITE = 1 << 9,
     EVGPU_ARG_HIDDEN = 1 << 10, /* ordered and held, but not passed: for indirect use */
-    EVGPU_ARG_VALUE = 1 << 11
+    EVGPU_ARG_VALUE = 1 << 11,
+    EVGPU_ARG_ADDRESS = 1 << 12
 };
 
 struct evgpu_arg {
@@ -305,6 +332,9 @@ struct evgpu_arg {
 #define EVGPU_OUT(buf) EVGPU_RANGE(EVGPU_ARG_WRITE, buf, 0, EVGPU_TO_END)
 #define EVGPU_INOUT(buf) EVGPU_RANGE(EVGPU_ARG_READ | EVGPU_ARG_WRITE, buf, 0, EVGPU_TO_END)
 #define EVGPU_VALUE(lvalue) EVGPU_ARG_(EVGPU_ARG_VALUE, 0, NULL, &(lvalue), 0, sizeof(lvalue))
+/* Passes a partitioned buffer and holds it, but orders nothing: declare the parts that the step
+ * touches as hidden arguments. Those do not count against the limit on arguments. */
+#define EVGPU_ADDRESS(buf) EVGPU_RANGE(EVGPU_ARG_ADDRESS, buf, 0, EVGPU_TO_END)
 
 /* ---- Chains ----
  * Adding a step returns nothing: the first mistake is kept and evgpu_submit() returns it.
@@ -334,15 +364,16 @@ enum {
 };
 void evgpu_chain_set_flags(struct evgpu_chain *chain, unsigned flags);
 
+/* Where steps that are ready compete for a stream or a worker, the most urgent chain goes first,
+ * and among equals the oldest; the rest may starve. From -100 to 100, and 0 by default. A chain
+ * may lend it to those that it waits for. It never changes what a step sees. */
+void evgpu_chain_set_priority(struct evgpu_chain *chain, int priority);
+
 /* Names the chain in a trace and in its error sentences. Copied; at most 63 bytes. */
 void evgpu_chain_set_label(struct evgpu_chain *chain, const char *label);
 /* Just before done(0), sets *nanoseconds to the time that the chain's steps ran on streams,
  * by the device's own clock. Waiting, host steps and staged copies do not count. */
 void evgpu_chain_measure(struct evgpu_chain *chain, uint64_t *nanoseconds);
-
-struct evgpu_span {
-    size_t dst_offset, src_offset, size;
-};
 
 /* Upload, download, or a copy within the host or within or between devices, by what the
  * buffers are; all but the first two are compute steps, as is a fill of either kind of
@@ -350,6 +381,21 @@ struct evgpu_span {
 void evgpu_copy(struct evgpu_chain *chain, struct evgpu_buf *dst, struct evgpu_buf *src);
 void evgpu_copy_range(struct evgpu_chain *chain, struct evgpu_buf *dst, size_t dst_offset,
                       struct evgpu_buf *src, size_t src_offset, size_t size);
+
+struct evgpu_span {
+    size_t dst_offset, src_offset, size;
+};
+
+/* One copy step of 0 or more spans, between any buffers that evgpu_copy_range() takes. The list
+ * is copied. Sources may overlap; a destination may overlap neither another nor a source. It makes
+ * sound only a buffer or part that one span covers: otherwise discard first. */
+void evgpu_copy_list(struct evgpu_chain *chain, struct evgpu_buf *dst, struct evgpu_buf *src,
+                     const struct evgpu_span *spans, size_t count);
+/* The same for rows spans: first_row, and each next one a pitch further on. */
+void evgpu_copy_2d(struct evgpu_chain *chain, struct evgpu_buf *dst, size_t dst_pitch,
+                   struct evgpu_buf *src, size_t src_pitch, const struct evgpu_span *first_row,
+                   size_t rows);
+
 void evgpu_fill(struct evgpu_chain *chain, struct evgpu_buf *dst, size_t offset, size_t size,
                 uint8_t byte);
 /* Its buffers are device buffers of the chain's device. */
@@ -357,7 +403,8 @@ void evgpu_launch(struct evgpu_chain *chain, struct evgpu_kernel *kernel,
                   const struct evgpu_grid *grid, const struct evgpu_arg *args, size_t count);
 /* From here on buf is as if new. A device buffer from the pool gets other memory if there
  * is room, so that the next write need not wait for earlier readers; both blocks count
- * against the limit until those have ended. */
+ * against the limit until those have ended. One that is partitioned, shareable or a graph's
+ * keeps its memory. */
 void evgpu_discard(struct evgpu_chain *chain, struct evgpu_buf *buf);
 
 /* Host steps. Only work that depends on one waits for it. A device buffer among the
@@ -370,6 +417,24 @@ void evgpu_call(struct evgpu_chain *chain, const struct evgpu_arg *args, size_t 
 void evgpu_offload(struct evgpu_chain *chain, const struct evgpu_arg *args, size_t count,
                    evgpu_host_fn fn, void *arg);
 
+/* A host step that something else finishes: a socket, io_uring, another runtime, but not a later
+ * chain. start runs on the loop, as a callback does. The step then lasts, with its buffers and
+ * args, until evgpu_complete().
+ *
+ * If the chain is cancelled, times out or loses its device meanwhile, on_cancel gets that status
+ * on the loop. done follows without waiting for the step, unless after a loss a release has to
+ * precede it. Inside evgpu_free() on_cancel gets EVGPU_ECLOSED, even if it was called before, and
+ * the step is waited for: if finishing it would need the loop, do so there. It is never called
+ * after an evgpu_complete() on the loop, but may cross another thread's, so free arg in an
+ * evgpu_on_release() after the chain's last step. It may be NULL if another thread always
+ * finishes the step. */
+typedef void (*evgpu_start_fn)(struct evgpu_completion *completion, void *const *args, void *arg);
+void evgpu_call_async(struct evgpu_chain *chain, const struct evgpu_arg *args, size_t count,
+                      evgpu_start_fn start, evgpu_cb on_cancel, void *arg);
+/* Exactly once for each start, from any thread, inside start or on_cancel too. It runs no
+ * callback. A status other than 0 fails the chain with it. */
+void evgpu_complete(struct evgpu_completion *completion, int status);
+
 /* Reports on the steps so far without holding up the rest. Called once, before done, when
  * they have ended or the chain is cancelled; with 0 only if they succeeded. */
 void evgpu_notify(struct evgpu_chain *chain, evgpu_cb cb, void *arg);
@@ -381,6 +446,24 @@ void evgpu_on_release(struct evgpu_chain *chain, evgpu_cb cb, void *arg);
 
 /* Takes the chain whole or not at all, and consumes it either way. done may be NULL. */
 evgpu_id evgpu_submit(struct evgpu_chain *chain, evgpu_cb done, void *arg);
+
+/* ---- Graphs ----
+ * Steps recorded once and run many times, as one step. On CUDA it is a CUDA graph. */
+
+/* In place of evgpu_submit(), and consumes the chain either way. It may hold launches, discards,
+ * and copies and fills within its device's memory; any other step, report or setting but a label
+ * is EVGPU_EINVAL. Values and buffers are fixed, so what varies goes in a buffer. The graph holds
+ * its buffers and modules, which does not make them busy. The chain's scratch is as if new for
+ * each run, and EVGPU_EINVAL anywhere else. The first run may wait for the graph to be built. */
+int evgpu_graph_new(struct evgpu_chain *chain, struct evgpu_graph **out);
+/* Takes effect once no chain has it. evgpu_free() frees those that are left. */
+void evgpu_graph_free(struct evgpu_graph *graph);
+/* One compute step on the graph's device, ordered, skipped and spoiled as a whole: once begun, it
+ * runs to its end. It writes what the recorded steps write, and reads what they read before
+ * writing it whole or discarding it. args adds hidden arguments for this run. A graph's runs
+ * follow one another: to overlap, record two. */
+void evgpu_launch_graph(struct evgpu_chain *chain, struct evgpu_graph *graph,
+                        const struct evgpu_arg *args, size_t count);
 
 #ifdef __cplusplus
 }

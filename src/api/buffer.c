@@ -1,5 +1,9 @@
 /* The public calls on buffers. Loop only, but for evgpu_buf_size() and evgpu_buf_data(). */
-#include "api/api.h"
+#include "object/buffer.h"
+
+#include "object/loss.h"
+
+#include <inttypes.h>
 
 #define PLACES (EVGPU_BUF_DEVICE | EVGPU_BUF_HOST)
 #define WRAP_FLAGS (EVGPU_BUF_PINNED | EVGPU_BUF_READONLY)
@@ -24,7 +28,7 @@ int evgpu_buf_new(struct evgpu_device *dev, unsigned flags, size_t size, struct 
     int status = BEGIN_MAKING(dev, out);
 
     if (!status)
-        status = check_flags(flags, PLACES, &dev->gpu->why);
+        status = check_flags(flags, PLACES, device_why(dev));
     return status ? status : evg_buf_new(dev, flags, size, out);
 }
 
@@ -36,7 +40,7 @@ int evgpu_buf_wrap(struct evgpu_device *dev, unsigned flags, void *memory, size_
     if (status)
         return status;
 
-    struct why *why = &dev->gpu->why;
+    struct why *why = device_why(dev);
 
     status = check_flags(flags, PLACES | WRAP_FLAGS, why);
     if (status)
@@ -48,6 +52,30 @@ int evgpu_buf_wrap(struct evgpu_device *dev, unsigned flags, void *memory, size_
     if (flags & EVGPU_BUF_DEVICE && !dev->be->backend->has_addresses)
         return evg_fail(why, EVGPU_ENOTSUP, "%s has no device addresses to wrap", dev->be->name);
     return evg_buf_wrap(dev, flags, memory, size, release, arg, out);
+}
+
+int evgpu_buf_from_fd(struct evgpu_device *dev, unsigned flags, int fd, uint64_t offset,
+                      size_t size, evgpu_cb release, void *arg, struct evgpu_buf **out)
+{
+    int status = BEGIN_MAKING(dev, out);
+
+    if (status)
+        return status;
+
+    struct why *why = device_why(dev);
+
+    if (flags & ~(unsigned)EVGPU_BUF_READONLY)
+        return evg_fail(why, EVGPU_EINVAL,
+                        "the flags are 0x%x; a file takes only EVGPU_BUF_READONLY", flags);
+    if (fd < 0)
+        return evg_fail(why, EVGPU_EINVAL, "the descriptor is %d", fd);
+    if (offset > INT64_MAX || size > INT64_MAX - offset)
+        return evg_fail(why, EVGPU_EINVAL,
+                        "%zu bytes at offset %" PRIu64 " overflow a file's offsets", size, offset);
+    status = evg_buf_wrap(dev, flags | EVGPU_BUF_HOST | BUF_FILE, NULL, size, release, arg, out);
+    if (!status)
+        (*out)->file = (struct file){fd, offset};
+    return status;
 }
 
 struct evgpu_buf *evgpu_buf_ref(struct evgpu_buf *buf)
@@ -77,18 +105,10 @@ int evgpu_buf_status(const struct evgpu_buf *buf)
 {
     if (!buf)
         return refuse_null("the buffer");
-    if (buf->active || buf->lent)
-        return evg_fail(&buf->dev->gpu->why, EVGPU_EBUSY, "the buffer is in use by %s",
+    if (buf->active || buf->loans)
+        return evg_fail(device_why(buf->dev), EVGPU_EBUSY, "the buffer is in use by %s",
                         buf->active ? "an unfinished step" : "an evbuffer");
-    return evg_check_sound(buf);
-}
-
-int evg_check_sound(const struct evgpu_buf *buf)
-{
-    if (!buf_spoiled(buf))
-        return 0;
-    return evg_fail(&buf->dev->gpu->why, EVGPU_EDEPEND,
-                    "the buffer is spoiled: a step that was to write it did not succeed");
+    return evg_check_sound(buf, 0, buf->size);
 }
 
 int evgpu_buf_mark_valid(struct evgpu_buf *buf)
@@ -97,6 +117,31 @@ int evgpu_buf_mark_valid(struct evgpu_buf *buf)
 
     if (status != EVGPU_EDEPEND)
         return status;
-    atomic_store_explicit(&buf->current->spoiled, false, memory_order_relaxed);
+
+    struct part_range range = buf_parts_in(buf, 0, buf->size);
+
+    for (uint32_t i = 0; i < range.count; i++)
+        atomic_store_explicit(buf_spoil_mark(buf, range.first + i), false, memory_order_relaxed);
     return 0;
+}
+
+int evgpu_buf_partition(struct evgpu_buf *buf, size_t part_size)
+{
+    int status = buf ? loop_check(device_loop(buf->dev)) : refuse_null("the buffer");
+
+    if (status)
+        return status;
+
+    struct why *why = device_why(buf->dev);
+
+    if (!part_size)
+        return evg_fail(why, EVGPU_EINVAL, "part_size is 0");
+    if (buf->parts)
+        return evg_fail(why, EVGPU_EINVAL, "the buffer is partitioned already");
+    if (buf->claims || buf->graphs)
+        return evg_fail(why, EVGPU_EBUSY, "the buffer is in use by %s",
+                        buf->graphs  ? "a graph"
+                        : buf->loans ? "an evbuffer"
+                                     : "a chain");
+    return evg_buf_partition(buf, part_size);
 }

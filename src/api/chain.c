@@ -1,6 +1,7 @@
 /* The public calls on a chain as a whole: its settings, its reports, and submitting it. Loop only.
  */
-#include "api/api.h"
+#include "sched/accept.h"
+#include "steps/add.h"
 
 #include <string.h>
 
@@ -10,8 +11,8 @@
 struct evgpu_chain *evgpu_chain_new(struct evgpu_device *dev)
 {
     if (LIKELY(dev))
-        return evg_chain_new(dev);
-    evg_explain_null("the device");
+        return chain_new(dev);
+    refuse_null("the device");
     return NULL;
 }
 
@@ -36,6 +37,13 @@ static void misuse(struct evgpu_chain *chain, int status, const char *call, cons
     evg_chain_explain(chain, why.text);
 }
 
+static bool begin_setting(struct evgpu_chain *chain)
+{
+    if (building(chain))
+        chain->has_settings = true;
+    return building(chain);
+}
+
 struct evgpu_buf *evgpu_scratch(struct evgpu_chain *chain, unsigned flags, size_t size)
 {
     if (!building(chain) || !evg_chain_extras(chain))
@@ -49,7 +57,7 @@ struct evgpu_buf *evgpu_scratch(struct evgpu_chain *chain, unsigned flags, size_
     int status = evgpu_buf_new(chain->dev, flags, size, &scratch->buf);
 
     if (status) {
-        misuse(chain, status, "scratch", chain->dev->gpu->why.text);
+        misuse(chain, status, "scratch", device_loop(chain->dev)->why.text);
         return NULL;
     }
     scratch->next = chain->extras->scratch;
@@ -63,7 +71,7 @@ void evgpu_chain_set_stream(struct evgpu_chain *chain, unsigned kinds, struct ev
                                        [ROLE_DOWNLOAD] = EVGPU_STEP_DOWNLOAD,
                                        [ROLE_COMPUTE] = EVGPU_STEP_COMPUTE};
 
-    if (!building(chain))
+    if (!begin_setting(chain))
         return;
     if (kinds & ~(unsigned)STEP_KINDS)
         misuse(chain, EVGPU_EINVAL, "set_stream", "unknown flags in kinds; use EVGPU_STEP_*");
@@ -82,12 +90,22 @@ void evgpu_chain_set_stream(struct evgpu_chain *chain, unsigned kinds, struct ev
 
 void evgpu_chain_set_flags(struct evgpu_chain *chain, unsigned flags)
 {
-    if (!building(chain))
+    if (!begin_setting(chain))
         return;
     if (flags & ~(unsigned)CHAIN_FLAGS)
         misuse(chain, EVGPU_EINVAL, "set_flags", "unknown flags; use EVGPU_CHAIN_*");
     chain->after_all = flags & EVGPU_CHAIN_AFTER_ALL;
     chain->before_all = flags & EVGPU_CHAIN_BEFORE_ALL;
+}
+
+void evgpu_chain_set_priority(struct evgpu_chain *chain, int priority)
+{
+    if (!begin_setting(chain))
+        return;
+    if (priority < -MAX_PRIORITY || priority > MAX_PRIORITY)
+        misuse(chain, EVGPU_EINVAL, "set_priority", "a priority is from -100 to 100");
+    else
+        chain->priority = priority;
 }
 
 void evgpu_chain_set_label(struct evgpu_chain *chain, const char *label)
@@ -109,7 +127,7 @@ void evgpu_chain_set_label(struct evgpu_chain *chain, const char *label)
 
 void evgpu_chain_measure(struct evgpu_chain *chain, uint64_t *nanoseconds)
 {
-    if (!building(chain))
+    if (!begin_setting(chain))
         return;
     if (!nanoseconds)
         misuse(chain, EVGPU_EINVAL, "measure", "nanoseconds is NULL");
@@ -140,7 +158,7 @@ static void add_report(struct evgpu_chain *chain, bool release, evgpu_cb cb, voi
     *(reports->first ? &reports->last->next : &reports->first) = report;
     reports->last = report;
     if (chain->last)
-        atomic_store_explicit(&chain->last->task.report, true, memory_order_relaxed);
+        atomic_store_explicit(&chain->last->task.awaited, true, memory_order_relaxed);
 }
 
 void evgpu_notify(struct evgpu_chain *chain, evgpu_cb cb, void *arg)

@@ -1,8 +1,13 @@
-/* The public calls on devices and streams, and opening and closing a device. Loop only. */
-#include "api/api.h"
+/* The public calls on devices and streams, and opening and closing a device. */
+#include "api/device.h"
 
+#include "base/sized.h"
 #include "memory/device_pools.h"
-#include "sched/module.h"
+#include "object/loss.h"
+#include "object/module.h"
+#include "object/room.h"
+#include "sched/barrier.h"
+#include "sched/sweep.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -39,24 +44,20 @@ static int read_opts(const struct evgpu_device_opts *given, struct evgpu_device_
 /* Nothing here can fail, and after it evg_device_stop() and evg_device_close() work. */
 static void init_device(struct evgpu_device *dev, const struct evgpu_device_opts *opts)
 {
-    struct pool_home home = {&dev->engine, &dev->grower, &dev->reaper, &dev->gpu->woken};
+    struct pool_home home = {&dev->engine, &dev->grower, &dev->reaper, &dev->gpu->schedule.woken};
 
-    dev->synchronous = be_synchronous(dev->be);
-    dev->max_chains = opts->max_chains ? opts->max_chains : DEFAULT_MAX_CHAINS;
     dev->ordinal = dev->gpu->device_count;
-    list_init(&dev->unplaced);
-    list_init(&dev->running);
-    list_init(&dev->barred);
-    list_init(&dev->room_waiters);
+    line_init(&dev->streams.line);
+    list_init(&dev->room_waits);
     list_init(&dev->modules);
-    evg_loss_init(dev);
+    list_init(&dev->graphs);
+    evg_barriers_init(dev, opts->max_chains ? opts->max_chains : DEFAULT_MAX_CHAINS);
+    evg_sweep_init(dev);
     evg_workers_init(&dev->grower, "evgpu-grow", 1);
     evg_workers_init(&dev->reaper, "evgpu-reap", 1);
     evg_workers_init(&dev->loader, "evgpu-load", 1);
-    evg_workers_init(&dev->host_copier, "evgpu-copy", 2);
     evg_workers_init(&dev->poller, "evgpu-poll", 1);
-    evg_stager_init(&dev->stagers[UP], &dev->engine);
-    evg_stager_init(&dev->stagers[DOWN], &dev->engine);
+    evg_pacer_init(&dev->pacer, &dev->engine);
     evg_pools_init(&dev->device_pool, &dev->host_pool, &home, opts);
     (void)snprintf(dev->description, sizeof dev->description, "%s; host pool: %s", dev->be->model,
                    dev->host_pool.arena ? "jemalloc" : "range allocator");
@@ -64,7 +65,7 @@ static void init_device(struct evgpu_device *dev, const struct evgpu_device_opts
 
 static int start_device(struct evgpu_device *dev, const struct evgpu_device_opts *opts)
 {
-    struct why *why = &dev->gpu->why;
+    struct why *why = device_why(dev);
     int error = evg_workers_start(&dev->grower);
 
     if (!error)
@@ -77,21 +78,30 @@ static int start_device(struct evgpu_device *dev, const struct evgpu_device_opts
 
     if (!status)
         status = evg_pool_reserve(&dev->device_pool, opts->device_reserve, why);
-    return status ? status : evg_pool_reserve(&dev->host_pool, opts->host_reserve, why);
+    if (!status)
+        status = evg_pool_reserve(&dev->host_pool, opts->host_reserve, why);
+    if (status || dev->be->host_memory || opts->host_reserve == EVGPU_NO_RESERVE)
+        return status;
+
+    /* Pinning later could stall the GPU, or find that the pool has taken all that may be pinned. A
+     * refusal is no reason to fail, since many programs never stage. */
+    struct be_result pinned = evg_staging_pin(&dev->pacer.staging);
+
+    if (pinned.status == EVGPU_ELOST)
+        return evg_fail_backend(why, dev->be, "cannot pin staging memory", pinned);
+    return 0;
 }
 
 void evg_device_stop(struct evgpu_device *dev)
 {
     evg_pools_stop(&dev->device_pool, &dev->host_pool);
     evg_workers_stop(&dev->poller);
-    evg_workers_stop(&dev->host_copier);
+    evg_pacer_stop(&dev->pacer);
     evg_workers_stop(&dev->loader);
     evg_workers_stop(&dev->grower);
     evg_workers_stop(&dev->reaper);
-    evg_stager_free(&dev->stagers[UP]);
-    evg_stager_free(&dev->stagers[DOWN]);
     for (size_t i = 0; i < MAX_TIMELINES; i++)
-        evg_stream_close(dev->streams[i]);
+        evg_stream_close(dev->streams.all[i]);
     evg_engine_stop(&dev->engine);
 }
 
@@ -120,9 +130,9 @@ static int open_device(struct evgpu *gpu, struct be_device *be,
     struct evgpu_device *dev = calloc(1, sizeof *dev);
     uint32_t depth = (uint32_t)min_u64(opts->stream_depth ? opts->stream_depth : be->stream_depth,
                                        be->max_depth);
-    int status =
-        dev ? evg_engine_start(&dev->engine, be, depth, &gpu->mailbox, &gpu->policy, &gpu->why)
-            : evg_fail(&gpu->why, EVGPU_ENOMEM, "no memory for a device");
+    int status = dev ? evg_engine_start(&dev->engine, be, depth, &gpu->loop.mailbox, &gpu->policy,
+                                        &gpu->loop.why)
+                     : evg_fail(&gpu->loop.why, EVGPU_ENOMEM, "no memory for a device");
 
     if (!dev || status) {
         be->backend->close(be, false);
@@ -131,12 +141,12 @@ static int open_device(struct evgpu *gpu, struct be_device *be,
     }
     dev->gpu = gpu;
     dev->be = be;
-    dev->depth = depth;
+    dev->streams.depth = depth;
     init_device(dev, opts);
     status = start_device(dev, opts);
     if (status) {
         evg_device_stop(dev);
-        mailbox_open_all(&gpu->mailbox); /* some may point into the device */
+        mailbox_open_all(&gpu->loop.mailbox); /* some may point into the device */
         evg_device_close(dev);
         evg_device_destroy(dev);
         return status;
@@ -162,14 +172,14 @@ int evgpu_device_open(struct evgpu *gpu, const char *name, const struct evgpu_de
     if (!gpu)
         return refuse_null("the handle");
     if (!out)
-        return evg_fail(&gpu->why, EVGPU_EINVAL, "out is NULL");
+        return evg_fail(&gpu->loop.why, EVGPU_EINVAL, "out is NULL");
 
-    int status = handle_check(gpu);
+    int status = loop_check(&gpu->loop);
 
     if (!status)
-        status = read_opts(given, &opts, &gpu->why);
+        status = read_opts(given, &opts, &gpu->loop.why);
     if (!status)
-        status = evg_backend_open(name, &be, &gpu->why);
+        status = evg_backend_open(name, &be, &gpu->loop.why);
     return status ? status : open_device(gpu, be, &opts, out);
 }
 
@@ -187,12 +197,12 @@ int evgpu_device_status(const struct evgpu_device *dev)
 {
     if (!dev)
         return refuse_null("the device");
-    return engine_lost(&dev->engine) ? evg_explain_loss(dev, &dev->gpu->why) : 0;
+    return engine_lost(&dev->engine) ? evg_explain_loss(dev, device_why(dev)) : 0;
 }
 
 void evgpu_device_on_lost(struct evgpu_device *dev, evgpu_cb cb, void *arg)
 {
-    if (dev && !forked(&dev->gpu->fork))
+    if (dev && !forked(&dev->gpu->loop.fork))
         evg_on_lost(dev, cb, arg);
 }
 
@@ -200,16 +210,10 @@ int evgpu_device_stats(const struct evgpu_device *dev, struct evgpu_device_stats
 {
     if (!dev)
         return refuse_null("the device");
-    if (!out)
-        return evg_fail(&dev->gpu->why, EVGPU_EINVAL, "stats is NULL");
-    if (!out->size || out->size % sizeof(uint64_t) || out->size > LARGEST_STRUCT)
-        return evg_fail(&dev->gpu->why, EVGPU_EINVAL,
-                        "evgpu_device_stats has a size of %u; set it to the struct's sizeof",
-                        out->size);
 
     struct evgpu_device_stats stats = dev->stats;
 
-    stats.size = out->size;
+    stats.chains_held = dev->chains.count;
     stats.device_used = dev->device_pool.used;
     stats.device_peak = dev->device_pool.peak;
     stats.device_pooled = evg_pool_size(&dev->device_pool);
@@ -218,9 +222,7 @@ int evgpu_device_stats(const struct evgpu_device *dev, struct evgpu_device_stats
     stats.host_peak = dev->host_pool.peak;
     stats.host_pooled = evg_pool_size(&dev->host_pool);
     stats.host_limit = dev->host_pool.limit;
-    memset(out, 0, stats.size);
-    memcpy(out, &stats, min_u64(stats.size, sizeof stats));
-    return 0;
+    return evg_write_sized(out, &stats, sizeof stats, "evgpu_device_stats", device_why(dev));
 }
 
 evgpu_id evgpu_when_room(struct evgpu_device *dev, uint64_t device_bytes, uint64_t host_bytes,
@@ -231,11 +233,11 @@ evgpu_id evgpu_when_room(struct evgpu_device *dev, uint64_t device_bytes, uint64
     if (status)
         return status;
     if (!done)
-        return evg_fail(&dev->gpu->why, EVGPU_EINVAL, "done is NULL");
+        return evg_fail(device_why(dev), EVGPU_EINVAL, "done is NULL");
     if (!pool_could_hold(&dev->device_pool, device_bytes))
-        return evg_pool_refuse(&dev->device_pool, device_bytes, &dev->gpu->why);
+        return evg_pool_refuse(&dev->device_pool, device_bytes, device_why(dev));
     if (!pool_could_hold(&dev->host_pool, host_bytes))
-        return evg_pool_refuse(&dev->host_pool, host_bytes, &dev->gpu->why);
+        return evg_pool_refuse(&dev->host_pool, host_bytes, device_why(dev));
     return evg_wait_room(dev, device_bytes, host_bytes, done, arg);
 }
 
@@ -248,6 +250,6 @@ int evgpu_stream_new(struct evgpu_device *dev, int priority, struct evgpu_stream
 
 void evgpu_stream_free(struct evgpu_stream *stream)
 {
-    if (stream && !forked(&stream->dev->gpu->fork))
+    if (stream && !forked(&stream->dev->gpu->loop.fork))
         stream_unref(stream);
 }

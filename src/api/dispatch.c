@@ -1,116 +1,143 @@
-/* One turn of the loop: take in what the other threads have published, move chains along, run
- * callbacks, and stop in time. */
-#include "api/api.h"
+/* A dispatch takes in what the other threads have published, moves chains along, and runs
+ * callbacks. Each of those gets a bounded turn and resumes where it stopped, so however much has
+ * become due at once, none starves another and the dispatch ends in time. */
+#include "api/dispatch.h"
 
-#include "base/clock.h"
+#include "loop/timeout.h"
+#include "sched/advance.h"
+#include "sched/collect.h"
+#include "sched/hand_over.h"
 
-/* Reading the clock and waking a submitter each cost as much as a light callback does, so they are
- * done once for a batch. The batch is one item until items have proved light. */
-#define LARGEST_BATCH 64
-#define LIGHT_BATCH (16 * MICROSECOND)
+/* Reading the clock costs a third of a light callback, so it is done after this many, once they
+ * have proved light. That is also how many can overrun the time limit. */
+#define CLOCK_STRIDE 4
+#define LIGHT_STRIDE (4 * MICROSECOND)
 /* While there is work in hand. Each look takes cache lines from the threads that publish. */
 #define NEWS_INTERVAL (16 * MICROSECOND)
 
 static bool has_work(const struct evgpu *gpu)
 {
-    return gpu->first_due || !list_empty(&gpu->woken);
+    return loop_has_due(&gpu->loop) || !list_empty(&gpu->schedule.woken) ||
+           gpu->schedule.may_refill;
 }
 
 static bool has_news(void *arg)
 {
     struct evgpu *gpu = arg;
 
-    return evg_streams_have_news(gpu) || mailbox_has_mail(&gpu->mailbox) ||
-           atomic_load(&gpu->alarm_rang);
+    return evg_streams_have_news(gpu) || mailbox_has_mail(&gpu->loop.mailbox) ||
+           atomic_load(&gpu->loop.timeouts.rang);
 }
 
 static bool in_flight(const struct evgpu *gpu)
 {
-    return !list_empty(&gpu->busy_streams) || gpu->host_steps;
+    return !list_empty(&gpu->schedule.busy_streams) || gpu->schedule.worker_steps;
 }
 
-/* Timeouts last: work that has ended in time is not to be failed because the loop was late. */
-static void take_news(struct evgpu *gpu)
+/* Returns whether there is a backlog. Timeouts come last, and wait for the news that came before
+ * them: work that has ended in time is not to be failed because the loop was late. */
+static bool take_news(struct evgpu *gpu)
 {
-    if (mailbox_has_mail(&gpu->mailbox))
-        mailbox_open_all(&gpu->mailbox);
-    evg_collect(gpu);
-    if (UNLIKELY(atomic_load(&gpu->alarm_rang)))
-        evg_timeouts_expire(gpu);
-}
+    struct loop *loop = &gpu->loop;
+    struct mailbox *box = &loop->mailbox;
+    bool had_batch = mailbox_has_batch(box);
 
-/* False in the child of a callback that has forked. */
-static bool do_batch(struct evgpu *gpu, unsigned size)
-{
-    while (size--) {
-        if (!list_empty(&gpu->woken)) {
-            advance_first(&gpu->woken);
-        } else if (gpu->first_due) {
-            struct op *op = op_take_due(gpu);
+    if (mailbox_has_mail(box))
+        mailbox_open(box, TURN_UNITS, loop->now);
 
-            op->type->deliver(gpu, op);
-            if (UNLIKELY(forked(&gpu->fork)))
-                return false;
-        } else {
-            break;
-        }
-    }
+    uint64_t heard_until = evg_collect(gpu);
+
+    if (UNLIKELY(had_batch || mailbox_has_batch(box)))
+        heard_until =
+            min_u64(heard_until, mailbox_has_batch(box) ? box->heard_until : box->taken_at);
+    if (LIKELY(!atomic_load(&loop->timeouts.rang)))
+        return heard_until != NEVER;
+    evg_timeouts_expire(loop, heard_until);
     return true;
+}
+
+/* One turn of callbacks; it ends early once they stop being light, or at the deadline. *stride is
+ * how many to run before reading the clock. False in the child of a callback that has forked. */
+static bool run_callbacks(struct loop *loop, unsigned *stride, uint64_t deadline)
+{
+    for (unsigned done = 0;;) {
+        uint64_t before = loop->now;
+
+        for (unsigned i = 0; i < *stride && loop_has_due(loop); i++, done++) {
+            struct op *op = op_take_due(loop);
+
+            op->type->deliver(loop, op);
+            if (UNLIKELY(forked(&loop->fork)))
+                return false;
+        }
+        loop->now = clock_now();
+
+        bool light = loop->now - before <= LIGHT_STRIDE;
+
+        *stride = light ? CLOCK_STRIDE : 1;
+        if (!light || done >= TURN_UNITS || loop->now >= deadline || !loop_has_due(loop))
+            return true;
+    }
 }
 
 /* Returns whether it stopped with something left to do. */
 static bool work_until(struct evgpu *gpu, uint64_t deadline)
 {
-    unsigned batch = 1;
+    struct loop *loop = &gpu->loop;
+    unsigned stride = 1;
+    bool backlog = false;
 
     for (uint64_t news_due = 0;;) {
-        uint64_t before = gpu->now;
+        uint64_t before = loop->now;
 
-        if (before >= news_due || !has_work(gpu)) {
-            take_news(gpu);
+        if (before >= news_due || backlog || !has_work(gpu)) {
+            backlog = take_news(gpu);
             news_due = before + NEWS_INTERVAL;
         }
-        if (!do_batch(gpu, batch))
+        if (!list_empty(&gpu->schedule.woken))
+            evg_advance_woken(gpu);
+        if (gpu->schedule.may_refill)
+            evg_refill(gpu);
+        if (!run_callbacks(loop, &stride, deadline))
             return false;
-        gpu->now = clock_now();
 
-        bool light = gpu->now - before <= LIGHT_BATCH, late = gpu->now >= deadline;
+        bool late = loop->now >= deadline, more = backlog || has_work(gpu);
 
-        evg_flush(gpu, light && !late && has_work(gpu));
+        evg_flush(gpu, more && !late && loop->now - before <= NEWS_INTERVAL);
         if (late)
             return has_work(gpu) || has_news(gpu);
-        batch = light ? (unsigned)min_u64(2 * (uint64_t)batch, LARGEST_BATCH) : batch / 4 + 1;
-        if (has_work(gpu) || has_news(gpu))
+        if (more || has_news(gpu))
             continue;
         if (!in_flight(gpu) || !evg_spin(&gpu->spinner, has_news, gpu))
             return false;
     }
 }
 
-int evg_run(struct evgpu *gpu)
+int evg_dispatch(struct evgpu *gpu)
 {
-    struct doorbell *bell = &gpu->mailbox.bell;
+    struct loop *loop = &gpu->loop;
+    struct doorbell *bell = &loop->mailbox.bell;
 
-    gpu->dispatching = true;
-    gpu->submitted = false;
-    gpu->callbacks = 0;
+    loop->dispatching = true;
+    loop->callbacks = 0;
+    gpu->flushing.submitted = false;
     doorbell_disarm(bell);
-    gpu->now = clock_now();
+    loop->now = clock_now();
 
-    bool unfinished = work_until(gpu, gpu->now + gpu->dispatch_time);
+    bool unfinished = work_until(gpu, loop->now + gpu->dispatch_time);
 
-    gpu->dispatching = false;
-    if (UNLIKELY(forked(&gpu->fork)))
-        return evg_refuse_closed(gpu); /* the descriptor is the parent's too */
+    loop->dispatching = false;
+    if (UNLIKELY(forked(&loop->fork)))
+        return evg_refuse_closed(loop); /* the descriptor is the parent's too */
     /* Going round through the poller gives sockets and timers their turn. */
     if (unfinished || (gpu->policy.mode == EVGPU_WAIT_SPIN && in_flight(gpu))) {
         evg_doorbell_write(bell);
     } else {
-        evg_timeouts_rest(gpu);
+        evg_timeouts_rest(loop);
         evg_doorbell_arm(bell);
         if (has_news(gpu))
             doorbell_ring(bell);
     }
-    evg_tell_state(gpu);
-    return gpu->callbacks;
+    evg_tell_state(loop);
+    return loop->callbacks;
 }

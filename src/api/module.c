@@ -1,7 +1,8 @@
 /* The public calls on modules. Loop only. */
-#include "api/api.h"
+#include "object/module.h"
 
-#include "sched/module.h"
+#include "base/sized.h"
+#include "object/loss.h"
 
 #include <string.h>
 
@@ -92,7 +93,7 @@ int evgpu_module_load(struct evgpu_device *dev, const struct evgpu_module_desc *
     int status = BEGIN_MAKING(dev, out);
 
     if (!status)
-        status = read_desc(given, &desc, &dev->gpu->why);
+        status = read_desc(given, &desc, device_why(dev));
     return status ? status : evg_module_load(dev, &desc, out);
 }
 
@@ -103,28 +104,28 @@ evgpu_id evgpu_module_load_async(struct evgpu_device *dev, const struct evgpu_mo
     int status = check_making(dev, out != NULL);
 
     if (!status && !done)
-        return evg_fail(&dev->gpu->why, EVGPU_EINVAL, "done is NULL");
+        return evg_fail(device_why(dev), EVGPU_EINVAL, "done is NULL");
     if (!status)
-        status = read_desc(given, &desc, &dev->gpu->why);
+        status = read_desc(given, &desc, device_why(dev));
     return status ? status : evg_module_load_async(dev, &desc, out, done, arg);
 }
 
 struct evgpu_kernel *evgpu_module_kernel(struct evgpu_module *module, const char *name)
 {
     if (!module) {
-        evg_explain_null("the module");
+        refuse_null("the module");
         return NULL;
     }
     for (uint32_t i = 0; name && i < module->be.kernel_count; i++)
         if (strcmp(module->be.kernels[i].name, name) == 0)
             return (struct evgpu_kernel *)&module->be.kernels[i];
-    evg_fail(&module->dev->gpu->why, EVGPU_EINVAL, "the module has no kernel \"%.200s\"",
+    evg_fail(device_why(module->dev), EVGPU_EINVAL, "the module has no kernel \"%.200s\"",
              name ? name : "(NULL)");
     return NULL;
 }
 
 void evgpu_module_free(struct evgpu_module *module)
 {
-    if (module && !forked(&module->dev->gpu->fork))
-        evg_module_unref(module);
+    if (module && !forked(&module->dev->gpu->loop.fork))
+        module_unref(module);
 }

@@ -227,6 +227,12 @@ static inline bool be_synchronous(const struct be_device *dev)
     return !dev->backend->mark;
 }
 
+/* NULL if the slab has no address. */
+static inline void *be_address(const struct be_arg *where)
+{
+    return where->slab->address ? where->slab->address + where->offset : NULL;
+}
+
 static inline struct evgpu_span be_span_at(const struct be_spans *spans, size_t index)
 {
     if (spans->list)

@@ -5,11 +5,62 @@
 
 #include "base/clock.h"
 
+/* ---- Hearing of completions ---- */
+
+/* Polling mode begins after this many awaited tasks with no pause between them. The figures from
+ * here to POLLING_PERIOD were timed on the CPU, with the stand-in driver and PoCL. */
+#define POLLING_ONSET 8
+/* Between polls: at least this many tasks and this long while there are tasks, and else a nap. */
+#define POLLING_STRIDE 16
+#define POLLING_INTERVAL (50 * MICROSECOND)
+#define POLLING_NAP (10 * MICROSECOND)
+/* It lasts while this many tasks end in each such period, or more are waiting to be issued. */
+#define POLLING_ENOUGH 16
+#define POLLING_PERIOD (300 * MICROSECOND)
+
+/* How often the watchdog looks at a busy stream for a fault that woke nobody; how often in polling
+ * mode, in case the submitter is stuck in the driver; and how often at an idle device whose loss
+ * somebody wants to hear of. Each trades wake-ups for delay. Guesses. */
+#define WATCHDOG_ROUND (100 * MILLISECOND)
+#define POLLING_ROUND (2 * MILLISECOND)
+#define IDLE_PROBE SECOND
+/* How long a lost device's driver gets to wake a waiter, before that is left behind. Guess. */
+#define WAITER_PATIENCE (200 * MILLISECOND)
+
+/* ---- Copies ---- */
+
+/* A flow's piece should take this long: long enough to hide a nap of the pacer's, and short enough
+ * for a small copy to wait behind two. Guess. */
+#define PIECE_TIME (250 * MICROSECOND)
+#define PIECES_IN_FLIGHT 2
+/* Its size over PCIe: at first, which suits 16 GB/s, and its bounds. Between device memories it
+ * may be DEVICE_SPEEDUP times as big. Guesses. */
+#define FIRST_PIECE (4 * MIB)
+#define MIN_PIECE MIB
+#define MAX_PIECE (16 * MIB)
+#define DEVICE_SPEEDUP 16
+/* A copy becomes a flow if it has more pieces than this, since a flow costs two trips through the
+ * loop; or if it is over PACED_SIZE and its stream has PIECES_IN_FLIGHT queued already. Guesses. */
+#define MAX_UNPACED_PIECES 4
+#define PACED_SIZE (256 * KIB)
+
+/* Pinned chunks that pageable memory and files go through: for each direction, and for files, whose
+ * reads take longest. Timed on the CPU: a smaller chunk costs more in wake-ups. */
+#define CHUNK_SIZE MIB
+#define MEMORY_CHUNKS 4
+#define FILE_CHUNKS 8
+/* Pageable copies up to this size cost less in memcpy than a worker's wake-up does, so they go on a
+ * stream, through slots of a pinned area that holds all that the default streams can take. */
+#define SMALL_COPY (64 * KIB)
+#define SMALL_COPY_AREA (2 * MIB)
+
 /* ---- A driver's queue ---- */
 
 /* Driver calls that one step may queue. A stream's queue is reported to hold about 1,024, and the
  * next call blocks. Guess. */
 #define MAX_COMMANDS 64
+/* Steps of more calls than this become flows once their stream has twice MAX_COMMANDS. Guess. */
+#define FEW_COMMANDS 4
 /* Spans in one batch copy. Guess. */
 #define MAX_BATCH_SPANS 1024
 /* The most steps that a stream may be given. A plain one takes up to seven entries of the queue,

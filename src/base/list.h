@@ -56,7 +56,7 @@ static inline struct list *list_shift(struct list *head)
     return first;
 }
 
-/* Moves all of from to the end of head. */
+/* Moves all of from to the end of head; with head->next for head, to its start. */
 static inline void list_splice(struct list *head, struct list *from)
 {
     if (list_empty(from))

@@ -1,4 +1,4 @@
-/* Word from any thread to the loop. Posting takes no lock and cannot fail. */
+/* Messages from any thread to the loop. Posting takes no lock and cannot fail. */
 #ifndef EVG_MAILBOX_H
 #define EVG_MAILBOX_H
 
@@ -12,6 +12,11 @@ struct mail {
 struct mailbox {
     _Atomic(struct mail *) newest;
     struct doorbell bell;
+    CACHE_GAP(gap);
+    /* Loop. It takes all that has been posted as one batch, which it has to turn round. */
+    struct mail *unsorted, *sorted;
+    uint64_t taken_at;    /* when it took this batch */
+    uint64_t heard_until; /* it has opened all that was posted before this time */
 };
 
 /* The loop may free mail before this returns. */
@@ -25,25 +30,43 @@ static inline void mailbox_post(struct mailbox *box, struct mail *mail)
     doorbell_ring(&box->bell);
 }
 
-static inline bool mailbox_has_mail(struct mailbox *box)
+/* Loop. */
+static inline bool mailbox_has_batch(const struct mailbox *box)
 {
-    return atomic_load(&box->newest) != NULL;
+    return box->unsorted || box->sorted;
 }
 
-/* Opens what has been posted so far, oldest first. */
-static inline void mailbox_open_all(struct mailbox *box)
+static inline bool mailbox_has_mail(struct mailbox *box)
 {
-    struct mail *oldest = NULL, *next;
+    return mailbox_has_batch(box) || atomic_load(&box->newest) != NULL;
+}
 
-    for (struct mail *mail = atomic_exchange(&box->newest, NULL); mail; mail = next) {
-        next = mail->next;
-        mail->next = oldest;
-        oldest = mail;
+/* Opens up to limit messages, oldest first. */
+static inline void mailbox_open(struct mailbox *box, size_t limit, uint64_t now)
+{
+    enum { SORTS_PER_OPEN = 4 };
+    struct mail *mail;
+
+    if (!mailbox_has_batch(box)) {
+        box->unsorted = atomic_exchange(&box->newest, NULL);
+        box->heard_until = box->taken_at;
+        box->taken_at = now;
     }
-    for (struct mail *mail = oldest; mail; mail = next) {
-        next = mail->next;
+    for (size_t i = 0; i / SORTS_PER_OPEN < limit && (mail = box->unsorted); i++) {
+        box->unsorted = mail->next;
+        mail->next = box->sorted;
+        box->sorted = mail;
+    }
+    for (size_t i = 0; i < limit && !box->unsorted && (mail = box->sorted); i++) {
+        box->sorted = mail->next;
         mail->open(mail);
     }
+}
+
+static inline void mailbox_open_all(struct mailbox *box)
+{
+    while (mailbox_has_mail(box))
+        mailbox_open(box, SIZE_MAX, 0);
 }
 
 #endif

@@ -36,9 +36,18 @@ const char *evgpu_strerror(int status)
         return "the device is lost";
     case EVGPU_ECLOSED:
         return "the handle is closed";
+    case EVGPU_EIO:
+        return "a file could not be read or written";
     default:
         return "a step of the caller's own failed";
     }
+}
+
+struct why *evg_thread_error(void)
+{
+    static _Thread_local struct why thread_error;
+
+    return &thread_error;
 }
 
 int evg_fail(struct why *why, int status, const char *format, ...)

@@ -12,5 +12,13 @@ struct why {
 int evg_fail(struct why *why, int status, const char *format, ...) PRINTF_LIKE(3, 4);
 /* Writes "<what>: <the text of errno value code>" and returns EVGPU_ENOMEM. */
 int evg_fail_system(struct why *why, const char *what, int code);
+/* This thread's sentence, for a call that has no handle to keep one. */
+struct why *evg_thread_error(void);
+
+static inline int refuse_null(const char *what)
+{
+    evg_fail(evg_thread_error(), EVGPU_EINVAL, "%s is NULL", what);
+    return EVGPU_EINVAL;
+}
 
 #endif

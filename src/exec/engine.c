@@ -1,5 +1,8 @@
-/* Starting and stopping an engine and its timelines, and losing the device. */
-#include "exec/exec.h"
+/* Starting and stopping an engine and its timelines. */
+#include "exec/engine.h"
+
+#include "exec/async/async.h"
+#include "exec/sync/sync.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -7,72 +10,55 @@
 int evg_engine_start(struct engine *engine, struct be_device *dev, uint32_t depth,
                      struct mailbox *mailbox, struct spin_policy *policy, struct why *why)
 {
-    *engine = (struct engine){.dev = dev, .mailbox = mailbox, .policy = policy, .depth = depth};
-    if (be_synchronous(dev))
-        return 0;
+    const struct engine_type *type = be_synchronous(dev) ? &evg_sync_engine : &evg_async_engine;
 
-    int error = evg_watchdog_start(engine);
+    *engine = (struct engine){
+        .type = type, .dev = dev, .mailbox = mailbox, .policy = policy, .depth = depth};
 
-    if (!error)
-        error = evg_submitter_new(engine, (uint64_t)MAX_TIMELINES * depth, &engine->submitter);
-    if (!error)
-        return 0;
-    evg_watchdog_stop(engine);
-    return evg_fail_system(why, "cannot start the device's threads", error);
+    int error = type->start ? type->start(engine) : 0;
+
+    return error ? evg_fail_system(why, "cannot start the device's threads", error) : 0;
 }
 
 void evg_engine_stop(struct engine *engine)
 {
-    if (be_synchronous(engine->dev))
-        return;
-    evg_submitter_free(engine->submitter);
-    evg_watchdog_stop(engine);
+    if (engine->type->stop)
+        engine->type->stop(engine);
 }
 
-void evg_engine_nudge(struct engine *engine)
+bool evg_engine_busy(struct engine *engine)
 {
-    if (!atomic_exchange(&engine->nudged, true))
-        mailbox_post(engine->mailbox, &engine->nudge);
+    return engine->type->busy && engine->type->busy(engine);
 }
 
-void evg_engine_lose(struct engine *engine, struct be_result cause)
+void evg_engine_probe_when_idle(struct engine *engine, bool wanted)
 {
-    int sound = 0;
-    /* A device is also given up when one of our own calls fails, and its work then runs on. */
-    bool stops = cause.status == EVGPU_ELOST && !engine->dev->backend->survives_faults &&
-                 !atomic_exchange(&engine->stopped, true);
-
-    if (atomic_compare_exchange_strong(&engine->lost, &sound, cause.code ? cause.code : -1) ||
-        stops)
-        evg_engine_nudge(engine);
+    if (engine->type->probe_when_idle)
+        engine->type->probe_when_idle(engine, wanted);
 }
 
-static int start_timeline(struct engine *engine, struct be_stream *stream, bool borrowed,
+static int start_timeline(struct engine *engine, struct be_stream *stream, bool urgent,
                           struct timeline **out, struct why *why)
 {
     uint64_t capacity = power_of_two_at_least(engine->depth);
     struct timeline *timeline = malloc(sizeof *timeline);
-    struct slot *slots = calloc(capacity, sizeof *slots);
+    struct point_data *points = calloc(capacity, sizeof *points);
     int error = ENOMEM;
 
-    if (timeline && slots) {
+    if (timeline && points) {
         *timeline = (struct timeline){.engine = engine,
-                                      .submitter = engine->submitter,
                                       .stream = stream,
-                                      .borrowed = borrowed,
-                                      .slots = slots,
+                                      .points = points,
                                       .mask = capacity - 1,
+                                      .feeding = PTHREAD_MUTEX_INITIALIZER,
                                       .lock = PTHREAD_MUTEX_INITIALIZER};
-        error = timeline->submitter ? evg_waiter_start(timeline)
-                                    : evg_submitter_new(engine, capacity, &timeline->submitter);
+        error = engine->type->start_timeline(timeline, urgent);
     }
     if (error) {
-        free(slots);
+        free(points);
         free(timeline);
         return evg_fail_system(why, "cannot start a stream's thread", error);
     }
-    if (timeline->waiter)
-        evg_watchdog_add(timeline);
     *out = timeline;
     return 0;
 }
@@ -80,10 +66,15 @@ static int start_timeline(struct engine *engine, struct be_stream *stream, bool 
 int evg_timeline_borrow(struct engine *engine, struct be_stream *stream, struct timeline **out,
                         struct why *why)
 {
-    return start_timeline(engine, stream, true, out, why);
+    int status = start_timeline(engine, stream, false, out, why);
+
+    if (!status)
+        (*out)->borrowed = true;
+    return status;
 }
 
-int evg_timeline_new(struct engine *engine, int priority, struct timeline **out, struct why *why)
+int evg_timeline_new(struct engine *engine, int priority, bool urgent, struct timeline **out,
+                     struct why *why)
 {
     struct be_device *dev = engine->dev;
     struct be_stream *stream = NULL;
@@ -96,7 +87,7 @@ int evg_timeline_new(struct engine *engine, int priority, struct timeline **out,
     if (engine_note(engine, result).status) {
         status = evg_fail_backend(why, dev, "cannot create a stream", result);
     } else {
-        status = start_timeline(engine, stream, false, out, why);
+        status = start_timeline(engine, stream, urgent, out, why);
         if (status)
             dev->backend->stream_free(dev, stream);
     }
@@ -109,18 +100,14 @@ void evg_timeline_free(struct timeline *timeline)
     struct be_device *dev = timeline->engine->dev;
     struct be_visit visit;
 
-    if (timeline->waiter) {
-        evg_watchdog_remove(timeline);
-        evg_waiter_stop(timeline);
-    } else {
-        evg_submitter_free(timeline->submitter);
-    }
-    be_enter(dev, &visit);
-    evg_markers_free(timeline);
-    if (!timeline->borrowed)
+    timeline->engine->type->stop_timeline(timeline);
+    if (!timeline->borrowed) {
+        be_enter(dev, &visit);
         dev->backend->stream_free(dev, timeline->stream);
-    be_leave(dev, &visit);
+        be_leave(dev, &visit);
+    }
     pthread_mutex_destroy(&timeline->lock);
-    free(timeline->slots);
+    pthread_mutex_destroy(&timeline->feeding);
+    free(timeline->points);
     free(timeline);
 }

@@ -6,20 +6,20 @@ void evg_task_fail(struct task *task, struct be_result result)
 {
     task->result = result.status;
     task->code = result.code;
-    fate_halt(task->fate, result.status);
-    for (uint16_t i = 0; i < task->access_count; i++)
+    chain_halt(task->chain, result.status);
+    for (uint32_t i = 0; i < task->access_count; i++)
         if (task->accesses[i].flags & ACCESS_SPOILS)
             atomic_store_explicit(task->accesses[i].spoiled, true, memory_order_relaxed);
 }
 
 struct be_result evg_task_begin_call(struct task *task)
 {
-    atomic_store(&task->fate->calling, true);
+    atomic_store(&task->chain->calling, true);
     return task_admit(task);
 }
 
 bool evg_task_end_call(struct task *task)
 {
-    atomic_store(&task->fate->calling, false);
-    return atomic_load(&task->fate->halt) != 0;
+    atomic_store(&task->chain->calling, false);
+    return atomic_load(&task->chain->halt) != 0;
 }

@@ -1,13 +1,15 @@
-/* A step as whoever runs it sees it: a submitter, a worker or the loop. Failure travels with the
- * data: the runner checks the chain and the inputs, and spoils the outputs of what it does not run.
- * Steps that conflict are already ordered, so the marks need no ordering of their own. */
+/* A step as its runner sees it. The runner is a stream's thread, a worker or the loop.
+ *
+ * Failure travels with the data: the runner checks the chain's status and the inputs' spoil marks,
+ * and spoils the outputs of what it does not run. Steps that conflict are already ordered, so the
+ * marks need no ordering of their own. */
 #ifndef EVG_TASK_H
 #define EVG_TASK_H
 
 #include "backend/backend.h"
 
 /* Shared by the steps of one chain. */
-struct fate {
+struct chain_status {
     /* 0, or why steps are skipped from now on. Set once, by a runner or by the loop. */
     atomic_int halt;
     /* A function of the caller's is running, or about to, off the loop. The runner sets this and
@@ -28,40 +30,48 @@ struct access {
     uint32_t flags;
 };
 
+/* Which earlier tasks of its own timeline a task depends on. */
+enum task_follows { FOLLOWS_NONE, FOLLOWS_PREVIOUS, FOLLOWS_ANY };
+
 /* The loop fills it in; the runner writes only result and code, and those only on failure. */
 struct task {
     struct be_command command;
-    struct fate *fate;
+    struct chain_status *chain;
     struct access *accesses;
     struct timeline *timeline;
     uint64_t point;
     int result, code;
-    uint16_t access_count;
+    uint32_t access_count;
     uint8_t wait_count;
-    bool timed;
-    atomic_bool report; /* the loop wants word of this point; a late wish goes to the watchdog */
+    uint8_t follows : 2; /* enum task_follows */
+    bool timed : 1;
+    bool quick : 1;  /* placed in the belief that it costs less than waking a thread */
+    bool gather : 1; /* an upload whose runner first copies a third argument into the second */
+    /* The loop must hear when this point is reached. It may set this after the submitter has read
+     * it, and then asks the watchdog too. */
+    atomic_bool awaited;
 };
 
-static inline void fate_halt(struct fate *fate, int status)
+static inline void chain_halt(struct chain_status *chain, int status)
 {
     int none = 0;
 
-    atomic_compare_exchange_strong(&fate->halt, &none, status);
+    atomic_compare_exchange_strong(&chain->halt, &none, status);
 }
 
 /* BE_OK if the task is to run. For a spoiled input, code is its place among the accesses plus 1. */
 static inline struct be_result task_admit(const struct task *task)
 {
-    int halt = atomic_load(&task->fate->halt);
+    int halt = atomic_load(&task->chain->halt);
 
     if (UNLIKELY(halt))
         return (struct be_result){halt, 0};
-    for (uint16_t i = 0; i < task->access_count; i++) {
+    for (uint32_t i = 0; i < task->access_count; i++) {
         const struct access *access = &task->accesses[i];
 
         if (access->flags & ACCESS_READ &&
             UNLIKELY(atomic_load_explicit(access->spoiled, memory_order_relaxed)))
-            return (struct be_result){EVGPU_EDEPEND, i + 1};
+            return (struct be_result){EVGPU_EDEPEND, (int)i + 1};
     }
     return BE_OK;
 }
@@ -75,7 +85,7 @@ static inline void task_conclude(struct task *task, struct be_result result)
         evg_task_fail(task, result);
         return;
     }
-    for (uint16_t i = 0; i < task->access_count; i++) {
+    for (uint32_t i = 0; i < task->access_count; i++) {
         const struct access *access = &task->accesses[i];
 
         if (access->flags & ACCESS_MENDS &&

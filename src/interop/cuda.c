@@ -1,7 +1,9 @@
 /* Steps and streams that share CUDA handles with the caller. The public calls run on the loop and
  * enter no driver. A wait for the caller's work is polled by a worker: in a stream it would hold
  * up other chains, and sleeping on an event that was not made for it would spin. */
-#include "api/api.h"
+#include "object/loss.h"
+#include "steps/args.h"
+#include "steps/worker.h"
 
 /* CU_STREAM_PER_THREAD, which would mean another stream on each of the library's threads. */
 #define PER_THREAD_STREAM 2
@@ -22,7 +24,7 @@ void evgpu_cuda_enqueue(struct evgpu_chain *chain, const struct evgpu_arg *args,
 {
     const struct step_title title = {chain, "enqueue", NULL};
     struct step_shape shape = {
-        .kind = STEP_STREAM, .op = BE_NATIVE, .extra = sizeof(struct be_native)};
+        .kind = STEP_STREAM, .command = BE_NATIVE, .extra = sizeof(struct be_native)};
     struct step *step =
         speaks_cuda(&title) ? evg_step_add_function(&title, &shape, args, count, fn != NULL) : NULL;
 
@@ -32,87 +34,91 @@ void evgpu_cuda_enqueue(struct evgpu_chain *chain, const struct evgpu_arg *args,
     evg_step_choose_stream(step);
 }
 
+struct foreign_wait {
+    struct worker_step worker;
+    void *foreign; /* the caller's event or stream */
+    bool is_stream;
+    struct be_marker *marker; /* the worker's own, for a stream */
+};
+
 /* ---- On the worker ---- */
 
-static struct be_result mark_stream(struct host_step *host_step)
+static struct be_result mark_stream(struct foreign_wait *wait, struct be_device *be)
 {
-    struct be_device *be = host_step->step.dev->be;
     struct be_marker *marker;
     struct be_result result = be->backend->marker_new(be, BE_MARKER_ORDER, &marker);
 
     if (result.status)
         return result;
-    host_step->marker = marker;
-    return be->backend->mark(host_step->foreign, marker);
+    wait->marker = marker;
+    return be->backend->mark(wait->foreign, marker);
 }
 
-static struct be_result poll_foreign(struct host_step *host_step, bool stream)
+static struct be_result poll_foreign(struct worker_step *worker)
 {
-    struct evgpu_device *dev = host_step->step.dev;
+    struct foreign_wait *wait = CONTAINER_OF(worker, struct foreign_wait, worker);
+    struct evgpu_device *dev = worker->typed.step.dev;
     struct be_visit visit;
-    struct be_result result = be_enter(dev->be, &visit);
+    struct be_result result = engine_note(&dev->engine, be_enter(dev->be, &visit));
 
-    if (!result.status && stream && !host_step->marker)
-        result = mark_stream(host_step);
-    if (!result.status)
-        result = dev->be->backend->query(stream ? host_step->marker : host_step->foreign);
+    if (!result.status) {
+        if (wait->is_stream && !wait->marker)
+            result = mark_stream(wait, dev->be);
+        if (!result.status)
+            result = dev->be->backend->query(wait->is_stream ? wait->marker : wait->foreign);
+        result = evg_engine_note_shared(&dev->engine, result);
+    }
     be_leave(dev->be, &visit);
-    return engine_note(&dev->engine, result);
+    return result;
 }
 
-static struct be_result poll_event(struct host_step *host_step)
+static void end_polling(struct worker_step *worker)
 {
-    return poll_foreign(host_step, false);
-}
-
-static struct be_result poll_stream(struct host_step *host_step)
-{
-    return poll_foreign(host_step, true);
-}
-
-static void end_polling(struct host_step *host_step)
-{
-    struct be_device *be = host_step->step.dev->be;
+    struct be_marker *marker = CONTAINER_OF(worker, struct foreign_wait, worker)->marker;
+    struct be_device *be = worker->typed.step.dev->be;
     struct be_visit visit;
 
-    if (!host_step->marker)
+    if (!marker)
         return;
     be_enter(be, &visit);
-    be->backend->marker_free(host_step->marker);
+    be->backend->marker_free(marker);
     be_leave(be, &visit);
 }
 
 /* ---- On the loop ---- */
 
-static void add_wait(const struct step_title *title, void *foreign,
-                     struct be_result (*poll)(struct host_step *))
+static const struct step_type event_type = WORKER_STEP_TYPE("wait_event");
+static const struct step_type stream_type = WORKER_STEP_TYPE("wait_stream");
+
+static void add_wait(struct evgpu_chain *chain, const struct step_type *type, void *foreign)
 {
-    static const struct step_shape shape = {.kind = STEP_HOST, .op = BE_NOTHING, .host_step = true};
-    struct step *step = evg_step_add(title->chain, &shape);
+    struct step *step = step_add(
+        chain,
+        &(struct step_shape){.kind = STEP_HOST, .type = type, .size = sizeof(struct foreign_wait)});
 
     if (!step)
         return;
 
-    struct host_step *host_step = host_step_of(step);
+    struct foreign_wait *wait = CONTAINER_OF(
+        worker_step_init(step, &step->dev->poller, poll_foreign), struct foreign_wait, worker);
 
-    host_step->name = title->what;
-    host_step->foreign = foreign;
-    host_step->workers = &step->dev->poller;
-    host_step->perform = poll;
-    host_step->end_polling = end_polling;
+    wait->worker.end_polling = end_polling;
+    wait->foreign = foreign;
+    wait->is_stream = type == &stream_type;
+    wait->marker = NULL;
 }
 
 void evgpu_cuda_wait_event(struct evgpu_chain *chain, struct CUevent_st *event)
 {
-    const struct step_title title = {chain, "wait_event", NULL};
+    const struct step_title title = {chain, event_type.name, NULL};
 
     if (speaks_cuda(&title) && (event || evg_mistake(&title, EVGPU_EINVAL, "the event is NULL")))
-        add_wait(&title, event, poll_event);
+        add_wait(chain, &event_type, event);
 }
 
 void evgpu_cuda_wait_stream(struct evgpu_chain *chain, struct CUstream_st *stream)
 {
-    const struct step_title title = {chain, "wait_stream", NULL};
+    const struct step_title title = {chain, stream_type.name, NULL};
 
     if (!speaks_cuda(&title))
         return;
@@ -121,7 +127,7 @@ void evgpu_cuda_wait_stream(struct evgpu_chain *chain, struct CUstream_st *strea
                     "the per-thread default stream cannot be seen from another thread; "
                     "record an event on it, and wait for that");
     else
-        add_wait(&title, stream, poll_stream);
+        add_wait(chain, &stream_type, stream);
 }
 
 int evgpu_cuda_stream_wrap(struct evgpu_device *dev, struct CUstream_st *stream,
@@ -132,9 +138,9 @@ int evgpu_cuda_stream_wrap(struct evgpu_device *dev, struct CUstream_st *stream,
     if (status)
         return status;
     if (!dev->be->backend->cuda_handles)
-        return evg_fail(&dev->gpu->why, EVGPU_ENOTSUP, "%s is not a CUDA device", dev->be->name);
+        return evg_fail(device_why(dev), EVGPU_ENOTSUP, "%s is not a CUDA device", dev->be->name);
     if ((uintptr_t)stream <= PER_THREAD_STREAM)
-        return evg_fail(&dev->gpu->why, EVGPU_EINVAL,
+        return evg_fail(device_why(dev), EVGPU_EINVAL,
                         "the stream is NULL or a default stream, and those cannot be borrowed");
     return evg_stream_borrow(dev, (struct be_stream *)stream, out);
 }

@@ -1,5 +1,6 @@
 /* Buffers made from evbuffers, and evbuffers that refer to buffers. Loop only. */
-#include "api/api.h"
+#include "object/buffer.h"
+#include "object/loss.h"
 
 #include <event2/buffer.h>
 
@@ -93,7 +94,7 @@ int evgpu_buf_from_evbuffer(struct evgpu_device *dev, struct evbuffer *input, si
     if (status)
         return status;
 
-    struct why *why = &dev->gpu->why;
+    struct why *why = device_why(dev);
 
     if (!input)
         return evg_fail(why, EVGPU_EINVAL, "the evbuffer is NULL");
@@ -123,13 +124,35 @@ int evgpu_buf_from_evbuffer(struct evgpu_device *dev, struct evbuffer *input, si
     return 0;
 }
 
+/* sign is 1 or -1. */
+static void count_loans(struct evgpu_buf *buf, size_t offset, size_t size, int sign)
+{
+    struct part_range range = buf_parts_in(buf, offset, size);
+
+    for (uint32_t i = 0; i < range.count; i++)
+        buf_history(buf, range.first + i)->loans += (size_t)sign;
+    buf->loans += (size_t)sign;
+}
+
 static void give_back(const void *bytes, size_t size, void *arg)
 {
     struct evgpu_buf *buf = arg;
 
-    (void)bytes, (void)size;
-    buf->lent--;
-    buf_unref(buf);
+    count_loans(buf, (size_t)((const char *)bytes - (const char *)buf->data), size, -1);
+    buf_unclaim(buf);
+}
+
+static bool is_being_written(const struct evgpu_buf *buf, size_t offset, size_t size)
+{
+    struct part_range range = buf_parts_in(buf, offset, size);
+
+    for (uint32_t i = 0; i < range.count; i++) {
+        const struct history *history = buf_history(buf, range.first + i);
+
+        if (!write_has_ended(history, history->writes))
+            return true;
+    }
+    return false;
 }
 
 int evgpu_evbuffer_add(struct evbuffer *output, struct evgpu_buf *buf, size_t offset, size_t size)
@@ -137,32 +160,35 @@ int evgpu_evbuffer_add(struct evbuffer *output, struct evgpu_buf *buf, size_t of
     if (!buf)
         return refuse_null("the buffer");
 
-    struct why *why = &buf->dev->gpu->why;
+    struct why *why = device_why(buf->dev);
 
     if (!output)
         return evg_fail(why, EVGPU_EINVAL, "the evbuffer is NULL");
-    if (!buf_on_host(buf) || buf->memory.segments)
+    if (!buf_on_host(buf) || buf->memory.segments || buf->flags & (BUF_FILE | BUF_GRAPH_SCRATCH))
         return evg_fail(why, EVGPU_EINVAL, "an evbuffer can refer to a host buffer, not to %s",
-                        buf_on_host(buf) ? "one that came from an evbuffer" : "a device buffer");
+                        !buf_on_host(buf)       ? "a device buffer"
+                        : buf->memory.segments  ? "one that came from an evbuffer"
+                        : buf->flags & BUF_FILE ? "a file"
+                                                : "a graph's scratch");
     if (size == EVGPU_TO_END && offset <= buf->size)
         size = buf->size - offset;
     if (offset > buf->size || size > buf->size - offset)
         return evg_fail(why, EVGPU_EINVAL,
                         "a range of %zu bytes at offset %zu in a buffer of %zu bytes", size, offset,
                         buf->size);
-    if (!write_has_ended(buf->current, buf->current->writes))
+    if (is_being_written(buf, offset, size))
         return evg_fail(why, EVGPU_EBUSY, "a write to the buffer has yet to finish");
 
-    int status = evg_check_sound(buf);
+    int status = evg_check_sound(buf, offset, size);
 
     if (status || !size)
         return status;
     /* First, since the evbuffer's own callback may drain it before the call returns. */
-    buf->lent++;
-    buf->refs++;
+    count_loans(buf, offset, size, 1);
+    buf->claims++;
     if (evbuffer_add_reference(output, (char *)buf->data + offset, size, give_back, buf) == 0)
         return 0;
-    buf->lent--;
-    buf->refs--;
+    count_loans(buf, offset, size, -1);
+    buf->claims--;
     return evg_fail(why, EVGPU_ENOMEM, "the evbuffer is out of memory, or its end is frozen");
 }

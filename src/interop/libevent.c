@@ -1,5 +1,5 @@
 /* Binds a handle to a libevent loop, with nothing but the public calls. Loop only. */
-#include "api/api.h"
+#include "object/handle.h"
 
 #include <event2/event.h>
 
@@ -53,7 +53,7 @@ int evgpu_event_attach(struct evgpu *gpu, struct event_base *base)
     if (!gpu)
         return refuse_null("the handle");
     if (!base)
-        return evg_fail(&gpu->why, EVGPU_EINVAL, "the event base is NULL");
+        return evg_fail(&gpu->loop.why, EVGPU_EINVAL, "the event base is NULL");
 
     struct attachment *attachment = calloc(1, sizeof *attachment);
     struct event *readable =
@@ -62,7 +62,7 @@ int evgpu_event_attach(struct evgpu *gpu, struct event_base *base)
 
     if (!readable) {
         free(attachment);
-        return evg_fail(&gpu->why, EVGPU_ENOMEM, "no memory for an event");
+        return evg_fail(&gpu->loop.why, EVGPU_ENOMEM, "no memory for an event");
     }
     attachment->gpu = gpu;
     attachment->readable = readable;

@@ -1,5 +1,14 @@
 /* Takes a chain whole or not at all. All that can fail comes first; nothing afterwards can. */
-#include "sched/chain.h"
+#include "sched/accept.h"
+
+#include "loop/op.h"
+#include "object/loss.h"
+#include "sched/advance.h"
+#include "sched/barrier.h"
+#include "sched/deliver.h"
+#include "sched/hand_over.h"
+
+#include <limits.h>
 
 static int refuse_step(const struct step *step, int status, const char *sentence)
 {
@@ -11,23 +20,26 @@ static int refuse_step(const struct step *step, int status, const char *sentence
 /* What may have changed since the step was added. *holds: it writes a host buffer. */
 static int check_uses(const struct step *step, bool *holds)
 {
-    for (uint16_t i = 0; i < step->task.access_count; i++) {
+    for (uint32_t i = 0; i < step->task.access_count; i++) {
         const struct use *use = &uses_of(step)[i];
         struct evgpu_buf *buf = use->buf;
 
-        if (UNLIKELY(use->writes && buf->lent))
+        if (UNLIKELY(use->writes && buf->loans) && buf_history(buf, use->part)->loans)
             return refuse_step(step, EVGPU_EBUSY, "it writes a buffer that an evbuffer still has");
+        if (UNLIKELY(use->writes && buf->flags & EVGPU_BUF_READONLY))
+            return refuse_step(step, EVGPU_EINVAL, "it writes a buffer that has been frozen");
+        if (UNLIKELY(buf->flags & BUF_GRAPH_SCRATCH) && step->task.command.kind != BE_GRAPH)
+            return refuse_step(step, EVGPU_EINVAL, "it uses a graph's scratch buffer");
         if (!buf_on_host(buf) && device_is_lost(buf->dev))
-            return evg_explain_loss(buf->dev, &buf->dev->gpu->why);
+            return evg_explain_loss(buf->dev, device_why(buf->dev));
         *holds |= use->writes && buf_has_host_bytes(buf);
     }
     return 0;
 }
 
-static int check(struct evgpu_chain *chain, evgpu_cb done)
+static inline int check(struct evgpu_chain *chain, evgpu_cb done)
 {
-    struct evgpu_device *dev = chain->dev;
-    int status = device_check(dev);
+    int status = device_check(chain->dev);
     bool holds = false;
 
     if (status)
@@ -39,63 +51,59 @@ static int check(struct evgpu_chain *chain, evgpu_cb done)
             return status;
     }
     if (holds && done && evg_chain_extras(chain))
-        chain->extras->first = chain->oldest;
-    if (UNLIKELY(chain->mistake)) {
+        chain->extras->holding = chain->oldest;
+    if (UNLIKELY(chain->mistake))
         evg_chain_tell(chain, chain->mistake);
-        return chain->mistake;
-    }
-    if (UNLIKELY(dev->stats.chains_held >= dev->max_chains))
-        return evg_fail(&dev->gpu->why, EVGPU_EAGAIN, "%s holds %u chains, which is its max_chains",
-                        dev->be->name, dev->max_chains);
-    return 0;
+    return chain->mistake;
 }
 
-static void enrol(struct evgpu_chain *chain)
+int evg_chain_check(struct evgpu_chain *chain)
+{
+    return check(chain, NULL);
+}
+
+static inline void enrol(struct evgpu_chain *chain)
 {
     struct evgpu_device *dev = chain->dev;
+    uint64_t rank = rank_of(chain->priority, ++dev->gpu->schedule.serial);
 
     if (chain->last)
-        atomic_store_explicit(&chain->last->task.report, true, memory_order_relaxed);
+        atomic_store_explicit(&chain->last->task.awaited, true, memory_order_relaxed);
     for (struct step *step = chain->oldest; step && chain->has_uses; step = step->next)
         evg_uses_link(step);
     if (chain->extras)
         evg_chain_drop_streams(chain);
     chain->cursor = chain->oldest;
     chain->last = NULL;
-    chain->counted = true;
-    list_init(&chain->link);
-    list_append(&dev->running, &chain->order);
+    chain->pending = true;
+    list_init(&chain->ticket.link);
+    chain->ticket.rank = rank;
     dev->stats.chains_submitted++;
-    dev->stats.chains_held++;
     dev->stats.steps_waiting += chain->step_count;
-    if (UNLIKELY(dev->barriers)) {
-        chain->barred = true;
-        list_append(&dev->barred, &chain->link);
-    }
-    dev->barriers += chain->before_all;
+    chains_add(chain);
 }
 
 evgpu_id evg_chain_accept(struct evgpu_chain *chain, evgpu_cb done, void *arg)
 {
-    struct evgpu *gpu = chain->dev->gpu;
+    struct evgpu_device *dev = chain->dev;
+    struct evgpu *gpu = dev->gpu;
     evgpu_id id = check(chain, done);
 
+    chain->op = (struct op){.type = &evg_chain_type, .done = done, .arg = arg};
+    if (LIKELY(!id) && UNLIKELY(dev->chains.count >= dev->chains.limit))
+        id = evg_fail(&gpu->loop.why, EVGPU_EAGAIN, "%s holds %u chains, which is its max_chains",
+                      dev->be->name, dev->chains.limit);
     if (LIKELY(!id))
-        id = evg_op_begin(gpu, &chain->op);
+        id = op_begin(&gpu->loop, &chain->op);
     if (UNLIKELY(id < 0)) {
-        chain->dev->stats.chains_refused++;
+        dev->stats.chains_refused++;
         evg_chain_abandon(chain);
         return id;
     }
-    chain->op.done = done;
-    chain->op.arg = arg;
     enrol(chain);
     if (!chain->barred)
-        evg_chain_advance(chain);
-    if (!gpu->dispatching) {
-        evg_flush(gpu, gpu->submitted || gpu->in_bursts);
-        gpu->in_bursts = gpu->submitted;
-        gpu->submitted = true;
-    }
+        evg_chain_advance(chain, INT_MAX);
+    if (!gpu->loop.dispatching)
+        evg_flush_submitted(gpu);
     return id;
 }

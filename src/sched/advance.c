@@ -1,74 +1,63 @@
-/* Starts a chain's steps: hands each to a stream, a worker or the queue of callbacks, skips it,
- * or parks the chain on what it has to wait for. */
-#include "sched/chain.h"
+/* Starts a chain's steps: hands each to a stream or to its type, skips it, or parks the chain on
+ * what it has to wait for. */
+#include "sched/advance.h"
 
-/* Only the end of a reported step is sure to be heard of. A synchronous device reports all. */
-static void request_completion(struct step *step)
+#include "object/graph.h"
+#include "sched/barrier.h"
+#include "sched/hand_over.h"
+#include "sched/pace.h"
+#include "sched/place.h"
+#include "sched/retire.h"
+
+enum progress { STARTED, PARKED, TRY_AGAIN };
+
+/* BE_PENDING, with the list to wait in, or a failure, or BE_OK. */
+static struct be_result check_memory(const struct step *step, struct list **wait_in)
 {
-    if (step->dev->synchronous || atomic_load_explicit(&step->task.report, memory_order_relaxed))
-        return;
-    atomic_store_explicit(&step->task.report, true, memory_order_relaxed);
-    if (step->state == STEP_HANDED && step->task.point <= step->stream->flushed)
-        evg_timeline_want(step->stream->timeline, step->task.point);
-}
-
-/* until_end: that it is handed to a stream will not be enough. */
-static void park_on(struct evgpu_chain *chain, struct step *blocker, bool until_end)
-{
-    list_append(&blocker->parked, &chain->link);
-    if (until_end || blocker->state == STEP_HANDED)
-        request_completion(blocker);
-}
-
-/* BE_PENDING, with the slab to wait for, or a failure, or BE_OK. */
-static struct be_result check_memory(const struct step *step, struct slab **growing)
-{
-    bool needs_pins = step->kind == STEP_STREAM && !step->dev->synchronous;
-
-    if (UNLIKELY(step->dev->lost))
-        return (struct be_result){EVGPU_ELOST, 0};
     if (step->kind == STEP_EMPTY || step->kind == STEP_DISCARD)
         return BE_OK;
-    for (uint16_t i = 0; i < step->task.access_count; i++) {
-        const struct version *version = uses_of(step)[i].version;
+    for (uint32_t i = 0; i < step->task.access_count; i++) {
+        const struct version *version = version_of(step, i);
         struct slab *slab = version->block.slab;
         bool host = buf_on_host(version->buf);
 
-        if (UNLIKELY(version->buf->dev->lost) && !host)
+        if (UNLIKELY(version->buf->dev->loss.seen) && !host)
             return (struct be_result){EVGPU_ELOST, 0};
-        if (LIKELY(!slab || slab->state == SLAB_READY) || (host && !needs_pins))
+        if (LIKELY(!slab || slab->state == SLAB_READY) || (host && !step->needs_pins))
             continue;
-        *growing = slab;
+        *wait_in = &slab->waiting;
         return slab->state == SLAB_GROWING ? (struct be_result){BE_PENDING, 0} : slab->outcome;
+    }
+    if (UNLIKELY(step->task.command.kind == BE_GRAPH)) {
+        struct evgpu_graph *graph = CONTAINER_OF(step->task.command.graph, struct evgpu_graph, be);
+
+        *wait_in = &graph->waiting;
+        return (struct be_result){evg_graph_prepare(graph) ? 0 : BE_PENDING, 0};
     }
     return BE_OK;
 }
 
-static void find_arguments(struct step *step)
+/* Until this, a buffer argument points to its buffer's placeholder; later calls change nothing. */
+static inline void find_arguments(struct step *step)
 {
-    struct be_command *op = &step->task.command;
+    struct be_command *command = &step->task.command;
 
-    for (uint16_t i = 0; i < step->task.access_count; i++) {
-        const struct use *use = &uses_of(step)[i];
-        const struct block *block = &use->version->block;
+    for (uint32_t i = 0; i < step->task.access_count; i++) {
+        uint16_t position = uses_of(step)[i].position;
+        const struct version *version = version_of(step, i);
 
-        if (use->slot == NO_SLOT)
+        if (position == NOT_PASSED || command->where[position].slab != &version->buf->memory)
             continue;
-
-        struct be_arg *where = &op->where[use->slot];
-
-        if (block->slab) {
-            where->slab = &block->slab->be;
-            where->offset += block->offset;
-        }
-        op->args[use->slot] = where->slab->address ? where->slab->address + where->offset : NULL;
+        version_locate(version, &command->where[position]);
+        command->args[position] = be_address(&command->where[position]);
     }
 }
 
-static void begin(struct step *step, enum step_state state)
+static inline void begin(struct step *step, enum step_state state)
 {
     struct evgpu_chain *chain = chain_of(step);
 
+    INVARIANT(chain->cursor == step && step->state == STEP_WAITING);
     step->state = (uint8_t)state;
     chain->cursor = step->next;
     chain->last = step;
@@ -76,185 +65,147 @@ static void begin(struct step *step, enum step_state state)
     chain->dev->stats.steps_running++;
 }
 
-static void add_waits(struct step *step, struct evgpu_stream *stream,
-                      const struct predecessors *predecessors)
-{
-    struct wait *waits = timeline_slot(stream->timeline, step->task.point)->waits;
-
-    for (uint32_t i = 0; i < predecessors->count; i++) {
-        struct evgpu_stream *other = predecessors->steps[i]->stream;
-        uint64_t point = predecessors->steps[i]->task.point;
-
-        if (other == stream || stream->waited[other->index] >= point ||
-            atomic_load(&other->timeline->finished) >= point) {
-            step->dev->stats.waits_skipped++;
-            continue;
-        }
-        stream->waited[other->index] = point;
-        if (other->head && other->head != stream->head)
-            stream->tied_until = step->task.point;
-        stream_ref(other);
-        waits[step->task.wait_count++] = (struct wait){other->timeline, point, other};
-        step->dev->stats.waits_issued++;
-    }
-}
-
-static void occupy(struct evgpu_stream *stream)
-{
-    struct evgpu *gpu = stream->dev->gpu;
-
-    if (list_empty(&stream->busy_link)) {
-        list_append(&gpu->busy_streams, &stream->busy_link);
-        stream_ref(stream);
-    }
-    if (!stream_load(stream))
-        stream->moved_at = handle_now(gpu);
-    if (stream->flushed == stream->handed) {
-        stream->next_unflushed = gpu->unflushed;
-        gpu->unflushed = stream;
-    }
-}
-
-static void hand_over(struct step *step, struct evgpu_stream *stream,
-                      const struct predecessors *predecessors)
-{
-    struct evgpu_device *dev = step->dev;
-    struct task *task = &step->task;
-    const struct extras *extras = chain_of(step)->extras;
-
-    occupy(stream);
-    find_arguments(step);
-    step->stream = stream;
-    step->heavy = !step_is_quick(step);
-    task->timeline = stream->timeline;
-    task->point = ++stream->handed;
-    task->timed = (dev->gpu->trace || (extras && extras->measure)) && step->kind == STEP_STREAM;
-    stream->steps[task->point & stream->mask] = step;
-    stream->heavy += step->heavy;
-    if (predecessors->count)
-        add_waits(step, stream, predecessors);
-    if (!dev->synchronous) {
-        stream->timed += task->timed;
-        /* A filling stream must be heard from, whatever its steps' chains are waiting for. */
-        if (task->timed ||
-            (stream_load(stream) > dev->depth / 2 && task->point % max_u64(1, dev->depth / 4) == 0))
-            atomic_store_explicit(&task->report, true, memory_order_relaxed);
-    }
-    begin(step, STEP_HANDED);
-    submitter_stage(stream->timeline->submitter, task);
-    step_wake_parked(step);
-}
-
 /* All its predecessors have ended. A skipped step has waited for them like any other. */
 static void start_on_host(struct step *step, struct be_result obstacle)
 {
-    struct evgpu_chain *chain = chain_of(step);
-
     begin(step, STEP_RUNNING);
     if (!obstacle.status && step->kind == STEP_HOST) {
         find_arguments(step);
-        evg_host_step_start(host_step_of(step));
-    } else if (!obstacle.status && step->kind == STEP_CALL) {
-        find_arguments(step);
-        chain->extras->call = host_step_of(step);
-        op_make_due(chain->dev->gpu, &chain->op);
+        type_of(step)->start(step);
     } else {
         task_conclude(&step->task, obstacle.status ? obstacle : task_admit(&step->task));
         evg_step_retire(step);
     }
 }
 
-static bool try_stream(struct step *step, const struct predecessors *predecessors)
+/* No chain takes room while one that outranks it is in line for that. */
+static inline bool has_turn(const struct evgpu_chain *chain, struct evgpu_stream *stream)
 {
-    struct evgpu_chain *chain = chain_of(step);
-    struct step *blocker;
-    struct evgpu_stream *stream = evg_place(step, predecessors, &blocker);
+    const struct line *line = stream_line(stream);
 
-    if (LIKELY(stream && !stream_full(stream))) {
-        hand_over(step, stream, predecessors);
-        return true;
-    }
-    if (stream)
-        list_append(&stream->waiting, &chain->link);
-    else if (blocker)
-        park_on(chain, blocker, true);
-    else
-        list_append(&step->dev->unplaced, &chain->link);
-    return false;
+    return stream_has_room(stream, chain_priority(chain)) &&
+           (LIKELY(line_empty(line)) || chain->ticket.rank < line_first(line)->rank);
 }
 
-/* False if the chain has been parked. */
-static bool try_start(struct step *step)
+static enum progress become_flow(struct step *step)
+{
+    step->kind = STEP_HOST;
+    return TRY_AGAIN;
+}
+
+static inline enum progress try_stream(struct step *step, const struct predecessors *predecessors)
 {
     struct evgpu_chain *chain = chain_of(step);
-    struct slab *growing = NULL;
-    struct be_result obstacle = {atomic_load_explicit(&chain->fate.halt, memory_order_relaxed), 0};
+    /* The submitter copies a small upload's bytes when it issues it, so nothing that is queued
+     * before it may be able to write them. */
+    struct step *blocker =
+        UNLIKELY(step->staged) && step->role == ROLE_UPLOAD ? first_mixed(predecessors) : NULL;
+    struct evgpu_stream *stream = blocker ? NULL : evg_place(step, predecessors, &blocker);
+
+    if (UNLIKELY(step->may_flow) && stream && evg_must_flow(step, stream))
+        return become_flow(step);
+    if (LIKELY(stream && has_turn(chain, stream))) {
+        find_arguments(step);
+        if (UNLIKELY(step->staged) && !evg_take_slots(step))
+            return become_flow(step);
+        evg_hand_over(step, stream, predecessors);
+        begin(step, STEP_HANDED);
+        step_wake_parked(step);
+        return STARTED;
+    }
+    if (blocker && !stream)
+        evg_park_on(chain, blocker, true);
+    else if (blocker && stream->general)
+        evg_park_for_room(chain, blocker);
+    else
+        evg_park_in_line(chain, stream);
+    return PARKED;
+}
+
+static inline enum progress try_start(struct step *step)
+{
+    struct evgpu_chain *chain = chain_of(step);
+    struct be_result obstacle = {atomic_load_explicit(&chain->status.halt, memory_order_relaxed),
+                                 0};
 
     if (LIKELY(!obstacle.status)) {
-        obstacle = check_memory(step, &growing);
+        struct list *wait_in = NULL;
+
+        obstacle = UNLIKELY(step->dev->loss.seen || chain->dev->loss.seen)
+                       ? (struct be_result){EVGPU_ELOST, 0}
+                       : check_memory(step, &wait_in);
         if (UNLIKELY(obstacle.status == BE_PENDING)) {
-            list_append(&growing->waiting, &chain->link);
-            return false;
+            list_append(wait_in, &chain->ticket.link);
+            return PARKED;
         }
     }
 
     bool on_stream = !obstacle.status &&
                      (step->kind == STEP_STREAM || (step->kind == STEP_DISCARD && step->next));
     struct predecessors predecessors;
+    struct step *blocker = NULL;
 
     predecessors.count = 0;
-
-    struct step *blocker = evg_find_blocker(step, on_stream ? &predecessors : NULL);
-
+    predecessors.merged = false;
+    if (chain->last || step->task.access_count)
+        blocker = evg_find_blocker(step, on_stream ? &predecessors : NULL);
     if (blocker) {
-        park_on(chain, blocker, !on_stream);
-        return false;
+        evg_park_on(chain, blocker, !on_stream);
+        return PARKED;
     }
     if (on_stream && (step->kind == STEP_STREAM || predecessors.count))
         return try_stream(step, &predecessors);
     start_on_host(step, obstacle);
-    return true;
+    return STARTED;
 }
 
-void evg_chain_advance(struct evgpu_chain *chain)
+int evg_chain_advance(struct evgpu_chain *chain, int units)
 {
+    INVARIANT(!chain->barred && !chain->ended && list_empty(&chain->ticket.link));
     if (!chain->started) {
-        if (UNLIKELY(chain->after_all) && chain->dev->running.next != &chain->order)
-            return; /* the end of the chain before it wakes it */
+        if (!chain_may_start(chain))
+            return units - 1;
         chain->started = true;
-        if (!chain->cursor)
+        if (UNLIKELY(!chain->cursor)) {
             evg_chain_end(chain);
-        else if (chain->extras && chain->extras->report_count)
-            op_make_due(chain->dev->gpu, &chain->op); /* some may come before the first step */
+            return units - 1;
+        }
+        if (chain->extras && chain->extras->report_count)
+            chain_make_due(chain); /* some may come before the first step */
     }
-    while (chain->cursor && try_start(chain->cursor))
-        continue;
+    while (chain->cursor) {
+        if (UNLIKELY(units <= 0)) {
+            list_prepend(&chain->dev->gpu->schedule.woken, &chain->ticket.link);
+            return units;
+        }
+        units -= step_units(chain->cursor);
+        if (try_start(chain->cursor) != PARKED)
+            continue;
 
-    /* The end of a parked chain is far off, and until then a compute stream would seem to be
-     * stuck on its last step. */
-    struct step *last = chain->last;
+        /* The end of a parked chain is far off, and until then a compute stream would seem to be
+         * stuck on its last step. */
+        struct step *last = chain->last;
 
-    if (UNLIKELY(chain->cursor) && last && last->state == STEP_HANDED && last->stream->lent)
-        request_completion(last);
+        if (last && last->state == STEP_HANDED && last->stream->head == last->stream &&
+            !last->stream->owner)
+            evg_request_completion(last);
+        break;
+    }
+    return units;
 }
 
-void evg_flush(struct evgpu *gpu, bool more_to_come)
+void evg_advance_woken(struct evgpu *gpu)
 {
-    for (struct evgpu_stream *stream = gpu->unflushed; stream; stream = stream->next_unflushed) {
-        stream->flushed = stream->handed;
-        gpu->owes_wakes |=
-            !submitter_flush(stream->timeline->submitter, !more_to_come || stream->heavy);
-    }
-    gpu->unflushed = NULL;
-    if (!gpu->owes_wakes)
-        return;
-    if (more_to_come) {
-        handle_wake(gpu);
-        return;
-    }
-    gpu->owes_wakes = false;
-    LIST_EACH (link, &gpu->busy_streams) {
-        submitter_flush(CONTAINER_OF(link, struct evgpu_stream, busy_link)->timeline->submitter,
-                        true);
+    struct list *woken = &gpu->schedule.woken;
+
+    for (int units = TURN_UNITS; units > 0 && !list_empty(woken);) {
+        struct list *first = list_shift(woken);
+
+        /* In a long list the next chain has left the cache. */
+        if (!list_empty(woken)) {
+            cell_prefetch(chain_at(woken->next));
+            prefetch_to_write(woken->next->next);
+        }
+        units = evg_chain_advance(chain_at(first), units);
     }
 }

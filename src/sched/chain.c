@@ -1,7 +1,8 @@
-/* A chain's memory, and its words for what went wrong. */
+/* A chain's memory, and its sentences on what went wrong. */
 #include "sched/chain.h"
 
-#include "sched/module.h"
+#include "object/graph.h"
+#include "object/loss.h"
 
 #include <string.h>
 
@@ -11,47 +12,30 @@ _Static_assert(sizeof(struct evgpu_chain) + sizeof(struct step) + sizeof(struct 
                    CELL_SIZE,
                "a launch on one buffer takes one cell");
 
-struct evgpu_chain *evg_chain_new(struct evgpu_device *dev)
+static struct overflow_block *add_block(struct evgpu_chain *chain, size_t size)
 {
-    struct evgpu_chain *chain = cell_new(&dev->gpu->cells);
+    size_t whole = max_u64(sizeof(struct overflow_block) + size, CELL_SIZE);
+    struct overflow_block *block =
+        whole == CELL_SIZE ? cell_new(&device_loop(chain->dev)->cells) : malloc(whole);
 
-    if (UNLIKELY(!chain)) {
-        evg_fail(&dev->gpu->why, EVGPU_ENOMEM, "no memory for a chain");
+    if (!block)
         return NULL;
-    }
-    chain->op = (struct op){.type = &evg_chain_type};
-    chain->dev = dev;
-    chain->room = (char *)(chain + 1);
-    chain->room_left = CELL_SIZE - sizeof *chain;
-    chain->mistake = 0;
-    memset(&chain->oldest, 0, sizeof *chain - offsetof(struct evgpu_chain, oldest));
-    dev->gpu->refs++;
-    return chain;
+    *block = (struct overflow_block){chain->overflow, whole};
+    chain->overflow = block;
+    return block;
 }
 
-static struct annex *add_annex(struct evgpu_chain *chain, size_t size)
+void *evg_chain_overflow(struct evgpu_chain *chain, size_t size)
 {
-    size_t whole = max_u64(sizeof(struct annex) + size, CELL_SIZE);
-    struct annex *annex = whole == CELL_SIZE ? cell_new(&chain->dev->gpu->cells) : malloc(whole);
+    struct overflow_block *block = add_block(chain, size);
 
-    if (!annex)
-        return NULL;
-    *annex = (struct annex){chain->annexes, whole};
-    chain->annexes = annex;
-    return annex;
-}
-
-void *evg_chain_annex(struct evgpu_chain *chain, size_t size)
-{
-    struct annex *annex = add_annex(chain, size);
-
-    if (!annex) {
+    if (!block) {
         chain->mistake = EVGPU_ENOMEM;
         return NULL;
     }
-    chain->room = (char *)(annex + 1) + size;
-    chain->room_left = annex->size - sizeof *annex - size;
-    return annex + 1;
+    chain->room = (char *)(block + 1) + size;
+    chain->room_left = block->size - sizeof *block - size;
+    return block + 1;
 }
 
 struct extras *evg_chain_extras(struct evgpu_chain *chain)
@@ -69,25 +53,25 @@ struct extras *evg_chain_extras(struct evgpu_chain *chain)
 void evg_chain_explain(struct evgpu_chain *chain, const char *sentence)
 {
     size_t size = strlen(sentence) + 1;
-    struct annex *annex = chain->explained ? NULL : add_annex(chain, size);
+    struct overflow_block *block = chain->explained ? NULL : add_block(chain, size);
 
-    if (!annex)
+    if (!block)
         return;
-    memcpy(annex + 1, sentence, size);
+    memcpy(block + 1, sentence, size);
     chain->explained = true;
 }
 
 void evg_chain_tell(const struct evgpu_chain *chain, int status)
 {
-    struct why *why = &chain->dev->gpu->why;
+    struct why *why = device_why(chain->dev);
     const char *label = chain_label(chain), *sentence = evgpu_strerror(status);
     struct why loss;
 
-    if (status == EVGPU_ELOST && chain->dev->lost) {
+    if (status == EVGPU_ELOST && chain->dev->loss.seen) {
         evg_explain_loss(chain->dev, &loss);
         sentence = loss.text;
     } else if (chain->explained && status != chain->op.verdict) {
-        sentence = (const char *)(chain->annexes + 1);
+        sentence = (const char *)(chain->overflow + 1);
     }
     if (label)
         evg_fail(why, status, "chain \"%s\": %s", label, sentence);
@@ -95,21 +79,33 @@ void evg_chain_tell(const struct evgpu_chain *chain, int status)
         evg_fail(why, status, "%s", sentence);
 }
 
+static const char *graph_label(const struct step *step)
+{
+    const char *label = CONTAINER_OF(step->task.command.graph, struct evgpu_graph, be)->label;
+
+    return *label ? label : NULL;
+}
+
 const char *evg_step_name(const struct step *step)
 {
     static const char *const copies[] = {"upload", "download", "copy"};
 
+    if (type_of(step)->name)
+        return type_of(step)->name;
     switch (step->task.command.kind) {
     case BE_COPY:
+    case BE_SPANS:
         return copies[step->role];
     case BE_FILL:
         return "fill";
     case BE_LAUNCH:
         return step->task.command.launch->kernel->name;
+    case BE_GRAPH:
+        return graph_label(step) ? graph_label(step) : "graph";
     case BE_NATIVE:
         return "enqueue";
     default:
-        return step->kind == STEP_DISCARD ? "discard" : host_step_of(step)->name;
+        return "discard";
     }
 }
 
@@ -124,11 +120,15 @@ void evg_step_sentence(uint32_t index, const char *what, const char *kernel, con
 
 void evg_step_explain(const struct step *step, const char *rest)
 {
-    bool launch = step->task.command.kind == BE_LAUNCH;
+    uint8_t kind = step->task.command.kind;
     struct why why;
 
-    evg_step_sentence(step->index, launch ? "launch" : evg_step_name(step),
-                      launch ? evg_step_name(step) : NULL, rest, &why);
+    if (kind == BE_LAUNCH)
+        evg_step_sentence(step->index, "launch", evg_step_name(step), rest, &why);
+    else if (kind == BE_GRAPH)
+        evg_step_sentence(step->index, "graph", graph_label(step), rest, &why);
+    else
+        evg_step_sentence(step->index, evg_step_name(step), NULL, rest, &why);
     evg_chain_explain(chain_of(step), why.text);
 }
 
@@ -138,39 +138,42 @@ void evg_chain_drop_streams(struct evgpu_chain *chain)
         stream_unref(chain->extras->streams[role]);
 }
 
-void evg_chain_drop_scratch(struct evgpu_chain *chain)
+bool evg_chain_drop_scratch(struct evgpu_chain *chain, size_t limit)
 {
-    for (struct scratch *at = chain->extras ? chain->extras->scratch : NULL; at; at = at->next)
-        buf_unref(at->buf);
+    struct extras *extras = chain->extras;
+
+    for (; extras && extras->scratch; extras->scratch = extras->scratch->next) {
+        if (!limit--)
+            return false;
+        buf_unref(extras->scratch->buf);
+    }
+    return true;
+}
+
+bool evg_chain_free_overflow(struct evgpu_chain *chain, size_t limit)
+{
+    chain->extras = NULL; /* they may be in a block */
+    for (struct overflow_block *block; (block = chain->overflow) && limit--;) {
+        chain->overflow = block->next;
+        if (block->size == CELL_SIZE)
+            cell_free(&device_loop(chain->dev)->cells, block);
+        else
+            free(block);
+    }
+    return !chain->overflow;
 }
 
 void evg_chain_abandon(struct evgpu_chain *chain)
 {
-    if (forked(&chain->dev->gpu->fork))
+    if (forked(&device_loop(chain->dev)->fork))
         return; /* as for a buffer */
     for (struct step *step = chain->oldest; step; step = step->next) {
-        for (uint16_t i = 0; i < step->task.access_count; i++)
-            buf_unref(uses_of(step)[i].buf);
-        if (step->task.command.kind == BE_LAUNCH)
-            evg_module_unref(module_of(step->task.command.launch->kernel));
-        stream_unref(step->stream);
+        for (uint32_t i = 0; i < step->task.access_count; i++)
+            buf_unclaim(uses_of(step)[i].buf);
+        step_drop(step);
     }
     evg_chain_drop_streams(chain);
-    evg_chain_drop_scratch(chain);
-    evg_chain_destroy(chain);
-}
-
-void evg_chain_destroy(struct evgpu_chain *chain)
-{
-    struct evgpu *gpu = chain->dev->gpu;
-
-    for (struct annex *annex = chain->annexes, *next; annex; annex = next) {
-        next = annex->next;
-        if (annex->size == CELL_SIZE)
-            cell_free(&gpu->cells, annex);
-        else
-            free(annex);
-    }
-    cell_free(&gpu->cells, chain);
-    handle_unref(gpu);
+    evg_chain_drop_scratch(chain, SIZE_MAX);
+    evg_chain_free_overflow(chain, SIZE_MAX);
+    chain_destroy(chain);
 }

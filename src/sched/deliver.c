@@ -1,6 +1,10 @@
 /* A chain's callbacks, in their promised order: reports and calls as their steps come, then done,
  * then the releases that follow it. And what a cancel does to that. */
-#include "sched/chain.h"
+#include "sched/deliver.h"
+
+#include "loop/op.h"
+#include "sched/order.h"
+#include "sched/park.h"
 
 static uint32_t steps_retired(const struct evgpu_chain *chain)
 {
@@ -13,13 +17,13 @@ static bool steps_have_ended(const struct evgpu_chain *chain, const struct repor
 }
 
 /* Once its last callback has begun, a chain is not pending. */
-static void uncount_if_over(struct evgpu *gpu, struct evgpu_chain *chain)
+static void uncount_if_over(struct loop *loop, struct evgpu_chain *chain)
 {
-    if (!chain->counted || !chain->done_called || !chain->ended ||
+    if (!chain->pending || !chain->done_called || !chain->ended ||
         (chain->extras && chain->extras->releases.first))
         return;
-    chain->counted = false;
-    pending_remove(gpu);
+    chain->pending = false;
+    pending_remove(loop);
 }
 
 static struct reports *next_reports(struct evgpu_chain *chain)
@@ -37,75 +41,57 @@ static struct reports *next_reports(struct evgpu_chain *chain)
     return release ? &extras->releases : NULL;
 }
 
-static void deliver_report(struct evgpu *gpu, struct evgpu_chain *chain, struct reports *reports)
+static void deliver_report(struct loop *loop, struct evgpu_chain *chain, struct reports *reports)
 {
     const struct report *report = reports->first;
     int status = chain->op.verdict;
 
     if (steps_have_ended(chain, report))
-        status = report->steps <= chain->extras->sound_steps ? 0 : atomic_load(&chain->fate.halt);
+        status = report->steps <= chain->extras->sound_steps ? 0 : atomic_load(&chain->status.halt);
     reports->first = report->next;
-    uncount_if_over(gpu, chain);
+    uncount_if_over(loop, chain);
     if (status)
         evg_chain_tell(chain, status);
-    run_callback(gpu, report->cb, status, report->arg,
+    run_callback(loop, report->cb, status, report->arg,
                  reports == &chain->extras->notices ? "notify" : "on_release", chain_label(chain));
 }
 
-static void invoke(int status, void *arg)
-{
-    struct host_step *call = arg;
-
-    status = call->fn(call->step.task.command.args, call->arg);
-    task_conclude(&call->step.task, (struct be_result){status, 0});
-}
-
-static void deliver_call(struct evgpu *gpu, struct evgpu_chain *chain)
-{
-    struct host_step *call = chain->extras->call;
-    struct be_result admitted = task_admit(&call->step.task);
-
-    chain->extras->call = NULL;
-    if (admitted.status)
-        task_conclude(&call->step.task, admitted);
-    else
-        run_callback(gpu, invoke, 0, call, "call", chain_label(chain));
-    evg_step_retire(&call->step);
-}
-
 /* True if it has run something, or tried to. */
-static bool deliver_extras(struct evgpu *gpu, struct evgpu_chain *chain)
+static bool deliver_extras(struct loop *loop, struct evgpu_chain *chain)
 {
     struct reports *reports = next_reports(chain);
+    struct step *step = chain->extras->due;
 
-    if (reports)
-        deliver_report(gpu, chain, reports);
-    else if (chain->extras->call)
-        deliver_call(gpu, chain);
-    else
+    if (reports) {
+        deliver_report(loop, chain, reports);
+    } else if (step) {
+        chain->extras->due = NULL;
+        type_of(step)->deliver(step);
+    } else {
         return false;
-    op_make_due(gpu, &chain->op);
+    }
+    chain_make_due(chain);
     return true;
 }
 
 /* Before its steps have ended. */
-static bool may_finish_early(struct evgpu *gpu, struct evgpu_chain *chain)
+static bool may_finish_early(struct loop *loop, struct evgpu_chain *chain)
 {
     struct extras *extras = chain->extras;
 
     if (!chain->op.verdict || !extras)
         return chain->op.verdict;
-    if (!atomic_load(&chain->fate.calling))
+    if (!atomic_load(&chain->status.calling))
         return true;
     list_remove(&extras->lingering);
-    list_append(&gpu->lingering, &extras->lingering);
+    list_append(&handle_of(loop)->schedule.lingering, &extras->lingering);
     return false;
 }
 
 void evg_recall_lingering(struct evgpu *gpu)
 {
-    for (struct list *link; (link = list_shift(&gpu->lingering));)
-        op_make_due(gpu, &CONTAINER_OF(link, struct extras, lingering)->chain->op);
+    for (struct list *link; (link = list_shift(&gpu->schedule.lingering));)
+        chain_make_due(CONTAINER_OF(link, struct extras, lingering)->chain);
 }
 
 static void count_outcome(struct evgpu_device_stats *stats, int status)
@@ -122,42 +108,65 @@ static void count_outcome(struct evgpu_device_stats *stats, int status)
         stats->chains_failed++;
 }
 
-static void deliver_done(struct evgpu *gpu, struct evgpu_chain *chain)
+static void deliver_done(struct loop *loop, struct evgpu_chain *chain)
 {
     struct extras *extras = chain->extras;
-    int status = chain->op.verdict ? chain->op.verdict
-                                   : atomic_load_explicit(&chain->fate.halt, memory_order_relaxed);
+    int status = chain->op.verdict
+                     ? chain->op.verdict
+                     : atomic_load_explicit(&chain->status.halt, memory_order_relaxed);
 
-    evg_op_end_id(gpu, &chain->op);
+    op_end_id(loop, &chain->op);
     chain->done_called = true;
-    uncount_if_over(gpu, chain);
+    uncount_if_over(loop, chain);
     count_outcome(&chain->dev->stats, status);
     if (UNLIKELY(status))
         evg_chain_tell(chain, status);
     else if (extras && extras->measure)
         *extras->measure = extras->measured;
-    run_callback(gpu, chain->op.done, status, chain->op.arg, "done", chain_label(chain));
-    if (!extras)
-        return;
-    list_remove(&extras->lingering);
-    evg_uses_release_held(chain);
-    evg_chain_drop_scratch(chain);
-    if (extras->releases.first)
-        op_make_due(gpu, &chain->op);
+    run_callback(loop, chain->op.done, status, chain->op.arg, "done", chain_label(chain));
+    if (extras)
+        list_remove(&extras->lingering);
 }
 
-static void deliver(struct evgpu *gpu, struct op *op)
+/* After done: lets go of what that could use. False if there is more to do first. */
+static bool wind_up(struct evgpu_chain *chain)
+{
+    if (chain->extras->stays_open)
+        return false;
+    if (evg_uses_release_held(chain) && evg_chain_drop_scratch(chain, TURN_UNITS))
+        return true;
+    chain_make_due(chain);
+    return false;
+}
+
+void evg_chain_close(struct evgpu_chain *chain)
+{
+    chain->extras->stays_open = false;
+    chain_make_due(chain);
+}
+
+static void deliver(struct loop *loop, struct op *op)
 {
     struct evgpu_chain *chain = CONTAINER_OF(op, struct evgpu_chain, op);
 
-    if (chain->extras && deliver_extras(gpu, chain))
+    if (UNLIKELY(chain->dev->loss.seen) && !chain->ended && !atomic_load(&chain->status.halt))
+        evg_chain_lose(chain); /* ahead of the sweep */
+    if (chain->extras && ((chain->done_called && !wind_up(chain)) || deliver_extras(loop, chain)))
         return;
-    if (!chain->done_called && (chain->ended || may_finish_early(gpu, chain)))
-        deliver_done(gpu, chain);
-    if (chain->ended && !op->next_due) {
-        uncount_if_over(gpu, chain);
-        evg_chain_destroy(chain);
+    if (!chain->done_called && (chain->ended || may_finish_early(loop, chain))) {
+        deliver_done(loop, chain);
+        if (chain->extras && !wind_up(chain))
+            return;
+        if (chain->extras && chain->extras->releases.first)
+            chain_make_due(chain);
     }
+    if (!chain->ended || op->next_due)
+        return;
+    uncount_if_over(loop, chain);
+    if (!chain->overflow || evg_chain_free_overflow(chain, TURN_UNITS))
+        chain_destroy(chain);
+    else
+        chain_make_due(chain);
 }
 
 /* Steps that have not started stay where they are in the order, and are skipped when their turn
@@ -166,17 +175,20 @@ static void halt(struct evgpu_chain *chain, int status)
 {
     struct step *oldest = chain->oldest;
 
-    fate_halt(&chain->fate, status);
-    if (oldest && oldest->state == STEP_RUNNING && oldest->kind == STEP_HOST)
-        evg_host_step_recall(host_step_of(oldest));
+    chain_halt(&chain->status, status);
+    if (oldest && oldest->state == STEP_RUNNING && type_of(oldest)->recall)
+        type_of(oldest)->recall(oldest);
     if (chain->cursor && !chain->barred)
-        chain_wake(chain); /* it needs no stream and no memory now */
+        evg_chain_wake(chain); /* it needs no stream and no memory now */
 }
 
-static void cancel(struct evgpu *gpu, struct op *op)
+static void cancel(struct loop *loop, struct op *op)
 {
-    op_make_due(gpu, op);
-    halt(CONTAINER_OF(op, struct evgpu_chain, op), op->verdict);
+    struct evgpu_chain *chain = CONTAINER_OF(op, struct evgpu_chain, op);
+
+    (void)loop;
+    chain_make_due(chain);
+    halt(chain, op->verdict);
 }
 
 /* Only a cancel or a timeout lets done overtake a release. So a chain that still owes one runs
@@ -188,7 +200,7 @@ void evg_chain_lose(struct evgpu_chain *chain)
     if (release && release->steps < chain->step_count)
         halt(chain, EVGPU_ELOST);
     else
-        evg_op_cancel(chain->dev->gpu, &chain->op, EVGPU_ELOST);
+        evg_op_cancel(device_loop(chain->dev), &chain->op, EVGPU_ELOST);
 }
 
 static bool has_ended(const struct op *op)
@@ -196,4 +208,5 @@ static bool has_ended(const struct op *op)
     return CONTAINER_OF(op, struct evgpu_chain, op)->ended;
 }
 
-const struct op_type evg_chain_type = {deliver, cancel, has_ended};
+const struct op_type evg_chain_type = {
+    .deliver = deliver, .cancel = cancel, .has_ended = has_ended};

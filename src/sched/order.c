@@ -1,25 +1,28 @@
 /* Who waits for whom. A step follows the one before it in its chain; a read follows the buffer's
  * last write; a write follows that write and every read since. */
-#include "sched/chain.h"
+#include "sched/order.h"
+
+#include "sched/park.h"
 
 static void link_use(struct use *use, struct access *access, bool hold)
 {
     struct evgpu_buf *buf = use->buf;
-    struct version *version = buf->current;
+    struct history *history = buf_history(buf, use->part);
+    const struct slab *slab = history->version->block.slab;
 
-    use->version = version;
-    access->spoiled = &version->spoiled;
+    access->spoiled = buf_spoil_mark(buf, use->part);
+    use->history = history;
     buf->active++;
     if (use->writes) {
-        version->writer = use->step;
-        version->writes++;
+        history->writer = use->step;
+        history->writes++;
         use->held = hold && buf_has_host_bytes(buf);
     }
-    use->writer = version->writer;
-    use->write = version->writes;
-    list_append(&version->uses, &use->link);
-    if (UNLIKELY(version->block.slab && version->block.slab->state == SLAB_FAILED))
-        evg_slab_regrow(version->block.slab);
+    use->writer = history->writer;
+    use->write = history->writes;
+    list_append(&history->uses, &use->link);
+    if (UNLIKELY(slab && slab->state == SLAB_FAILED))
+        evg_version_retry(history->version);
 }
 
 void evg_uses_link(struct step *step)
@@ -29,39 +32,41 @@ void evg_uses_link(struct step *step)
 
     if (step->kind == STEP_DISCARD)
         evg_buf_rename(uses[0].buf);
-    for (uint16_t i = 0; i < step->task.access_count; i++)
-        link_use(&uses[i], &step->task.accesses[i], extras && extras->first);
+    for (uint32_t i = 0; i < step->task.access_count; i++)
+        link_use(&uses[i], &step->task.accesses[i], extras && extras->holding);
 }
 
 static void drop_use(struct use *use)
 {
-    struct version *version = use->version;
+    struct version *version = use->history->version;
     struct evgpu_buf *buf = version->buf;
 
     list_remove(&use->link);
-    if (UNLIKELY(version != buf->current) && list_empty(&version->uses))
+    if (UNLIKELY(version != buf->current) && list_empty(&version->whole.uses))
         evg_version_destroy(version);
-    buf_unref(buf);
+    buf_unclaim(buf);
 }
 
 void evg_uses_unlink(struct step *step)
 {
-    for (uint16_t i = 0; i < step->task.access_count; i++) {
+    for (uint32_t i = 0; i < step->task.access_count; i++) {
         struct use *use = &uses_of(step)[i];
-        struct version *version = use->version;
+        struct history *history = use->history;
 
-        version->buf->active--;
-        if (use->writes && !write_has_ended(version, use->write))
-            version->writes_ended = use->write;
+        history->version->buf->active--;
+        if (use->writes && !write_has_ended(history, use->write))
+            history->writes_ended = use->write;
         if (!use->held)
             drop_use(use);
     }
 }
 
-void evg_uses_release_held(struct evgpu_chain *chain)
+bool evg_uses_release_held(struct evgpu_chain *chain)
 {
-    for (struct step *step = chain->extras->first; step; step = step->next) {
-        for (uint16_t i = 0; i < step->task.access_count; i++) {
+    struct step *step = chain->extras->holding;
+
+    for (int units = TURN_UNITS; step && units > 0; units -= step_units(step), step = step->next) {
+        for (uint32_t i = 0; i < step->task.access_count; i++) {
             struct use *use = &uses_of(step)[i];
 
             if (!use->held)
@@ -72,6 +77,8 @@ void evg_uses_release_held(struct evgpu_chain *chain)
                 drop_use(use);
         }
     }
+    chain->extras->holding = step;
+    return !step;
 }
 
 /* True if earlier is no obstacle: it has ended, or can be waited for on the device. */
@@ -80,13 +87,15 @@ static inline bool can_follow(const struct step *step, struct step *earlier,
 {
     if (earlier->state == STEP_RETIRED || earlier == step)
         return true;
-    if (earlier->task.fate == step->task.fate && earlier != chain_of(step)->last)
+    if (earlier->task.chain == step->task.chain && earlier != chain_of(step)->last)
         return true; /* the step before this one follows it already */
-    if (!predecessors || earlier->state != STEP_HANDED || earlier->dev != step->dev)
+    if (!predecessors || earlier->state != STEP_HANDED || earlier->dev != step->dev ||
+        step_ends_on_loop(earlier))
         return false;
     for (uint32_t i = 0; i < predecessors->count; i++) {
         if (predecessors->steps[i]->stream != earlier->stream)
             continue;
+        predecessors->merged |= predecessors->steps[i] != earlier;
         if (predecessors->steps[i]->task.point < earlier->task.point)
             predecessors->steps[i] = earlier;
         return true;
@@ -99,10 +108,10 @@ static inline bool can_follow(const struct step *step, struct step *earlier,
 
 static struct step *blocker_of_write(const struct use *use, struct predecessors *predecessors)
 {
-    for (struct list *link = use->link.prev; link != &use->version->uses; link = link->prev) {
+    for (struct list *link = use->link.prev; link != &use->history->uses; link = link->prev) {
         const struct use *earlier = CONTAINER_OF(link, struct use, link);
 
-        if (earlier->held && earlier->step->task.fate != use->step->task.fate)
+        if (earlier->held && earlier->step->task.chain != use->step->task.chain)
             return earlier->step;
         if (!can_follow(use->step, earlier->step, predecessors))
             return earlier->step;
@@ -118,13 +127,13 @@ struct step *evg_find_blocker(struct step *step, struct predecessors *predecesso
 
     if (previous && !can_follow(step, previous, predecessors))
         return previous;
-    for (uint16_t i = 0; i < step->task.access_count; i++) {
+    for (uint32_t i = 0; i < step->task.access_count; i++) {
         const struct use *use = &uses_of(step)[i];
         struct step *blocker = NULL;
 
         if (use->writes)
             blocker = blocker_of_write(use, predecessors);
-        else if (!write_has_ended(use->version, use->write) &&
+        else if (!write_has_ended(use->history, use->write) &&
                  !can_follow(step, use->writer, predecessors))
             blocker = use->writer;
         if (blocker)

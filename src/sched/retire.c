@@ -1,126 +1,61 @@
-/* Deals with steps that have ended: lets go of what they held, and wakes what waited for them.
- * A chain's steps are retired in order, and so are a stream's. */
-#include "sched/chain.h"
+/* Lets go of what an ended step held, and wakes what waited for it. A chain's steps are retired in
+ * order, and so are a stream's. */
+#include "sched/retire.h"
 
-#include "sched/module.h"
+#include "object/room.h"
+#include "sched/barrier.h"
+#include "sched/failure.h"
+#include "sched/order.h"
+#include "sched/pace.h"
 
 #define LOOK_AHEAD 8
 
-static void lift_barrier(struct evgpu_device *dev)
+static inline void end_chain(struct evgpu_chain *chain)
 {
-    dev->barriers--;
-    while (!list_empty(&dev->barred)) {
-        struct evgpu_chain *chain = CONTAINER_OF(dev->barred.next, struct evgpu_chain, link);
+    struct evgpu_device *dev = chain->dev;
 
-        chain->barred = false;
-        chain_wake(chain);
-        if (chain->before_all)
-            break;
+    INVARIANT(chain->started && !chain->ended && !chain->barred && !chain->cursor);
+    if (UNLIKELY(dev->loss.seen)) {
+        chain_halt(&chain->status, EVGPU_ELOST); /* the sweep may not have got to it */
+        if (dev->loss.unswept == &chain->order)
+            dev->loss.unswept = chain->order.next;
     }
+    chain->ended = true;
+    chain_make_due(chain);
+    chains_remove(chain);
+    device_freed_room(dev);
 }
 
 void evg_chain_end(struct evgpu_chain *chain)
 {
-    struct evgpu_device *dev = chain->dev;
-    bool was_oldest = dev->running.next == &chain->order;
-
-    chain->ended = true;
-    list_remove(&chain->order);
-    dev->stats.chains_held--;
-    op_make_due(dev->gpu, &chain->op);
-    if (UNLIKELY(chain->before_all))
-        lift_barrier(dev);
-    if (was_oldest && !list_empty(&dev->running)) {
-        struct evgpu_chain *next = CONTAINER_OF(dev->running.next, struct evgpu_chain, order);
-
-        if (UNLIKELY(next->after_all) && !next->started)
-            chain_wake(next);
-    }
-    device_freed_room(dev);
+    end_chain(chain);
 }
 
-static const struct evgpu_device *lost_device_of(const struct step *step)
-{
-    for (uint16_t i = 0; i < step->task.access_count; i++) {
-        struct evgpu_buf *buf = uses_of(step)[i].version->buf;
-
-        if (!buf_on_host(buf) && engine_lost(&buf->dev->engine))
-            return buf->dev;
-    }
-    return engine_lost(&step->dev->engine) ? step->dev : NULL;
-}
-
-static const struct slab *refused_slab_of(const struct step *step)
-{
-    for (uint16_t i = 0; i < step->task.access_count; i++) {
-        const struct slab *slab = uses_of(step)[i].version->block.slab;
-
-        if (slab && slab->state == SLAB_FAILED && slab->outcome.status == step->task.result)
-            return slab;
-    }
-    return NULL;
-}
-
-static void describe_failure(struct step *step, struct why *why)
-{
-    const struct task *task = &step->task;
-    const struct be_device *be = step->dev->be;
-    const struct evgpu_device *lost = task->result == EVGPU_ELOST ? lost_device_of(step) : NULL;
-    const struct slab *slab = refused_slab_of(step);
-
-    if (lost)
-        evg_explain_loss(lost, why);
-    else if (slab)
-        evg_fail_backend(why, slab->be.owner,
-                         slab->be.host ? "cannot pin more host memory"
-                                       : "cannot get more device memory",
-                         slab->outcome);
-    else if (task->result == EVGPU_EDEPEND && task->code)
-        evg_fail(why, 0, "its buffer %d is spoiled: a step that was to write it did not succeed",
-                 task->code);
-    else if (task->code || task->result == EVGPU_ENOMEM)
-        evg_fail_backend(why, be, "cannot run it", (struct be_result){task->result, task->code});
-    else
-        evg_fail(why, 0, "its function returned %d", task->result);
-}
-
-static void note_failure(struct step *step)
-{
-    struct evgpu_chain *chain = chain_of(step);
-    struct why cause;
-
-    if (chain->extras)
-        chain->extras->sound_steps = (uint32_t)min_u64(chain->extras->sound_steps, step->index);
-    if (chain->explained || chain->op.verdict)
-        return;
-    describe_failure(step, &cause);
-    evg_step_explain(step, cause.text);
-}
-
-static void count_work(const struct step *step)
+static inline void count_work(const struct step *step)
 {
     struct evgpu_device_stats *stats = &step->dev->stats;
-    const struct be_command *op = &step->task.command;
+    const struct be_command *command = &step->task.command;
 
-    if (op->kind == BE_LAUNCH)
+    if (command->kind == BE_LAUNCH) {
         stats->launches += step->kind == STEP_STREAM;
-    if (op->kind != BE_COPY)
-        return;
+    } else if (step_is_copy(step)) {
+        uint64_t *totals[] = {&stats->bytes_uploaded, &stats->bytes_downloaded,
+                              &stats->bytes_copied};
 
-    uint64_t *totals[] = {&stats->bytes_uploaded, &stats->bytes_downloaded, &stats->bytes_copied};
-    const struct host_step *host_step = step->kind == STEP_HOST ? host_step_of(step) : NULL;
-
-    *totals[step->role] += op->where[0].size;
-    if (host_step && (host_step->stagers[UP] || host_step->stagers[DOWN]))
-        stats->bytes_staged += op->where[0].size;
+        *totals[step->role] += command->where[0].size;
+        stats->bytes_staged += step->staged ? command->where[0].size : 0;
+    } else if (type_of(step)->count) {
+        type_of(step)->count(step, stats);
+    }
 }
 
-void evg_step_retire(struct step *step)
+static inline void retire(struct step *step)
 {
     struct evgpu_chain *chain = chain_of(step);
 
+    INVARIANT(chain->oldest == step && (step->state == STEP_HANDED || step->state == STEP_RUNNING));
     if (UNLIKELY(step->task.result))
-        note_failure(step);
+        evg_note_failure(step);
     else
         count_work(step);
     step->state = STEP_RETIRED;
@@ -128,85 +63,90 @@ void evg_step_retire(struct step *step)
     chain->dev->stats.steps_running--;
     if (step->task.access_count)
         evg_uses_unlink(step);
-    if (step->task.command.kind == BE_LAUNCH)
-        evg_module_unref(module_of(step->task.command.launch->kernel));
-    if (step->asked)
-        stream_unref(step->stream);
+    step_drop(step);
     step_wake_parked(step);
     if (!step->next)
-        evg_chain_end(chain);
+        end_chain(chain);
     else if (chain->op.verdict || (chain->extras && chain->extras->report_count))
-        op_make_due(chain->dev->gpu, &chain->op);
+        chain_make_due(chain);
 }
 
-void evg_step_taint(struct step *step)
+void evg_step_retire(struct step *step)
 {
-    for (uint16_t i = 0; i < step->task.access_count; i++)
-        uses_of(step)[i].version->tainted = true;
+    retire(step);
 }
 
-static void note_span(const struct step *step, const struct interval *span)
+static void note_time(const struct step *step, const struct interval *ran)
 {
     struct evgpu_chain *chain = chain_of(step);
-    struct trace *trace = step->dev->gpu->trace;
+    struct trace *trace = device_loop(step->dev)->trace;
 
-    if (chain->extras)
-        chain->extras->measured += span->end - span->start;
+    if (chain->extras && !step->staged)
+        chain->extras->measured += ran->end - ran->start;
     if (trace)
         evg_trace_span(trace, step->stream->track, evg_step_name(step), chain_label(chain),
-                       span->start, span->end);
+                       ran->start, ran->end);
 }
 
-static void leave_stream(struct step *step)
+/* Returns the units of work that it took. */
+static inline int leave_stream(struct step *step)
 {
     struct evgpu_stream *stream = step->stream;
     struct task *task = &step->task;
+    int units = step_units(step);
 
+    INVARIANT(task->point == stream->retired + 1);
     stream->retired++;
-    stream->heavy -= step->heavy;
-    if (!step->dev->synchronous)
-        stream->timed -= task->timed;
+    stream->heavy -= !task->quick;
+    stream->timed -= task->timed;
     for (uint8_t i = 0; i < task->wait_count; i++)
-        stream_unref(timeline_slot(stream->timeline, task->point)->waits[i].owner);
-    if (UNLIKELY(step->dev->lost)) {
+        stream_unref(point_data(stream->timeline, task->point)->waits[i].owner);
+    if (UNLIKELY(step->dev->loss.seen)) {
         /* Nobody knows which of the steps in flight came to an end. */
         evg_step_taint(step);
         evg_task_fail(task, (struct be_result){EVGPU_ELOST, 0});
     } else if (UNLIKELY(task->timed) && !task->result) {
-        note_span(step, &timeline_slot(stream->timeline, task->point)->span);
+        note_time(step, &point_data(stream->timeline, task->point)->ran);
     }
-    evg_step_retire(step);
+    if (step_loads_stream(step))
+        evg_load_remove(step);
+    if (UNLIKELY(step->staged)) {
+        evg_give_back_slots(step);
+        units += step_ends_on_loop(step) ? (int)(task->command.where[0].size / SLOT_SIZE) : 0;
+    }
+    retire(step);
+    return units;
 }
 
-static bool retire_up_to(struct evgpu_stream *stream, uint64_t point);
-
-/* That a step has ended shows that its chain's earlier steps have too, reported or not. But a
- * timed step's span is not known before its own stream is heard from, and on a lost device a step
- * may fail while those before it still run. */
+/* That a step has ended shows that its chain's earlier steps have too, awaited or not. But a timed
+ * step's interval is not known before its own stream is heard from, and on a lost device a step may
+ * fail while those before it still run. */
 /* NOLINTNEXTLINE(misc-no-recursion): never deeper than there are streams */
-static bool retire_earlier_steps(const struct step *step)
+static bool retire_earlier_steps(const struct step *step, int *units)
 {
     for (struct step *earlier; (earlier = chain_of(step)->oldest) != step;) {
         struct evgpu_stream *stream = earlier->stream;
         uint64_t point = earlier->task.point;
 
-        if ((stream->timed || stream->dev->lost) && timeline_reached(stream->timeline) < point) {
-            if (!stream->dev->lost) /* else it has been asked for */
-                evg_timeline_want(stream->timeline, point);
+        if ((stream->timed || stream->dev->loss.seen) &&
+            timeline_reached(stream->timeline) < point) {
+            if (!stream->dev->loss.seen) /* else the sweep asks for it */
+                timeline_request_completion(stream->timeline, point);
             return false;
         }
-        if (!retire_up_to(stream, point))
+        if (!evg_retire_up_to(stream, point, units))
             return false;
     }
     return true;
 }
 
 /* NOLINTNEXTLINE(misc-no-recursion) */
-static bool retire_up_to(struct evgpu_stream *stream, uint64_t point)
+bool evg_retire_up_to(struct evgpu_stream *stream, uint64_t point, int *units)
 {
+    struct evgpu *gpu = stream->dev->gpu;
     uint64_t before = stream->retired;
 
-    while (stream->retired < point) {
+    while (stream->retired<point && * units> 0) {
         struct step *step = stream->steps[(stream->retired + 1) & stream->mask];
 
         /* Its submitter has read it, so the writes to come would each wait for the other core. A
@@ -214,69 +154,14 @@ static bool retire_up_to(struct evgpu_stream *stream, uint64_t point)
         if (stream->retired + LOOK_AHEAD <= point)
             cell_prefetch((char *)stream->steps[(stream->retired + LOOK_AHEAD) & stream->mask] -
                           sizeof(struct evgpu_chain));
-        if (chain_of(step)->oldest != step && !retire_earlier_steps(step))
+        if (chain_of(step)->oldest != step && !retire_earlier_steps(step, units))
             break;
-        leave_stream(step);
+        *units -= leave_stream(step);
     }
     if (stream->retired != before) {
-        stream->moved_at = stream->dev->gpu->now;
-        if (!stream->dev->synchronous)
-            atomic_store(&stream->timeline->retired, stream->retired);
+        stream->moved_at = gpu->loop.now;
+        gpu->schedule.may_refill = true;
+        timeline_retire(stream->timeline, stream->retired);
     }
     return stream->retired >= point;
-}
-
-/* Chains that need this stream and chains that would take any have turns, so neither starves. */
-static void refill(struct evgpu_stream *stream)
-{
-    struct list *own = &stream->waiting, *any = stream->lent ? &stream->dev->unplaced : own;
-
-    while (!stream_full(stream) && !(list_empty(own) && list_empty(any))) {
-        stream->turn_of_any = list_empty(own) || (!stream->turn_of_any && !list_empty(any));
-        advance_first(stream->turn_of_any ? any : own);
-    }
-}
-
-/* Returns whether a blocked stream may have been freed by another. */
-static bool retire_finished(struct evgpu *gpu)
-{
-    bool moved = false, blocked = false;
-
-    LIST_EACH (link, &gpu->busy_streams) {
-        struct evgpu_stream *stream = CONTAINER_OF(link, struct evgpu_stream, busy_link);
-        uint64_t before = stream->retired, reached = timeline_reached(stream->timeline);
-
-        /* After reading the point: a loss is published before any point that it explains. */
-        device_is_lost(stream->dev);
-        stream->blocked = !retire_up_to(stream, reached);
-        blocked |= stream->blocked;
-        moved |= stream->retired != before;
-    }
-    return blocked && moved;
-}
-
-void evg_collect(struct evgpu *gpu)
-{
-    while (retire_finished(gpu))
-        continue;
-    LIST_EACH (link, &gpu->busy_streams) {
-        struct evgpu_stream *stream = CONTAINER_OF(link, struct evgpu_stream, busy_link);
-
-        refill(stream);
-        if (!stream_load(stream)) {
-            list_remove(link);
-            stream_unref(stream);
-        }
-    }
-}
-
-bool evg_streams_have_news(const struct evgpu *gpu)
-{
-    LIST_EACH (link, &gpu->busy_streams) {
-        const struct evgpu_stream *stream = CONTAINER_OF(link, struct evgpu_stream, busy_link);
-
-        if (!stream->blocked && timeline_reached(stream->timeline) > stream->retired)
-            return true;
-    }
-    return false;
 }

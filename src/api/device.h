@@ -1,0 +1,12 @@
+/* Closing a device. */
+#ifndef EVG_API_DEVICE_H
+#define EVG_API_DEVICE_H
+
+#include "object/device.h"
+
+/* With nothing pending, and in two rounds over the devices: one may be using another's memory
+ * until it has been stopped. Both block. */
+void evg_device_stop(struct evgpu_device *dev);
+void evg_device_close(struct evgpu_device *dev);
+
+#endif

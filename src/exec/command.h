@@ -1,0 +1,39 @@
+/* Giving commands to the back end. Runs on the thread that feeds the stream. */
+#ifndef EVG_COMMAND_H
+#define EVG_COMMAND_H
+
+#include "exec/loss.h"
+
+/* Runs these in turn, up to the first that fails. */
+struct be_result evg_commands_run(struct engine *engine, struct be_stream *stream,
+                                  const struct be_command *commands, size_t count);
+
+/* Notes a command's failure, and returns what it comes to. */
+struct be_result evg_command_failed(struct engine *engine, const struct be_command *command,
+                                    struct be_result result);
+
+static inline struct be_result command_run(struct engine *engine, struct be_stream *stream,
+                                           const struct be_command *command)
+{
+    struct be_result result = engine->dev->backend->run(engine->dev, stream, command);
+
+    return UNLIKELY(result.status) ? evg_command_failed(engine, command, result) : result;
+}
+
+/* Runs a task if it was admitted, and returns what to conclude it with. */
+static inline struct be_result task_run(const struct task *task, struct be_stream *stream,
+                                        struct be_result admitted)
+{
+    struct engine *engine = task->timeline->engine;
+    const struct be_command *command = &task->command;
+
+    if (engine_lost(engine))
+        return (struct be_result){EVGPU_ELOST, 0};
+    if (admitted.status || command->kind == BE_NOTHING)
+        return admitted;
+    if (UNLIKELY(command->kind == BE_GRAPH) && !command->graph->handle)
+        return evg_commands_run(engine, stream, command->graph->commands, command->graph->count);
+    return command_run(engine, stream, command);
+}
+
+#endif

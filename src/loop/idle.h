@@ -1,0 +1,9 @@
+/* Waiting until nothing else is pending. */
+#ifndef EVG_LOOP_IDLE_H
+#define EVG_LOOP_IDLE_H
+
+#include "loop/loop.h"
+
+evgpu_id evg_wait_idle(struct loop *loop, evgpu_cb done, void *arg);
+
+#endif

@@ -1,0 +1,32 @@
+/* The loop's state, and the slow way to run a callback. */
+#include "loop/loop.h"
+
+void evg_tell_state(struct loop *loop)
+{
+    int state = loop->closed    ? EVGPU_STATE_CLOSED
+                : loop->pending ? EVGPU_STATE_BUSY
+                                : EVGPU_STATE_IDLE;
+
+    if (state == loop->hook.told)
+        return;
+    loop->hook.told = state;
+    if (loop->hook.fn)
+        loop->hook.fn(state, loop->hook.arg);
+}
+
+int evg_refuse_closed(struct loop *loop)
+{
+    return evg_fail(&loop->why, EVGPU_ECLOSED, "%s",
+                    forked(&loop->fork) ? "the handle belongs to the parent of this forked process"
+                                        : "the handle is being freed");
+}
+
+void evg_call_traced(struct loop *loop, evgpu_cb cb, int status, void *arg, const char *name,
+                     const char *label)
+{
+    uint64_t start = clock_now();
+
+    cb(status, arg);
+    if (!forked(&loop->fork))
+        evg_trace_span(loop->trace, loop->track, name, label, start, clock_now());
+}

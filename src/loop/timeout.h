@@ -1,0 +1,15 @@
+/* Timeouts. The loop keeps them in order, and a thread rings the doorbell for the earliest. */
+#ifndef EVG_TIMEOUT_H
+#define EVG_TIMEOUT_H
+
+#include "loop/loop.h"
+
+int evg_timeouts_start(struct loop *loop); /* 0 or an errno value */
+void evg_timeout_set(struct loop *loop, struct op *op, uint64_t microseconds);
+/* One turn of cancelling the ops whose deadline has passed. The loop has yet to hear of some work
+ * that ended after heard_until, so later deadlines are left for another turn. */
+void evg_timeouts_expire(struct loop *loop, uint64_t heard_until);
+/* Before the loop sleeps: drops an alarm that nothing needs any more. */
+void evg_timeouts_rest(struct loop *loop);
+
+#endif

@@ -1,0 +1,77 @@
+/* A device, as the loop sees it. It is made of parts, each of which one file owns. */
+#ifndef EVG_DEVICE_H
+#define EVG_DEVICE_H
+
+#include "memory/pool.h"
+#include "object/handle.h"
+#include "transfer/pacer.h"
+
+#define MAX_COMPUTE_STREAMS 16
+#define MAX_PEERS 64 /* devices opened after so many reach the others through the host */
+
+/* Owned by stream.c. */
+struct device_streams {
+    uint32_t depth;
+    uint32_t general_count;
+    /* The general streams take the compute steps for which no stream was chosen. */
+    struct evgpu_stream *general[MAX_COMPUTE_STREAMS];
+    struct line line;                 /* chains that wait for any of those */
+    struct evgpu_stream *transfer[2]; /* by direction */
+    struct evgpu_stream *urgent;
+    uint32_t callers_count;
+    struct evgpu_stream *all[MAX_TIMELINES]; /* by index */
+};
+
+/* Owned by sched/barrier.c. */
+struct device_chains {
+    uint32_t count, limit;
+    struct list running;         /* those whose steps have not all ended, oldest first */
+    struct evgpu_chain *barrier; /* the one with EVGPU_CHAIN_BEFORE_ALL that is in force */
+    struct list barred;          /* those behind it, or not yet let in since it ended */
+    struct op admission;         /* lets them in */
+    size_t after_all_count;      /* those with EVGPU_CHAIN_AFTER_ALL that have not started */
+    /* The highest priority among the barred, and among those others, since there last were none. */
+    int barred_priority, after_all_priority;
+};
+
+/* Owned by loss.c, but for the sweep, which is sched/sweep.c's. */
+struct device_loss {
+    bool seen; /* set by the loop once it has queued the notice and the sweep */
+    struct op notice, sweep;
+    struct list *unswept; /* the sweep's place among the running chains; NULL before it starts */
+};
+
+struct evgpu_device {
+    struct evgpu *gpu;
+    struct be_device *be;
+    struct device_loss loss;
+    struct device_chains chains;
+    struct list room_waits; /* owned by room.c */
+    struct evgpu_device_stats stats;
+    struct device_streams streams;
+
+    struct list link;
+    uint32_t ordinal;
+    uint64_t peers; /* a bit for the ordinal of each device whose memory its streams can copy */
+    struct list modules, graphs;
+    char description[400];
+
+    /* Apart, so that none can hold up another. */
+    struct workers grower, reaper, loader, poller;
+    struct pacer pacer;
+    CACHE_GAP(gap);
+    struct engine engine;
+    struct pool device_pool, host_pool;
+};
+
+static inline struct loop *device_loop(const struct evgpu_device *dev)
+{
+    return &dev->gpu->loop;
+}
+
+static inline struct why *device_why(const struct evgpu_device *dev)
+{
+    return &dev->gpu->loop.why;
+}
+
+#endif

@@ -1,0 +1,63 @@
+/* A handle: one loop, its devices, and the scheduler's state that spans them. */
+#ifndef EVG_HANDLE_H
+#define EVG_HANDLE_H
+
+#include "base/spin.h"
+#include "loop/loop.h"
+
+/* Owned by sched/. */
+struct schedule {
+    uint64_t serial;   /* of the last chain that was accepted */
+    struct list woken; /* chains that may be able to move */
+    /* Streams with steps in flight or chains in line, until a refill finds that they have neither.
+     */
+    struct list busy_streams;
+    bool may_refill;       /* one of those has got room since the last whole refill */
+    size_t worker_steps;   /* steps that workers or the pacer have */
+    struct list lingering; /* cancelled chains whose done waits for a running function */
+};
+
+/* Owned by sched/hand_over.c. */
+struct flushing {
+    struct evgpu_stream *unflushed; /* streams with steps that their submitter cannot see yet */
+    bool owes_wakes;                /* a dozing submitter has been left to doze */
+    bool submitted;                 /* since the last dispatch */
+    bool in_bursts; /* the last chain from outside a dispatch was not the first since one */
+};
+
+/* Owned by steps/async.c. */
+struct async_calls {
+    struct list started;
+    atomic_size_t completing; /* threads inside evgpu_complete() */
+};
+
+struct evgpu {
+    struct loop loop;
+    size_t refs; /* the caller's, and one for each buffer and chain */
+    struct schedule schedule;
+    struct flushing flushing;
+    uint64_t dispatch_time;
+    struct list devices, batchers;
+    uint32_t device_count;
+    struct workers offloads;
+    struct async_calls async_calls;
+    struct spinner spinner;
+    struct spin_policy policy;
+};
+
+/* Each frees the structs of something that has been closed. */
+void evg_device_destroy(struct evgpu_device *dev);
+void evg_handle_destroy(struct evgpu *gpu);
+
+static inline void handle_unref(struct evgpu *gpu)
+{
+    if (UNLIKELY(--gpu->refs == 0))
+        evg_handle_destroy(gpu);
+}
+
+static inline struct evgpu *handle_of(struct loop *loop)
+{
+    return CONTAINER_OF(loop, struct evgpu, loop);
+}
+
+#endif

@@ -1,0 +1,89 @@
+/* A stream as the scheduler sees it: a timeline, and the steps in flight on it. */
+#ifndef EVG_STREAM_H
+#define EVG_STREAM_H
+
+#include "object/device.h"
+
+#define MAX_CALLERS_STREAMS 64
+
+/* A compute stream heads a family. Its companions take the copies that have to wait for its
+ * kernels, so that the device's transfer streams never do. The general streams share one companion
+ * for uploads, which is in the family of whichever used it last. */
+struct evgpu_stream {
+    struct evgpu_device *dev;
+    struct timeline *timeline;
+    struct step **steps; /* in flight, by point */
+    uint64_t mask;
+    uint64_t handed, flushed, retired;
+    uint32_t heavy;       /* steps in flight, and flows, that are not known to be quick */
+    uint32_t timed;       /* timed steps in flight */
+    uint64_t moved_at;    /* when it last started from empty, or retired a step */
+    uint64_t mixed_until; /* its last point that is not an upload after nothing but uploads */
+    bool general;         /* see struct device_streams */
+    bool blocked; /* its oldest step has ended, but cannot be retired before another stream's */
+    uint16_t index;
+    uint32_t track;
+    struct list busy_link;
+    struct evgpu_stream *next_unflushed;
+    struct line line; /* chains that wait for room on it; empty if it is general */
+    /* The loop is retiring up to reached, which it read at reached_at. It has retired all that had
+     * finished by heard_until. */
+    uint64_t reached, reached_at, heard_until;
+
+    struct evgpu_stream *head;          /* of its family; NULL for a transfer stream */
+    struct evgpu_stream *companions[2]; /* by direction; a borrowed or urgent stream has none */
+    uint64_t tied_until;                /* its last point that waits for another family */
+    uint64_t bytes, commands;           /* of the copies and graphs in flight */
+
+    struct evgpu_stream *owner; /* the head of a family that the caller made; else NULL */
+    size_t
+        refs; /* of an owner, for its family: the caller's, and those of chains, steps and waits */
+    struct job close;
+    struct mail closed;
+    struct channel channel;
+    uint64_t waited[MAX_TIMELINES]; /* by index: the latest point there that it has waited for */
+};
+
+/* Both block, and give a status with a sentence. */
+int evg_streams_open(struct evgpu_device *dev, uint32_t compute_streams);
+int evg_stream_new(struct evgpu_device *dev, int priority, struct evgpu_stream **out);
+int evg_stream_borrow(struct evgpu_device *dev, struct be_stream *borrowed,
+                      struct evgpu_stream **out);
+void evg_stream_dismiss(struct evgpu_stream *owner);
+/* For closing a device; both accept NULL. The first blocks. */
+void evg_stream_close(struct evgpu_stream *stream);
+void evg_stream_destroy(struct evgpu_stream *stream);
+
+static inline void stream_ref(struct evgpu_stream *stream)
+{
+    if (stream && stream->owner)
+        stream->owner->refs++;
+}
+
+static inline void stream_unref(struct evgpu_stream *stream)
+{
+    if (stream && stream->owner && UNLIKELY(--stream->owner->refs == 0))
+        evg_stream_dismiss(stream->owner);
+}
+
+static inline uint64_t stream_load(const struct evgpu_stream *stream)
+{
+    return stream->handed - stream->retired;
+}
+
+/* Work below the default priority fills at most a quarter of a stream, so that little of it is
+ * ahead of whatever comes next. */
+static inline bool stream_has_room(const struct evgpu_stream *stream, int priority)
+{
+    uint32_t depth = stream->dev->streams.depth;
+
+    return stream_load(stream) < (UNLIKELY(priority < 0) ? (depth + 3) / 4 : depth);
+}
+
+/* Where chains wait for room on it. */
+static inline struct line *stream_line(struct evgpu_stream *stream)
+{
+    return stream->general ? &stream->dev->streams.line : &stream->line;
+}
+
+#endif

@@ -1,0 +1,33 @@
+/* The two ends of building a chain. */
+#ifndef EVG_ACCEPT_H
+#define EVG_ACCEPT_H
+
+#include "sched/chain.h"
+
+#include <string.h>
+
+/* Consumes the chain either way. */
+evgpu_id evg_chain_accept(struct evgpu_chain *chain, evgpu_cb done, void *arg);
+/* 0, or what stands in the way of accepting the chain, other than room. It has a sentence. */
+int evg_chain_check(struct evgpu_chain *chain);
+
+static inline struct evgpu_chain *chain_new(struct evgpu_device *dev)
+{
+    struct evgpu_chain *chain = cell_new(&dev->gpu->loop.cells);
+
+    if (UNLIKELY(!chain)) {
+        evg_fail(device_why(dev), EVGPU_ENOMEM, "no memory for a chain");
+        return NULL;
+    }
+    chain->dev = dev;
+    chain->op.verdict = 0;
+    chain->room = (char *)(chain + 1);
+    chain->room_left = CELL_SIZE - sizeof *chain;
+    chain->mistake = chain->priority = 0;
+    chain->has_settings = false;
+    memset(&chain->oldest, 0, sizeof *chain - offsetof(struct evgpu_chain, oldest));
+    dev->gpu->refs++;
+    return chain;
+}
+
+#endif

@@ -1,0 +1,100 @@
+/* Takes the busy streams in turn.
+ *
+ * A chain waits in a line only if it found no room, or was outranked by one that waits there. So
+ * whenever a stream has room for the first in its line, it is busy and a refill is due. */
+#include "sched/collect.h"
+
+#include "object/loss.h"
+#include "sched/advance.h"
+#include "sched/park.h"
+#include "sched/retire.h"
+
+/* A backlog is worked off before the timeline is read again, so that heard_until always moves. */
+static bool catch_up(struct evgpu_stream *stream, uint64_t now)
+{
+    int units = TURN_UNITS;
+
+    if (stream->retired >= stream->reached || stream->blocked) {
+        stream->heard_until = stream->reached_at;
+        stream->reached = timeline_reached(stream->timeline);
+        stream->reached_at = now;
+    }
+    /* After reading the point: a loss is stored before any point that it cut short. */
+    device_is_lost(stream->dev);
+
+    bool done = evg_retire_up_to(stream, stream->reached, &units);
+
+    stream->blocked = !done && units > 0;
+    return done || stream->blocked;
+}
+
+uint64_t evg_collect(struct evgpu *gpu)
+{
+    uint64_t heard_until = NEVER, now = gpu->loop.now;
+    bool moved = false, blocked = false;
+
+    LIST_EACH (link, &gpu->schedule.busy_streams) {
+        struct evgpu_stream *stream = CONTAINER_OF(link, struct evgpu_stream, busy_link);
+        uint64_t before = stream->retired;
+        bool had_backlog = before < stream->reached && !stream->blocked;
+
+        if (!catch_up(stream, now))
+            heard_until = min_u64(heard_until, stream->heard_until);
+        else if (had_backlog)
+            heard_until = min_u64(heard_until, stream->reached_at);
+        blocked |= stream->blocked;
+        moved |= stream->retired != before;
+    }
+    /* A stream that moved may have freed one that was blocked. */
+    return blocked && moved ? min_u64(heard_until, now) : heard_until;
+}
+
+/* The first in the stream's line, or the chain that is tied to its newest step, whichever has the
+ * lower rank. So a long chain keeps its stream until it ends. NULL if there is no room for that. */
+static struct evgpu_chain *next_for(struct evgpu_stream *stream)
+{
+    const union ticket *first = line_first(stream_line(stream));
+    struct evgpu_chain *chain = first ? chain_at(&first->link) : NULL;
+
+    if (stream->general && stream_load(stream)) {
+        const struct list *parked = &stream->steps[stream->handed & stream->mask]->parked;
+        struct evgpu_chain *tied = list_empty(parked) ? NULL : chain_at(parked->next);
+
+        if (tied && tied->wants_room && (!chain || tied->ticket.rank < chain->ticket.rank))
+            chain = tied;
+    }
+    return chain && stream_has_room(stream, chain_priority(chain)) ? chain : NULL;
+}
+
+void evg_refill(struct evgpu *gpu)
+{
+    struct schedule *schedule = &gpu->schedule;
+
+    schedule->may_refill = false;
+    LIST_EACH (link, &schedule->busy_streams) {
+        struct evgpu_stream *stream = CONTAINER_OF(link, struct evgpu_stream, busy_link);
+        struct evgpu_chain *chain;
+
+        for (int units = TURN_UNITS; (chain = next_for(stream)) && units > 0;) {
+            chain_unpark(chain);
+            units = evg_chain_advance(chain, units);
+        }
+        if (chain) {
+            schedule->may_refill = true;
+        } else if (!stream_load(stream)) {
+            list_remove(link);
+            stream_unref(stream);
+        }
+    }
+}
+
+bool evg_streams_have_news(const struct evgpu *gpu)
+{
+    LIST_EACH (link, &gpu->schedule.busy_streams) {
+        const struct evgpu_stream *stream = CONTAINER_OF(link, struct evgpu_stream, busy_link);
+
+        if (!stream->blocked && timeline_reached(stream->timeline) > stream->retired)
+            return true;
+    }
+    return false;
+}

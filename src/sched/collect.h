@@ -1,0 +1,14 @@
+/* Emptying the streams of what they have finished, and filling them up again. */
+#ifndef EVG_COLLECT_H
+#define EVG_COLLECT_H
+
+#include "object/handle.h"
+
+/* One turn of retiring, for each stream. Returns NEVER if that was all there is; else a time by
+ * which all that had finished has been retired. */
+uint64_t evg_collect(struct evgpu *gpu);
+/* One turn of giving streams' room to the chains that wait for it, in order of rank. */
+void evg_refill(struct evgpu *gpu);
+bool evg_streams_have_news(const struct evgpu *gpu);
+
+#endif

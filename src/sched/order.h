@@ -1,0 +1,22 @@
+/* The order of steps: recording each one's uses, and finding what it has to wait for. */
+#ifndef EVG_ORDER_H
+#define EVG_ORDER_H
+
+#include "sched/chain.h"
+
+/* The steps that one step has to wait for on the device: the latest on each stream. */
+struct predecessors {
+    uint32_t count;
+    bool merged; /* one of them stands for earlier ones too */
+    struct step *steps[MAX_WAITS];
+};
+
+void evg_uses_link(struct step *step);
+void evg_uses_unlink(struct step *step);
+/* After done: lets go of a turn's worth of held uses, and returns whether that was all. */
+bool evg_uses_release_held(struct evgpu_chain *chain);
+/* NULL if step can start, with the steps that it must wait for on the device. Else one that it
+ * has to wait for here. With no predecessors, it may not wait on the device at all. */
+struct step *evg_find_blocker(struct step *step, struct predecessors *predecessors);
+
+#endif

@@ -1,0 +1,97 @@
+/* Counts the bytes and driver calls that each stream has in flight, decides which steps become
+ * flows, and takes small pageable copies through staging slots. */
+#include "sched/pace.h"
+
+#include <string.h>
+
+enum link evg_link_of(const struct step *step)
+{
+    const struct be_arg *where = step->task.command.where;
+
+    if (step->role != ROLE_COMPUTE)
+        return (enum link)step->role;
+    return step_is_copy(step) && where[0].slab->owner != where[1].slab->owner ? LINK_PEER
+                                                                              : LINK_LOCAL;
+}
+
+static uint64_t bytes_of(const struct step *step)
+{
+    return step_is_copy(step) ? step->task.command.where[0].size : 0;
+}
+
+bool evg_must_flow(const struct step *step, const struct evgpu_stream *stream)
+{
+    const struct be_device *be = step->dev->be;
+    /* A device that works in host memory has no driver's queue to fill. */
+    uint64_t commands = be->host_memory ? 1 : evg_command_weight(be, &step->task.command);
+
+    if (commands > MAX_COMMANDS ||
+        (commands > FEW_COMMANDS && stream->commands >= 2 * (uint64_t)MAX_COMMANDS))
+        return true;
+    if (step->chosen || bytes_of(step) <= PACED_SIZE)
+        return false;
+
+    size_t piece =
+        atomic_load_explicit(&step->dev->pacer.piece_size[evg_link_of(step)], memory_order_relaxed);
+
+    return bytes_of(step) > MAX_UNPACED_PIECES * piece || stream->bytes >= PIECES_IN_FLIGHT * piece;
+}
+
+/* sign is 1 or -1. */
+static void count_load(const struct step *step, int sign)
+{
+    struct evgpu_stream *stream = step->stream;
+    struct evgpu_device *dev = step->dev;
+
+    stream->bytes += (uint64_t)sign * bytes_of(step);
+    stream->commands += (uint64_t)sign * evg_command_weight(dev->be, &step->task.command);
+    if (step->role == ROLE_COMPUTE || stream == dev->streams.transfer[step->role])
+        return;
+
+    atomic_uint *beside = &dev->pacer.beside[step->role];
+
+    atomic_store_explicit(beside,
+                          atomic_load_explicit(beside, memory_order_relaxed) + (unsigned)sign,
+                          memory_order_relaxed);
+}
+
+void evg_load_add(const struct step *step)
+{
+    count_load(step, 1);
+}
+
+void evg_load_remove(const struct step *step)
+{
+    count_load(step, -1);
+}
+
+static int pageable_side(const struct step *step)
+{
+    return step->role == ROLE_UPLOAD;
+}
+
+bool evg_take_slots(struct step *step)
+{
+    struct be_command *copy = &step->task.command;
+    struct staging *staging = &step->dev->pacer.staging;
+    int side = pageable_side(step);
+    struct be_arg slots = {.slab = &staging->slab, .size = copy->where[side].size};
+
+    if (!evg_staging_take(staging, slots.size, &slots.offset))
+        return false;
+    copy->where[2] = copy->where[side];
+    copy->args[2] = copy->args[side];
+    copy->where[side] = slots;
+    copy->args[side] = be_address(&slots);
+    return true;
+}
+
+void evg_give_back_slots(struct step *step)
+{
+    const struct be_command *copy = &step->task.command;
+    const struct be_arg *slots = &copy->where[pageable_side(step)];
+
+    if (step->role == ROLE_DOWNLOAD && !step->task.result)
+        memcpy(copy->args[2], copy->args[0], slots->size);
+    evg_staging_give_back(&step->dev->pacer.staging, slots->size, slots->offset);
+}

@@ -1,0 +1,48 @@
+/* Parking and waking chains, and lending them priority. */
+#ifndef EVG_PARK_H
+#define EVG_PARK_H
+
+#include "sched/chain.h"
+
+/* Makes sure that the loop hears when the step ends. */
+void evg_request_completion(struct step *step);
+/* until_end: that the blocker is handed to a stream will not be enough. */
+void evg_park_on(struct evgpu_chain *chain, struct step *blocker, bool until_end);
+/* Parks on the predecessor that ties the chain's next step to a stream on which it has no turn. */
+void evg_park_for_room(struct evgpu_chain *chain, struct step *tie);
+/* Puts the chain in the stream's line, or with NULL in that of the general streams. */
+void evg_park_in_line(struct evgpu_chain *chain, struct evgpu_stream *stream);
+/* Has the chain look at its next step again, wherever it is parked. */
+void evg_chain_wake(struct evgpu_chain *chain);
+/* Raises the chain's priority to that of one which waits for it, unless it is as high already. */
+void evg_chain_lend(struct evgpu_chain *chain, int priority);
+
+static inline struct evgpu_chain *chain_at(const struct list *link)
+{
+    return CONTAINER_OF(link, struct evgpu_chain, ticket.link);
+}
+
+static inline void chain_unpark(struct evgpu_chain *chain)
+{
+    const struct step *step = chain->cursor;
+
+    if (UNLIKELY(ticket_in_tree(&chain->ticket)))
+        line_leave(step->stream ? &step->stream->line : &step->dev->streams.line, &chain->ticket);
+    else
+        list_remove(&chain->ticket.link);
+}
+
+/* Urgent chains are parked at the front, and take those behind them to the front of the woken. */
+static inline void step_wake_parked(struct step *step)
+{
+    if (list_empty(&step->parked))
+        return;
+
+    struct list *woken = &step->dev->gpu->schedule.woken;
+
+    list_splice(chain_priority(chain_at(step->parked.next)) > 0 ? woken->next : woken,
+                &step->parked);
+    loop_wake(device_loop(step->dev));
+}
+
+#endif

@@ -1,0 +1,15 @@
+/* Choosing a step's stream. */
+#ifndef EVG_PLACE_H
+#define EVG_PLACE_H
+
+#include "sched/order.h"
+
+/* The stream for step, which may be full; *blocker is the predecessor that ties it there, if any.
+ * If the result is NULL, *blocker has to end first, or if that is NULL too, every general stream is
+ * full. */
+struct evgpu_stream *evg_place(const struct step *step, const struct predecessors *predecessors,
+                               struct step **blocker);
+/* The stream for the pieces of a flow. */
+struct evgpu_stream *evg_place_flow(const struct step *step);
+
+#endif

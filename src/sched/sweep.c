@@ -1,0 +1,58 @@
+/* Goes through a lost device's chains a turn at a time. Those that move before it gets to them
+ * notice the loss for themselves. */
+#include "sched/sweep.h"
+
+#include "object/loss.h"
+#include "object/room.h"
+#include "sched/deliver.h"
+
+/* Its waiters have stopped, and its streams get no more steps. */
+static void request_last_completions(struct evgpu_device *dev)
+{
+    LIST_EACH (link, &dev->gpu->schedule.busy_streams) {
+        struct evgpu_stream *stream = CONTAINER_OF(link, struct evgpu_stream, busy_link);
+
+        if (stream->dev == dev)
+            timeline_request_completion(stream->timeline, stream->handed);
+    }
+}
+
+static void sweep(struct loop *loop, struct op *op)
+{
+    struct evgpu_device *dev = CONTAINER_OF(op, struct evgpu_device, loss.sweep);
+    struct list *running = &dev->chains.running;
+
+    if (!dev->loss.unswept) {
+        dev->loss.unswept = running->next;
+        if (!engine_dead(&dev->engine))
+            request_last_completions(dev);
+        device_freed_room(dev);
+    }
+    for (int i = 0; i < TURN_UNITS && dev->loss.unswept != running; i++) {
+        struct list *link = dev->loss.unswept;
+
+        dev->loss.unswept = link->next;
+        evg_chain_lose(CONTAINER_OF(link, struct evgpu_chain, order));
+    }
+    if (dev->loss.unswept != running)
+        op_make_due(loop, op);
+}
+
+static void open_nudge(struct mail *mail)
+{
+    struct evgpu_device *dev = CONTAINER_OF(mail, struct evgpu_device, engine.loss.nudge);
+
+    atomic_store(&dev->engine.loss.nudged, false);
+    if (dev->device_pool.closed)
+        return;
+    device_is_lost(dev);
+    evg_recall_lingering(dev->gpu);
+}
+
+void evg_sweep_init(struct evgpu_device *dev)
+{
+    static const struct op_type type = {.deliver = sweep};
+
+    dev->loss.sweep.type = &type;
+    dev->engine.loss.nudge.open = open_nudge;
+}

@@ -1,0 +1,144 @@
+/* Adding a step of any kind to a chain: laying it out, and recording its uses or its mistake. */
+#ifndef EVG_ADD_H
+#define EVG_ADD_H
+
+#include "sched/chain.h"
+
+#define MAX_STEPS 65536
+
+/* What a step will hold, so that it can be made in one piece. */
+struct step_shape {
+    enum step_kind kind;
+    enum be_command_kind command;
+    const struct step_type *type; /* NULL for a plain struct step */
+    size_t size;                  /* with a type: of its struct, which starts with a typed_step */
+    size_t args, uses;
+    size_t extra, values; /* bytes for what the command points to, and for its values */
+};
+
+/* What a step is called in the sentence on a mistake. */
+struct step_title {
+    struct evgpu_chain *chain;
+    const char *what, *kernel;
+};
+
+/* Records the chain's first mistake. Returns false. */
+bool evg_mistake(const struct step_title *title, int status, const char *format, ...)
+    PRINTF_LIKE(3, 4);
+/* Puts the step on the stream that its chain has chosen for its role, if any. */
+void evg_step_choose_stream(struct step *step);
+
+/* These add the step's next uses, and count them in *number. flags: ACCESS_READ and ACCESS_WRITE,
+ * or none to hold the buffer without ordering anything.
+ *
+ * The first adds a use of one part, or of WHOLE; covers says that a write leaves none of it out.
+ * The second adds the one use that every buffer gets, and passes it at position. The third does
+ * both for a range, and adds range_uses() of them. */
+void evg_use_part(struct step *step, uint32_t *number, struct evgpu_buf *buf, uint32_t part,
+                  uint32_t flags, bool covers);
+void evg_use_buffer(struct step *step, uint32_t *number, uint16_t position, struct evgpu_buf *buf,
+                    size_t offset, size_t size, uint32_t flags, bool covers);
+void evg_use_range(struct step *step, uint32_t *number, uint16_t position, struct evgpu_buf *buf,
+                   size_t offset, size_t size, uint32_t flags);
+
+/* flags: all of ACCESS_*. */
+static inline void step_set_use(struct step *step, uint32_t number, struct evgpu_buf *buf,
+                                uint32_t part, uint32_t flags)
+{
+    struct use *use = &uses_of(step)[number];
+
+    INVARIANT(number < step->task.access_count);
+    step->task.accesses[number].flags = flags;
+    use->step = step;
+    use->buf = buf;
+    use->part = part;
+    use->position = NOT_PASSED;
+    use->writes = flags & ACCESS_WRITE;
+    use->held = false;
+    buf->claims++;
+    chain_of(step)->has_uses = true;
+}
+
+static inline size_t range_uses(const struct evgpu_buf *buf, size_t offset, size_t size)
+{
+    return LIKELY(!buf->parts) ? 1 : 1 + (size_t)buf_parts_in(buf, offset, size).count;
+}
+
+static inline bool range_covers_part(const struct evgpu_buf *buf, size_t offset, size_t size,
+                                     uint32_t part)
+{
+    size_t start = part * buf->parts->size;
+
+    return offset <= start && offset + size - start >= min_u64(buf->parts->size, buf->size - start);
+}
+
+/* False if there is no point in building the chain any further. */
+static inline bool building(const struct evgpu_chain *chain)
+{
+    return LIKELY(chain && !chain->mistake && !device_loop(chain->dev)->closing);
+}
+
+/* The same, before a step or a report is added. */
+static inline bool can_add(const struct step_title *title)
+{
+    const struct evgpu_chain *chain = title->chain;
+
+    if (!building(chain))
+        return false;
+    return LIKELY(chain->step_count + (chain->extras ? chain->extras->report_count : 0) <
+                  MAX_STEPS) ||
+           evg_mistake(title, EVGPU_EINVAL, "a chain holds at most %d steps", MAX_STEPS);
+}
+
+static inline void *carve(char **memory, size_t size)
+{
+    *memory += size;
+    return *memory - size;
+}
+
+/* Adds a compute step of the chain's device; NULL if there is no memory. In memory it is followed
+ * by its extra bytes, its accesses, its uses, its arguments and their values. The fields of its
+ * type's own struct are left for the caller to set. */
+static inline struct step *step_add(struct evgpu_chain *chain, const struct step_shape *shape)
+{
+    size_t own = shape->type ? shape->size : sizeof(struct step);
+    size_t uses = shape->uses * (sizeof(struct access) + sizeof(struct use));
+    size_t args = shape->args * (sizeof(void *) + sizeof(struct be_arg));
+    char *memory = chain_alloc(chain, own + shape->extra + uses + args + shape->values);
+
+    if (UNLIKELY(!memory))
+        return NULL;
+
+    struct step *step = carve(&memory, own);
+    struct task *task = &step->task;
+
+    task->command.kind = (uint8_t)shape->command;
+    task->command.count = (uint16_t)shape->args;
+    task->command.launch = carve(&memory, shape->extra);
+    task->accesses = carve(&memory, uses);
+    task->command.args = carve(&memory, shape->args * sizeof(void *));
+    task->command.where = carve(&memory, shape->args * sizeof(struct be_arg));
+    task->chain = &chain->status;
+    task->result = task->code = 0;
+    task->access_count = (uint32_t)shape->uses;
+    task->wait_count = 0;
+    atomic_init(&task->awaited, false);
+    step->next = NULL;
+    step->dev = chain->dev;
+    step->stream = NULL;
+    list_init(&step->parked);
+    step->index = chain->step_count++;
+    step->kind = (uint8_t)shape->kind;
+    step->role = ROLE_COMPUTE;
+    step->state = STEP_WAITING;
+    step->chosen = step->may_flow = step->staged = false;
+    step->typed = shape->type;
+    step->needs_pins = shape->kind == STEP_STREAM;
+    if (shape->type)
+        CONTAINER_OF(step, struct typed_step, step)->type = shape->type;
+    *(chain->last ? &chain->last->next : &chain->oldest) = step;
+    chain->last = step;
+    return step;
+}
+
+#endif

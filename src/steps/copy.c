@@ -1,0 +1,180 @@
+/* evgpu_copy() and evgpu_copy_range(), and the way that any copy takes. */
+#include "steps/copy.h"
+
+#include "steps/args.h"
+#include "steps/flow_step.h"
+
+/* Memory that only its own device's driver can touch. */
+static bool is_remote(const struct evgpu_buf *buf)
+{
+    return !buf_on_host(buf) && !buf->dev->be->host_memory;
+}
+
+static bool can_reach(const struct evgpu_device *dev, const struct evgpu_buf *buf)
+{
+    const struct evgpu_device *owner = buf->dev;
+
+    if (buf->flags & BUF_FILE)
+        return false;
+    if (dev->be->host_memory)
+        return !is_remote(buf);
+    if (!buf_on_host(buf))
+        return owner == dev || (owner->ordinal < MAX_PEERS && dev->peers >> owner->ordinal & 1);
+    return buf->flags & EVGPU_BUF_PINNED &&
+           (owner == dev ||
+            (owner->be->backend == dev->be->backend && dev->be->backend->pins_for_peers));
+}
+
+/* How much it takes a device to touch the buffer. */
+static int need_of(const struct evgpu_buf *buf)
+{
+    return is_remote(buf) ? 2 : !buf_on_host(buf);
+}
+
+/* A copy is the work of the device whose memory it touches; of two, the chain's or else the
+ * destination's. */
+static struct evgpu_device *device_for(struct evgpu_device *home, const struct copy_plan *plan)
+{
+    int by_dst = need_of(plan->dst), by_src = need_of(plan->src);
+
+    if (!by_dst && !by_src)
+        return home;
+    return (by_src == by_dst ? plan->src->dev == home : by_src > by_dst) ? plan->src->dev
+                                                                         : plan->dst->dev;
+}
+
+/* Whether one of dev's streams can do it. A driver copies within the host only by blocking. */
+static bool is_direct(const struct evgpu_device *dev, const struct copy_plan *plan)
+{
+    return can_reach(dev, plan->dst) && can_reach(dev, plan->src) &&
+           (dev->be->host_memory || !buf_on_host(plan->dst) || !buf_on_host(plan->src));
+}
+
+static enum route route_of(const struct copy_plan *plan, bool direct)
+{
+    bool up = is_remote(plan->dst), down = is_remote(plan->src);
+
+    if (!up && !down)
+        return ROUTE_HOST;
+    return direct ? ROUTE_STREAM : !down ? ROUTE_UP : up ? ROUTE_RELAY : ROUTE_DOWN;
+}
+
+static const struct file *file_of(const struct evgpu_buf *buf)
+{
+    return buf->flags & BUF_FILE ? &buf->file : NULL;
+}
+
+static void plan_flow(struct step *step, const struct copy_plan *plan, enum route route)
+{
+    struct flow_step *own = flow_step_of(step);
+
+    own->dev = route == ROUTE_RELAY ? plan->src->dev : step->dev;
+    own->relay_dev = route == ROUTE_RELAY ? plan->dst->dev : NULL;
+    own->flow.route = (uint8_t)route;
+    own->flow.target = file_of(plan->dst);
+    own->flow.source = file_of(plan->src);
+    step->may_flow = step->kind == STEP_STREAM;
+    step->staged = route != ROUTE_STREAM && route != ROUTE_HOST;
+    step->needs_pins = route == ROUTE_STREAM;
+}
+
+static bool explain(const struct step *step, struct why *why)
+{
+    const struct flow *flow = &flow_step_of(step)->flow;
+
+    if (step->task.result == EVGPU_EIO)
+        evg_explain_file_error(flow->target != NULL, step->task.code, flow->failed_at, why);
+    return step->task.result == EVGPU_EIO && step->task.code;
+}
+
+struct step *evg_copy_add(const struct step_title *title, const struct copy_plan *plan)
+{
+    static const struct step_type type = {.start = evg_flow_step_start,
+                                          .recall = evg_flow_step_recall,
+                                          .promote = evg_flow_step_promote,
+                                          .explain = explain};
+    const struct evgpu_buf *dst = plan->dst, *src = plan->src;
+
+    if (dst->flags & src->flags & BUF_FILE) {
+        evg_mistake(title, EVGPU_EINVAL, "both are files; a file is copied to or from memory");
+        return NULL;
+    }
+
+    struct evgpu_device *dev = device_for(title->chain->dev, plan);
+    bool direct = is_direct(dev, plan), crosses = buf_on_host(dst) != buf_on_host(src);
+    bool in_slots = !direct && crosses && !plan->spans && plan->size <= SMALL_COPY &&
+                    !((dst->flags | src->flags) & BUF_FILE);
+    bool typed = plan->size && (!direct || plan->spans || plan->size > PACED_SIZE);
+    struct step_shape shape = {.kind = !plan->size          ? STEP_EMPTY
+                                       : direct || in_slots ? STEP_STREAM
+                                                            : STEP_HOST,
+                               .command = plan->spans ? BE_SPANS : BE_COPY,
+                               .type = typed ? &type : NULL,
+                               .size = sizeof(struct flow_step),
+                               .args = in_slots ? 3 : 2,
+                               .uses = plan->uses,
+                               .extra = plan->spans ? sizeof(struct be_spans) : 0};
+    struct step *step = step_add(title->chain, &shape);
+
+    if (!step)
+        return NULL;
+    step->dev = dev;
+    step->task.command.count = 2;
+    step->needs_pins = !dev->be->host_memory;
+    if (crosses)
+        step->role = buf_on_host(src) ? ROLE_UPLOAD : ROLE_DOWNLOAD;
+    if (typed)
+        plan_flow(step, plan, route_of(plan, direct));
+    if (direct)
+        evg_step_choose_stream(step);
+    return step;
+}
+
+static void add_copy(const struct step_title *title, struct evgpu_buf *dst, size_t dst_offset,
+                     struct evgpu_buf *src, size_t src_offset, size_t size)
+{
+    if (dst == src && dst_offset < src_offset + size && src_offset < dst_offset + size) {
+        evg_mistake(title, EVGPU_EINVAL, "its ranges of %zu bytes at %zu and %zu overlap", size,
+                    dst_offset, src_offset);
+        return;
+    }
+
+    struct copy_plan plan = {.dst = dst,
+                             .src = src,
+                             .size = size,
+                             .uses = range_uses(dst, dst_offset, size) +
+                                     range_uses(src, src_offset, size)};
+    struct step *step = evg_copy_add(title, &plan);
+    uint32_t number = 0;
+
+    if (!step)
+        return;
+    evg_use_range(step, &number, 0, dst, dst_offset, size, ACCESS_WRITE);
+    evg_use_range(step, &number, 1, src, src_offset, size, ACCESS_READ);
+}
+
+void evgpu_copy_range(struct evgpu_chain *chain, struct evgpu_buf *dst, size_t dst_offset,
+                      struct evgpu_buf *src, size_t src_offset, size_t size)
+{
+    const struct step_title title = {chain, "copy", NULL};
+
+    if (can_add(&title) && evg_check_range(&title, "the source", src, src_offset, &size, false) &&
+        evg_check_range(&title, "the destination", dst, dst_offset, &size, true))
+        add_copy(&title, dst, dst_offset, src, src_offset, size);
+}
+
+void evgpu_copy(struct evgpu_chain *chain, struct evgpu_buf *dst, struct evgpu_buf *src)
+{
+    const struct step_title title = {chain, "copy", NULL};
+    size_t size = EVGPU_TO_END, room = EVGPU_TO_END;
+
+    if (!can_add(&title) || !evg_check_range(&title, "the source", src, 0, &size, false) ||
+        !evg_check_range(&title, "the destination", dst, 0, &room, true))
+        return;
+    if (size == room)
+        add_copy(&title, dst, 0, src, 0, size);
+    else
+        evg_mistake(&title, EVGPU_EINVAL,
+                    "the sizes differ: the destination has %zu bytes and the source %zu", room,
+                    size);
+}

@@ -1,0 +1,19 @@
+/* evgpu_discard(): a write of the whole buffer that does nothing. Accepting it renames the buffer.
+ */
+#include "steps/args.h"
+
+void evgpu_discard(struct evgpu_chain *chain, struct evgpu_buf *buf)
+{
+    const struct step_title title = {chain, "discard", NULL};
+    size_t size = EVGPU_TO_END;
+    uint32_t number = 0;
+
+    if (!can_add(&title) || !evg_check_range(&title, "its target", buf, 0, &size, true))
+        return;
+
+    struct step *step = step_add(
+        chain, &(struct step_shape){.kind = STEP_DISCARD, .uses = range_uses(buf, 0, size)});
+
+    if (step)
+        evg_use_range(step, &number, NOT_PASSED, buf, 0, size, ACCESS_WRITE);
+}

@@ -1,0 +1,100 @@
+/* Takes a step to a pacer and back. Like any host step it starts once its predecessors have ended,
+ * and what follows it waits in the library. */
+#include "steps/flow_step.h"
+
+#include "object/loss.h"
+#include "sched/failure.h"
+#include "sched/pace.h"
+#include "sched/place.h"
+#include "sched/retire.h"
+#include "steps/worker.h"
+
+/* On whichever thread ended the flow. */
+static void post_ended(struct flow *flow)
+{
+    struct flow_step *own = CONTAINER_OF(flow, struct flow_step, flow);
+
+    own->ran.end = clock_now();
+    mailbox_post(&device_loop(own->dev)->mailbox, &own->ended);
+}
+
+static void open_ended(struct mail *mail)
+{
+    struct flow_step *own = CONTAINER_OF(mail, struct flow_step, ended);
+    struct step *step = &own->typed.step;
+    const struct flow *flow = &own->flow;
+
+    step->dev->gpu->schedule.worker_steps--;
+    if (own->stream)
+        own->stream->heavy--;
+    if (flow->timed)
+        chain_of(step)->extras->measured += flow->nanoseconds;
+    if (flow->result.status == EVGPU_ELOST && flow->begun)
+        evg_step_taint(step);
+    device_is_lost(own->dev);
+    if (own->relay_dev)
+        device_is_lost(own->relay_dev);
+    task_conclude(&step->task, flow->result);
+    evg_step_return(step, own->ran);
+}
+
+/* False if a pacer's thread cannot be started. */
+static bool find_channels(struct flow_step *own)
+{
+    struct flow *flow = &own->flow;
+
+    flow->channel = flow->relay = NULL;
+    own->stream = NULL;
+    if (flow->route == ROUTE_HOST)
+        return true;
+    if (evg_pacer_start(&own->dev->pacer) ||
+        (own->relay_dev && evg_pacer_start(&own->relay_dev->pacer)))
+        return false;
+    if (own->relay_dev)
+        flow->relay = &own->relay_dev->streams.transfer[UP]->channel;
+    if (flow->route != ROUTE_STREAM) {
+        flow->channel = &own->dev->streams.transfer[flow->route == ROUTE_UP ? UP : DOWN]->channel;
+        return true;
+    }
+    own->stream = evg_place_flow(&own->typed.step);
+    own->stream->heavy++;
+    flow->channel = &own->stream->channel;
+    flow->link = (uint8_t)evg_link_of(&own->typed.step);
+    return true;
+}
+
+void evg_flow_step_start(struct step *step)
+{
+    struct flow_step *own = flow_step_of(step);
+    struct evgpu_chain *chain = chain_of(step);
+    struct flow *flow = &own->flow;
+    struct be_result admitted = task_admit(&step->task);
+
+    if (!admitted.status && !find_channels(own))
+        admitted.status = EVGPU_ENOMEM;
+    if (admitted.status) {
+        task_conclude(&step->task, admitted);
+        evg_step_retire(step);
+        return;
+    }
+    flow->command = &step->task.command;
+    flow->halt = &chain->status.halt;
+    flow->packed = NULL;
+    flow->ended = post_ended;
+    flow->rest = evg_whole_stretch(flow->command);
+    flow->timed = step->may_flow && !step->staged && chain->extras && chain->extras->measure;
+    own->ran.start = loop_now(device_loop(step->dev));
+    own->ended.open = open_ended;
+    step->dev->gpu->schedule.worker_steps++;
+    evg_flow_start(&own->dev->pacer, flow, chain->ticket.rank);
+}
+
+void evg_flow_step_recall(struct step *step)
+{
+    evg_flow_recall(&flow_step_of(step)->flow);
+}
+
+void evg_flow_step_promote(struct step *step)
+{
+    evg_flow_set_priority(&flow_step_of(step)->flow, chain_priority(chain_of(step)));
+}

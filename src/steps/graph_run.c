@@ -1,0 +1,67 @@
+/* evgpu_launch_graph(): one run of a graph. It is a stream step, unless a long one has to be
+ * replayed through a driver's queue. */
+#include "object/graph.h"
+#include "steps/args.h"
+#include "steps/flow_step.h"
+
+static struct evgpu_graph *graph_of(const struct step *step)
+{
+    return CONTAINER_OF(step->task.command.graph, struct evgpu_graph, be);
+}
+
+static void count_work(const struct step *step, struct evgpu_device_stats *stats)
+{
+    stats->launches += graph_of(step)->launches;
+    stats->bytes_copied += graph_of(step)->bytes_copied;
+}
+
+static void drop(struct step *step)
+{
+    evg_graph_unref(graph_of(step));
+}
+
+void evgpu_launch_graph(struct evgpu_chain *chain, struct evgpu_graph *graph,
+                        const struct evgpu_arg *args, size_t count)
+{
+    static const struct step_type type = {.start = evg_flow_step_start,
+                                          .recall = evg_flow_step_recall,
+                                          .promote = evg_flow_step_promote,
+                                          .count = count_work,
+                                          .drop = drop};
+    const struct step_title title = {chain, "graph", NULL};
+    struct step_shape shape = {
+        .kind = STEP_STREAM, .command = BE_GRAPH, .type = &type, .size = sizeof(struct flow_step)};
+
+    if (!can_add(&title))
+        return;
+    if (!graph || graph->dev != chain->dev) {
+        evg_mistake(&title, EVGPU_EINVAL, "the graph %s",
+                    graph ? "was recorded on another device" : "is NULL");
+        return;
+    }
+    if (!evg_check_args(&title, args, count, FOR_NOBODY, &shape))
+        return;
+
+    size_t own_uses = graph->state == GRAPH_RECORDED ? graph->use_count : graph->ordered_count;
+
+    shape.uses += own_uses;
+
+    struct step *step = step_add(chain, &shape);
+
+    if (!step)
+        return;
+
+    struct flow_step *own = flow_step_of(step);
+    uint32_t number = evg_step_take_args(step, args, count, FOR_NOBODY);
+
+    for (const struct graph_use *use = graph->uses; own_uses--; use++)
+        step_set_use(step, number++, use->buf, use->part, use->flags);
+    graph->refs++;
+    step->task.command.graph = &graph->be;
+    step->may_flow = true;
+    own->dev = chain->dev;
+    own->relay_dev = NULL;
+    own->flow.route = ROUTE_STREAM;
+    own->flow.target = own->flow.source = NULL;
+    evg_step_choose_stream(step);
+}

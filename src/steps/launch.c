@@ -1,0 +1,122 @@
+/* evgpu_launch(): a kernel, on a stream. */
+#include "steps/args.h"
+
+#include <string.h>
+
+static uint32_t at_least_1(uint32_t size)
+{
+    return size + !size;
+}
+
+static bool check_grid(const struct step_title *title, const struct be_kernel *kernel,
+                       const struct evgpu_grid *grid)
+{
+    const struct be_device *be = title->chain->dev->be;
+    const uint32_t *reserved = grid->reserved;
+    uint64_t threads =
+        min_u64((uint64_t)grid->threads[0] * at_least_1(grid->threads[1]), UINT32_MAX) *
+        at_least_1(grid->threads[2]);
+
+    if (reserved[0] | reserved[1] | reserved[2] | reserved[3] | reserved[4])
+        return evg_mistake(title, EVGPU_EINVAL, "the grid sets a reserved field");
+    if (!threads && grid->blocks[0]) /* with no blocks, both may come from a count of 0 */
+        return evg_mistake(title, EVGPU_EINVAL, "0 threads per block");
+    if (threads > kernel->max_threads)
+        return evg_mistake(title, EVGPU_EINVAL, "%llu threads per block; %s allows %u",
+                           (unsigned long long)threads, be->name, kernel->max_threads);
+    for (int axis = 0; axis < 3; axis++) {
+        if (grid->threads[axis] > be->max_threads[axis])
+            return evg_mistake(title, EVGPU_EINVAL, "%u threads in %c; %s allows %u",
+                               grid->threads[axis], 'x' + axis, be->name, be->max_threads[axis]);
+        if (grid->blocks[axis] > be->max_blocks[axis])
+            return evg_mistake(title, EVGPU_EINVAL, "%u blocks in %c; %s allows %u",
+                               grid->blocks[axis], 'x' + axis, be->name, be->max_blocks[axis]);
+    }
+    if (grid->shared_bytes > kernel->max_shared_bytes)
+        return evg_mistake(title, EVGPU_EINVAL,
+                           "%u shared bytes; %s allows %u, unless max_shared_bytes asks for more",
+                           grid->shared_bytes, be->name, kernel->max_shared_bytes);
+    return true;
+}
+
+/* Field by field: a wide load of what the caller has just stored in parts would stall. */
+static void copy_grid(struct evgpu_grid *to, const volatile struct evgpu_grid *from)
+{
+    memset(to->reserved, 0, sizeof to->reserved);
+    to->shared_bytes = from->shared_bytes;
+    for (int axis = 0; axis < 3; axis++) {
+        to->blocks[axis] = at_least_1(from->blocks[axis]);
+        to->threads[axis] = at_least_1(from->threads[axis]);
+    }
+}
+
+static bool check_params(const struct step_title *title, const struct be_kernel *kernel,
+                         const struct evgpu_arg *args, size_t count, size_t passed)
+{
+    if (passed != (size_t)kernel->param_count)
+        return evg_mistake(title, EVGPU_EINVAL, "%zu arguments; the kernel takes %d", passed,
+                           kernel->param_count);
+    for (size_t i = 0, position = 0; i < count && kernel->param_sizes; i++) {
+        if (args[i].kind & EVGPU_ARG_HIDDEN)
+            continue;
+
+        size_t size = args[i].kind == EVGPU_ARG_VALUE ? args[i].size : sizeof(void *);
+        uint32_t wanted = kernel->param_sizes[position++];
+
+        if (wanted && wanted != size)
+            return evg_mistake(title, EVGPU_EINVAL,
+                               "argument %zu has a size of %zu bytes; the kernel takes %u", i, size,
+                               wanted);
+    }
+    return true;
+}
+
+static void ask_backend(const struct step *step)
+{
+    const struct be_device *be = step->dev->be;
+    struct evgpu_chain *chain = chain_of(step);
+    struct why cause;
+
+    chain->mistake = be->backend->check ? be->backend->check(be, &step->task.command, &cause) : 0;
+    if (UNLIKELY(chain->mistake))
+        evg_step_explain(step, cause.text);
+}
+
+void evgpu_launch(struct evgpu_chain *chain, struct evgpu_kernel *handle,
+                  const struct evgpu_grid *grid, const struct evgpu_arg *args, size_t count)
+{
+    struct be_kernel *kernel = (struct be_kernel *)handle;
+    struct step_title title = {chain, "launch", NULL};
+    struct step_shape shape = {.command = BE_LAUNCH, .extra = sizeof(struct be_launch)};
+
+    if (!can_add(&title))
+        return;
+    title.kernel = kernel ? kernel->name : NULL;
+    if (UNLIKELY(!kernel || !grid || module_of(kernel)->dev != chain->dev)) {
+        evg_mistake(&title, EVGPU_EINVAL, "%s",
+                    !kernel ? "the kernel is NULL"
+                    : !grid ? "the grid is NULL"
+                    : module_of(kernel)->dev->gpu != chain->dev->gpu
+                        ? "the kernel was loaded on another handle's device"
+                        : "the kernel was loaded on another device");
+        return;
+    }
+    if (!check_grid(&title, kernel, grid) ||
+        (count && !evg_check_args(&title, args, count, FOR_KERNEL, &shape)) ||
+        (kernel->param_count >= 0 && !check_params(&title, kernel, args, count, shape.args)))
+        return;
+    shape.kind = grid->blocks[0] ? STEP_STREAM : STEP_EMPTY;
+
+    struct step *step = step_add(chain, &shape);
+
+    if (UNLIKELY(!step))
+        return;
+    step->task.command.launch->kernel = kernel;
+    copy_grid(&step->task.command.launch->grid, grid);
+    module_of(kernel)->refs++;
+    if (chain->extras)
+        evg_step_choose_stream(step);
+    if (count)
+        evg_step_take_args(step, args, count, FOR_KERNEL);
+    ask_backend(step);
+}

@@ -1,0 +1,267 @@
+/* evgpu_copy_list() and evgpu_copy_2d(): one copy step of many spans. Both come down to a struct
+ * be_spans whose destinations are in order. */
+#include "steps/args.h"
+#include "steps/copy.h"
+
+#include <string.h>
+
+#define MAX_SPANS ((size_t)1 << 24)
+
+enum side { DST, SRC }; /* the positions of a copy's arguments */
+
+static size_t offset_on(struct evgpu_span span, enum side side)
+{
+    return side == DST ? span.dst_offset : span.src_offset;
+}
+
+static int by_destination(const void *a, const void *b)
+{
+    size_t x = ((const struct evgpu_span *)a)->dst_offset;
+    size_t y = ((const struct evgpu_span *)b)->dst_offset;
+
+    return (x > y) - (x < y);
+}
+
+static int by_source(const void *a, const void *b)
+{
+    size_t x = ((const struct evgpu_span *)a)->src_offset;
+    size_t y = ((const struct evgpu_span *)b)->src_offset;
+
+    return (x > y) - (x < y);
+}
+
+static bool check_start(const struct step_title *title, const struct evgpu_buf *dst,
+                        const struct evgpu_buf *src, const void *spans, size_t count)
+{
+    size_t size = 0;
+
+    if (!can_add(title) || !evg_check_range(title, "the source", src, 0, &size, false) ||
+        !evg_check_range(title, "the destination", dst, 0, &size, true))
+        return false;
+    if (count > MAX_SPANS)
+        return evg_mistake(title, EVGPU_EINVAL, "%zu spans or rows; the limit is %zu", count,
+                           MAX_SPANS);
+    return spans || !count ||
+           evg_mistake(title, EVGPU_EINVAL, "the spans are at NULL, with a count of %zu", count);
+}
+
+/* noun and number name the span. */
+static bool check_span(const struct step_title *title, const struct copy_plan *plan,
+                       struct evgpu_span span, const char *noun, size_t number)
+{
+    for (enum side side = DST; side <= SRC; side++) {
+        size_t offset = offset_on(span, side), limit = (side == DST ? plan->dst : plan->src)->size;
+
+        if (offset > limit || span.size > limit - offset)
+            return evg_mistake(
+                title, EVGPU_EINVAL, "%s %zu is %zu bytes at offset %zu in a %s of %zu bytes", noun,
+                number, span.size, offset, side == DST ? "destination" : "source", limit);
+    }
+    return true;
+}
+
+/* Within one buffer. Of the destinations that start before a source ends, only the last can reach
+ * it. */
+static bool check_sources_apart(const struct step_title *title, const struct be_spans *spans)
+{
+    for (size_t i = 0; i < spans->count; i++) {
+        struct evgpu_span source = be_span_at(spans, i);
+        size_t low = 0, high = spans->count;
+
+        while (low < high) {
+            size_t middle = low + (high - low) / 2;
+
+            if (be_span_at(spans, middle).dst_offset < source.src_offset + source.size)
+                low = middle + 1;
+            else
+                high = middle;
+        }
+
+        struct evgpu_span last = be_span_at(spans, low - (low > 0));
+
+        if (low && last.dst_offset + last.size > source.src_offset)
+            return evg_mistake(title, EVGPU_EINVAL,
+                               "the destination at offset %zu overlaps the source at offset %zu",
+                               last.dst_offset, source.src_offset);
+    }
+    return true;
+}
+
+/* Counts the parts of buf that the spans touch on one side, in whose order they are. With a step,
+ * it adds a use of each. */
+static size_t use_parts(struct step *step, uint32_t *number, struct evgpu_buf *buf,
+                        const struct be_spans *spans, enum side side)
+{
+    size_t count = 0;
+    uint32_t next = 0;
+
+    for (size_t i = 0; buf->parts && i < spans->count; i++) {
+        struct evgpu_span span = be_span_at(spans, i);
+        struct part_range range = buf_parts_in(buf, offset_on(span, side), span.size);
+
+        for (next = next > range.first ? next : range.first; next < range.first + range.count;
+             next++, count++)
+            if (step)
+                evg_use_part(step, number, buf, next, side == DST ? ACCESS_WRITE : ACCESS_READ,
+                             range_covers_part(buf, offset_on(span, side), span.size, next));
+    }
+    return count;
+}
+
+static bool are_neighbours(struct evgpu_span a, struct evgpu_span b)
+{
+    return a.dst_offset + a.size == b.dst_offset && a.src_offset + a.size == b.src_offset;
+}
+
+static bool is_flat(const struct be_spans *spans)
+{
+    size_t telling = spans->list ? spans->count : min_u64(spans->count, 2);
+
+    for (size_t i = 1; i < telling; i++)
+        if (!are_neighbours(be_span_at(spans, i - 1), be_span_at(spans, i)))
+            return false;
+    return true;
+}
+
+/* sources: the same spans in the order of their sources, if that buffer has parts. Returns the
+ * step's own spans, or NULL if it needs none. */
+static struct be_spans *add_spans(const struct step_title *title, struct copy_plan *plan,
+                                  const struct be_spans *spans, const struct be_spans *sources)
+{
+    struct evgpu_span first = spans->count ? be_span_at(spans, 0) : (struct evgpu_span){0};
+    uint32_t number = 0;
+
+    if (plan->dst == plan->src && !check_sources_apart(title, spans))
+        return NULL;
+    plan->spans = !is_flat(spans);
+    plan->uses = 2 + use_parts(NULL, NULL, plan->dst, spans, DST) +
+                 use_parts(NULL, NULL, plan->src, sources, SRC);
+
+    struct step *step = evg_copy_add(title, plan);
+
+    if (!step)
+        return NULL;
+    evg_use_buffer(step, &number, DST, plan->dst, plan->spans ? 0 : first.dst_offset, plan->size,
+                   ACCESS_WRITE, first.size == plan->dst->size);
+    use_parts(step, &number, plan->dst, spans, DST);
+    evg_use_buffer(step, &number, SRC, plan->src, plan->spans ? 0 : first.src_offset, plan->size,
+                   ACCESS_READ, false);
+    use_parts(step, &number, plan->src, sources, SRC);
+    return plan->spans ? memcpy(step->task.command.launch, spans, sizeof *spans) : NULL;
+}
+
+static size_t merge_neighbours(struct evgpu_span *list, size_t count)
+{
+    size_t last = 0;
+
+    for (size_t i = 1; i < count; i++) {
+        if (are_neighbours(list[last], list[i]))
+            list[last].size += list[i].size;
+        else
+            list[++last] = list[i];
+    }
+    return last + 1;
+}
+
+/* Puts the spans that are not empty in list, in the order of their destinations. */
+static bool take_list(const struct step_title *title, struct copy_plan *plan,
+                      const struct evgpu_span *given, struct evgpu_span *list, size_t *count)
+{
+    size_t kept = 0;
+    bool sorted = true;
+
+    for (size_t i = 0; i < *count; i++) {
+        if (!check_span(title, plan, given[i], "span", i))
+            return false;
+        if (!given[i].size)
+            continue;
+        sorted &= !kept || list[kept - 1].dst_offset <= given[i].dst_offset;
+        list[kept++] = given[i];
+    }
+    if (!sorted)
+        qsort(list, kept, sizeof *list, by_destination);
+    for (size_t i = 0; i < kept; i++) {
+        if (i && list[i - 1].dst_offset + list[i - 1].size > list[i].dst_offset)
+            return evg_mistake(title, EVGPU_EINVAL,
+                               "the destinations at offsets %zu and %zu overlap",
+                               list[i - 1].dst_offset, list[i].dst_offset);
+        plan->size += list[i].size;
+    }
+    *count = kept;
+    return true;
+}
+
+void evgpu_copy_list(struct evgpu_chain *chain, struct evgpu_buf *dst, struct evgpu_buf *src,
+                     const struct evgpu_span *given, size_t count)
+{
+    const struct step_title title = {chain, "copy_list", NULL};
+    struct copy_plan plan = {.dst = dst, .src = src};
+
+    if (!check_start(&title, dst, src, given, count))
+        return;
+
+    struct evgpu_span *list = chain_alloc(chain, count * sizeof *list), *sources = NULL;
+
+    if (!list || !take_list(&title, &plan, given, list, &count))
+        return;
+    if (src->parts && count > 1) {
+        sources = malloc(count * sizeof *sources);
+        if (!sources) {
+            evg_mistake(&title, EVGPU_ENOMEM, "no memory to sort its sources");
+            return;
+        }
+        qsort(memcpy(sources, list, count * sizeof *list), count, sizeof *list, by_source);
+    }
+
+    struct be_spans *own =
+        add_spans(&title, &plan, &(struct be_spans){.count = count, .list = list},
+                  &(struct be_spans){.count = count, .list = sources ? sources : list});
+
+    /* Only now, since it takes a single span to make a part sound. */
+    if (own)
+        own->count = merge_neighbours(list, count);
+    free(sources);
+}
+
+static bool check_rows(const struct step_title *title, const struct copy_plan *plan,
+                       const struct be_spans *rows)
+{
+    size_t last = rows->count - 1, reach;
+
+    if (!check_span(title, plan, rows->first_row, "row", 0))
+        return false;
+    for (enum side side = DST; side <= SRC; side++) {
+        size_t pitch = side == DST ? rows->dst_pitch : rows->src_pitch;
+
+        if (__builtin_mul_overflow(last, pitch, &reach) ||
+            __builtin_add_overflow(reach, offset_on(rows->first_row, side), &reach))
+            return evg_mistake(title, EVGPU_EINVAL,
+                               "%zu rows with a pitch of %zu overflow a size_t", rows->count,
+                               pitch);
+    }
+    if (last && rows->dst_pitch < rows->first_row.size)
+        return evg_mistake(title, EVGPU_EINVAL,
+                           "rows of %zu bytes overlap in the destination, whose pitch is %zu",
+                           rows->first_row.size, rows->dst_pitch);
+    return check_span(title, plan, be_span_at(rows, last), "row", last);
+}
+
+void evgpu_copy_2d(struct evgpu_chain *chain, struct evgpu_buf *dst, size_t dst_pitch,
+                   struct evgpu_buf *src, size_t src_pitch, const struct evgpu_span *first_row,
+                   size_t rows)
+{
+    const struct step_title title = {chain, "copy_2d", NULL};
+    struct copy_plan plan = {.dst = dst, .src = src};
+    struct be_spans spans = {.count = rows, .dst_pitch = dst_pitch, .src_pitch = src_pitch};
+
+    if (!check_start(&title, dst, src, first_row, rows))
+        return;
+    if (rows)
+        spans.first_row = *first_row;
+    if (rows && !check_rows(&title, &plan, &spans))
+        return;
+    plan.size = rows * spans.first_row.size;
+    if (!plan.size)
+        spans.count = 0;
+    add_spans(&title, &plan, &spans, &spans);
+}

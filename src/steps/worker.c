@@ -1,0 +1,94 @@
+/* Takes a host step to a worker, in order of its chain's rank, and back. */
+#include "steps/worker.h"
+
+#include "object/loss.h"
+#include "sched/retire.h"
+
+static struct worker_step *worker_step_of(struct step *step)
+{
+    return CONTAINER_OF(step, struct worker_step, typed.step);
+}
+
+/* On the worker. */
+static void run(struct job *job)
+{
+    struct worker_step *own = CONTAINER_OF(job, struct worker_step, job);
+    struct step *step = &own->typed.step;
+    struct loop *loop = device_loop(step->dev);
+    struct be_result result = task_admit(&step->task);
+    bool timed = loop->trace || own->end_polling;
+
+    if (timed && !own->ran.start)
+        own->ran.start = clock_now();
+    if (!result.status)
+        result = own->perform(own);
+    if (timed)
+        own->ran.end = clock_now();
+    if (own->end_polling && result.status == BE_PENDING) {
+        evg_workers_post(own->workers, job,
+                         own->ran.end + clock_backoff(own->ran.end - own->ran.start));
+        return;
+    }
+    if (own->end_polling)
+        own->end_polling(own);
+    task_conclude(&step->task, result);
+    mailbox_post(&loop->mailbox, &own->ended);
+}
+
+void evg_step_return(struct step *step, struct interval ran)
+{
+    struct trace *trace = device_loop(step->dev)->trace;
+
+    if (trace && !step->task.result)
+        evg_trace_span(trace, TRACE_ANY_TRACK, evg_step_name(step), chain_label(chain_of(step)),
+                       ran.start, ran.end);
+    device_is_lost(step->dev); /* so that the notice comes before the chain's end */
+    evg_step_retire(step);
+}
+
+static void end(struct worker_step *own)
+{
+    own->typed.step.dev->gpu->schedule.worker_steps--;
+    evg_step_return(&own->typed.step, own->ran);
+}
+
+static void open_ended(struct mail *mail)
+{
+    end(CONTAINER_OF(mail, struct worker_step, ended));
+}
+
+/* Steps that poll take turns, whatever their rank: the first could otherwise starve the rest. */
+void evg_worker_step_start(struct step *step)
+{
+    struct worker_step *own = worker_step_of(step);
+
+    own->ran = (struct interval){0};
+    own->job = (struct job){.run = run};
+    own->ended.open = open_ended;
+    step->dev->gpu->schedule.worker_steps++;
+    if ((own->end_polling
+             ? evg_workers_post(own->workers, &own->job, 0)
+             : evg_workers_post_ranked(own->workers, &own->job, chain_of(step)->ticket.rank)) == 0)
+        return;
+    evg_task_fail(&step->task, (struct be_result){EVGPU_ENOMEM, 0});
+    end(own);
+}
+
+/* One that polls may have a marker to free; it sees the halt at its next turn. */
+void evg_worker_step_recall(struct step *step)
+{
+    struct worker_step *own = worker_step_of(step);
+
+    if (own->end_polling || !evg_workers_cancel(own->workers, &own->job))
+        return;
+    task_conclude(&step->task, task_admit(&step->task));
+    end(own);
+}
+
+void evg_worker_step_promote(struct step *step)
+{
+    struct worker_step *own = worker_step_of(step);
+
+    if (!own->end_polling)
+        evg_workers_rerank(own->workers, &own->job, chain_of(step)->ticket.rank);
+}

@@ -1,0 +1,227 @@
+/* Deals pieces to flows, and does their host stages. Runs on whichever thread has just started a
+ * flow or ended a piece, so a flow that needs no stream needs no pacer's thread either. */
+#include "transfer/flow.h"
+
+static void join_line(struct flow *flow)
+{
+    if (!flow->in_line)
+        line_join(&flow->supply->flows, &flow->ticket);
+    flow->in_line = true;
+}
+
+static void leave_line(struct flow *flow)
+{
+    if (flow->in_line)
+        line_leave(&flow->supply->flows, &flow->ticket);
+    flow->in_line = false;
+}
+
+bool evg_flow_stops(struct flow *flow)
+{
+    bool runs_to_its_end = flow->begun && flow->command->kind == BE_GRAPH;
+
+    if (!flow->result.status && !runs_to_its_end)
+        flow->result.status = atomic_load(flow->halt);
+    return flow->result.status;
+}
+
+/* The flow wants no piece for now. If it has none either, it never will. */
+static void step_aside(struct flow *flow, struct list *ended)
+{
+    leave_line(flow);
+    if (!flow->pieces)
+        list_append(ended, &flow->ticket.link);
+}
+
+void evg_pacer_unlock(struct pacer *pacer, struct list *ended)
+{
+    pthread_mutex_unlock(&pacer->lock);
+    for (struct list *link; (link = list_shift(ended));) {
+        struct flow *flow = CONTAINER_OF(link, struct flow, ticket.link);
+
+        flow->ended(flow);
+    }
+}
+
+static void release(struct piece *piece, struct be_result result, struct list *ended)
+{
+    struct flow *flow = piece->flow;
+
+    /* A loss outranks any other failure, since it decides whether memory can be used again. */
+    if (!flow->result.status || result.status == EVGPU_ELOST)
+        flow->result = result;
+    list_prepend(&piece->supply->free, &piece->link); /* its chunk is still in the cache */
+    piece->supply->free_count++;
+    flow->pieces--;
+    if (flow->rest.size && !flow->result.status)
+        join_line(flow);
+    else
+        step_aside(flow, ended);
+}
+
+static void go_to_channel(struct piece *piece)
+{
+    struct pacer *pacer = piece->supply->pacer;
+    struct channel *channel = piece->flow->channel;
+
+    list_append(&channel->ready, &piece->link);
+    if (list_empty(&channel->link))
+        list_append(&pacer->channels, &channel->link);
+    evg_workers_post(&pacer->thread, &pacer->round, 0);
+}
+
+static void do_host_stage(struct job *job);
+
+static void go_to_worker(struct piece *piece, struct list *ended)
+{
+    uint64_t rank = rank_of(rank_priority(piece->flow->ticket.rank), 0);
+
+    piece->job.run = do_host_stage;
+    if (evg_workers_post_ranked(piece->supply->workers, &piece->job, rank) != 0)
+        release(piece, (struct be_result){EVGPU_ENOMEM, 0}, ended);
+}
+
+static size_t piece_size(const struct flow *flow)
+{
+    if (flow->route != ROUTE_STREAM)
+        return CHUNK_SIZE;
+    return atomic_load_explicit(&flow->supply->pacer->piece_size[flow->link], memory_order_relaxed);
+}
+
+static void start_piece(struct flow *flow, struct list *ended)
+{
+    struct supply *supply = flow->supply;
+    struct piece *piece = CONTAINER_OF(list_shift(&supply->free), struct piece, link);
+
+    supply->free_count--;
+    flow->pieces++;
+    piece->flow = flow;
+    piece->stretch =
+        evg_cut(supply->pacer->staging.engine->dev, flow->command, &flow->rest, piece_size(flow));
+    piece->packed = flow->packed;
+    if (flow->packed)
+        flow->packed += piece->stretch.size;
+    if (!flow->rest.size)
+        leave_line(flow);
+    if (flow->route == ROUTE_UP || flow->route == ROUTE_HOST)
+        go_to_worker(piece, ended);
+    else
+        go_to_channel(piece);
+}
+
+static void deal(struct supply *supply, struct list *ended)
+{
+    while (supply->free_count && !line_empty(&supply->flows)) {
+        struct flow *flow = CONTAINER_OF(line_first(&supply->flows), struct flow, ticket);
+
+        if (evg_flow_stops(flow) || (flow->pieces && supply->free_count <= supply->reserve))
+            step_aside(flow, ended);
+        else
+            start_piece(flow, ended);
+    }
+}
+
+/* On a worker. The fields that it reads without the lock stay as they are while it has the piece.
+ */
+static void do_host_stage(struct job *job)
+{
+    struct piece *piece = CONTAINER_OF(job, struct piece, job);
+    struct flow *flow = piece->flow;
+    struct supply *supply = piece->supply;
+    struct pacer *pacer = supply->pacer;
+    struct ends ends = {.from = piece->packed, .target = flow->target, .source = flow->source};
+    struct be_result result = flow->route == ROUTE_UP ? evg_staging_pin(&pacer->staging) : BE_OK;
+    uint64_t failed_at = 0, start = flow->timed ? clock_now() : 0;
+    struct list ended;
+
+    if (flow->route == ROUTE_DOWN)
+        ends.from = chunk_of(piece);
+    else if (flow->route == ROUTE_UP && !result.status)
+        ends.to = chunk_of(piece);
+    if (!result.status)
+        result = evg_move(flow->command, piece->stretch, ends, &failed_at);
+    list_init(&ended);
+    pthread_mutex_lock(&pacer->lock);
+    if (flow->timed)
+        flow->nanoseconds += clock_now() - start;
+    /* Pieces end in any order, and the lowest offset is where a short file ends. */
+    if (result.status == EVGPU_EIO && failed_at < flow->failed_at &&
+        (!flow->result.status || flow->result.status == EVGPU_EIO)) {
+        flow->failed_at = failed_at;
+        flow->result = result;
+    }
+    if (flow->route == ROUTE_UP && !result.status)
+        go_to_channel(piece);
+    else
+        release(piece, result, &ended);
+    deal(supply, &ended);
+    evg_pacer_unlock(pacer, &ended);
+}
+
+void evg_piece_leave_channel(struct piece *piece, struct be_result result, struct list *ended)
+{
+    struct supply *supply = piece->supply;
+
+    if (piece->flow->route == ROUTE_DOWN && !result.status)
+        go_to_worker(piece, ended);
+    else
+        release(piece, result, ended);
+    deal(supply, ended);
+}
+
+static struct supply *supply_for(struct pacer *pacer, const struct flow *flow)
+{
+    if (flow->target || flow->source)
+        return &pacer->file_chunks;
+    if (flow->route == ROUTE_STREAM)
+        return &flow->channel->supply;
+    if (flow->route == ROUTE_HOST)
+        return &pacer->host_turns;
+    return &pacer->chunks[flow->route == ROUTE_UP ? UP : DOWN];
+}
+
+void evg_flow_start(struct pacer *pacer, struct flow *flow, uint64_t rank)
+{
+    struct list ended;
+
+    flow->supply = supply_for(pacer, flow);
+    flow->in_line = flow->begun = false;
+    flow->pieces = 0;
+    flow->result = BE_OK;
+    flow->failed_at = UINT64_MAX;
+    flow->nanoseconds = 0;
+    flow->ticket.rank = rank & ~RANK_IN_TREE;
+    if (flow->rest.size > piece_size(flow) ||
+        evg_command_weight(pacer->staging.engine->dev, flow->command) > MAX_COMMANDS)
+        flow->ticket.rank |= RANK_MANY_PIECES;
+    list_init(&ended);
+    pthread_mutex_lock(&pacer->lock);
+    join_line(flow);
+    deal(flow->supply, &ended);
+    evg_pacer_unlock(pacer, &ended);
+}
+
+void evg_flow_recall(struct flow *flow)
+{
+    struct pacer *pacer = flow->supply->pacer;
+    struct list ended;
+
+    list_init(&ended);
+    pthread_mutex_lock(&pacer->lock);
+    if (flow->in_line && evg_flow_stops(flow))
+        step_aside(flow, &ended);
+    evg_pacer_unlock(pacer, &ended);
+}
+
+void evg_flow_set_priority(struct flow *flow, int priority)
+{
+    struct pacer *pacer = flow->supply->pacer;
+
+    pthread_mutex_lock(&pacer->lock);
+    bool in_line = flow->in_line;
+    leave_line(flow);
+    flow->ticket.rank = rank_with_priority(flow->ticket.rank, priority);
+    if (in_line)
+        join_line(flow);
+    pthread_mutex_unlock(&pacer->lock);
+}

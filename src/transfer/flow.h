@@ -1,0 +1,126 @@
+/* A flow is a copy, or the replay of a graph, that moves in pieces without the loop's help. So it
+ * can be overtaken and stopped between any two, and takes the same memory whatever its size.
+ *
+ * A flow waits in the line of a supply for each piece. The piece then passes through up to two
+ * stages: a worker moves its bytes on the host, and a channel queues it on a stream. Everything
+ * here is guarded by the pacer's lock, which is never held in a driver call or while bytes move. */
+#ifndef EVG_FLOW_H
+#define EVG_FLOW_H
+
+#include "exec/async/direct.h"
+#include "transfer/move.h"
+#include "transfer/staging.h"
+
+enum direction { UP, DOWN };
+
+/* What a flow's speed depends on. */
+enum link { LINK_UP = UP, LINK_DOWN = DOWN, LINK_LOCAL, LINK_PEER, LINK_COUNT };
+
+enum route {
+    ROUTE_STREAM, /* a stream does it all */
+    ROUTE_UP,     /* a worker fills a chunk, and a stream uploads that */
+    ROUTE_DOWN,   /* a stream downloads to a chunk, and a worker drains that */
+    ROUTE_RELAY,  /* the same, but a flow of another device drains it */
+    ROUTE_HOST    /* a worker does it all */
+};
+
+struct flow {
+    /* Whoever starts the flow sets these. */
+    const struct be_command *command;
+    const atomic_int *halt;          /* its chain's: read before each piece */
+    struct channel *channel, *relay; /* as its route needs them */
+    const struct file *target, *source;
+    const char *packed;               /* of a relay: the source's bytes that are not yet cut */
+    void (*ended)(struct flow *flow); /* called once, on any thread, with no lock held */
+    struct stretch rest;
+    uint8_t route, link;
+    bool timed;
+
+    bool in_line, begun;
+    uint32_t pieces;
+    struct supply *supply;
+    union ticket ticket;
+    /* Final when ended is called. */
+    struct be_result result;
+    uint64_t failed_at;   /* see evg_move() */
+    uint64_t nanoseconds; /* its pieces' together, if it is timed */
+};
+
+struct piece {
+    struct list link; /* among its supply's free ones, or in its channel */
+    struct supply *supply;
+    size_t chunk; /* an offset in the staging memory */
+    struct flow *flow;
+    struct stretch stretch;
+    const char *packed;
+    struct job job;
+    struct direct direct;
+    struct flow relay;
+};
+
+struct supply {
+    struct pacer *pacer;
+    struct workers *workers;
+    struct line flows;
+    struct list free;
+    uint32_t free_count;
+    uint32_t reserve; /* the last so many go only to flows that have no piece */
+};
+
+/* A stream, as the pacer feeds it. */
+struct channel {
+    struct timeline *timeline;
+    struct supply supply; /* for ROUTE_STREAM */
+    struct piece pieces[PIECES_IN_FLIGHT];
+    struct list ready, in_flight;
+    uint32_t in_flight_count;
+    const atomic_uint *beside;       /* NULL, or the pacer's count for the stream's direction */
+    uint64_t last_end, last_pending; /* when a piece was last seen to end, and to be running */
+    struct list link;                /* in the pacer's channels, while it has pieces */
+};
+
+struct pacer {
+    struct staging staging;
+    /* The loop stores how many copies other streams have in flight, by direction. */
+    atomic_uint beside[2];
+    _Atomic size_t piece_size[LINK_COUNT]; /* the pacer's thread stores it; the loop reads it too */
+    bool started;                          /* loop: that thread has been */
+    struct workers thread, copiers, file_workers;
+    struct job round;
+    uint32_t failed_entries; /* the thread's own: into the context, in a row */
+    pthread_mutex_t lock;
+    struct list channels;
+    struct supply chunks[2], file_chunks, host_turns;
+    struct piece pieces[STAGING_CHUNKS + MEMORY_CHUNKS];
+};
+
+/* Any thread. If the flow has a channel, that pacer's thread has been started. */
+void evg_flow_start(struct pacer *pacer, struct flow *flow, uint64_t rank);
+/* Loop, before it has heard of the flow's end. The first follows a halt. */
+void evg_flow_recall(struct flow *flow);
+void evg_flow_set_priority(struct flow *flow, int priority);
+
+/* ---- For the pacer's thread, under the lock. Flows that end are added to ended. ---- */
+
+/* Whether the flow is to start no more pieces; its result then says why. */
+bool evg_flow_stops(struct flow *flow);
+/* The piece leaves its channel: for its host stage, or for good. Not for a relay that is to run. */
+void evg_piece_leave_channel(struct piece *piece, struct be_result result, struct list *ended);
+/* Unlocks, and tells the flows in ended. */
+void evg_pacer_unlock(struct pacer *pacer, struct list *ended);
+
+/* The part of a flow's rank that decides which piece a channel takes first: its priority, and
+ * below that a bit which is set unless the flow is a single piece. */
+#define RANK_MANY_PIECES ((uint64_t)1 << (RANK_SHIFT - 1))
+
+static inline uint64_t flow_class(const struct flow *flow)
+{
+    return flow->ticket.rank / RANK_MANY_PIECES;
+}
+
+static inline char *chunk_of(const struct piece *piece)
+{
+    return piece->supply->pacer->staging.slab.address + piece->chunk;
+}
+
+#endif
