@@ -4,17 +4,18 @@
 
 #include "raw.h"
 
-#define INTEROP(name)       \
-    static void name(void); \
-    TEST(interop, name)     \
-    {                       \
-        raw_open(0);        \
-        module();           \
-        name();             \
-        gates_open_all();   \
-        free_handle();      \
-        raw_close();        \
-    }                       \
+#define INTEROP(name) INTEROP_AS(TEST, name)
+#define INTEROP_AS(test, name) \
+    static void name(void);    \
+    test(interop, name)        \
+    {                          \
+        raw_open(0);           \
+        module();              \
+        name();                \
+        gates_open_all();      \
+        free_handle();         \
+        raw_close();           \
+    }                          \
     static void name(void)
 
 struct seen {
@@ -180,17 +181,17 @@ static void waits_for_foreign_work(CUstream foreign, CUevent event)
     holds(y, 6);
 }
 
-INTEROP(waiting_for_an_event_holds_up_only_what_depends_on_it)
+INTEROP_AS(TEST_32_QUEUES, waiting_for_an_event_holds_up_only_what_depends_on_it)
 {
     waits_for_foreign_work(raw_stream(), raw_event(CU_EVENT_DISABLE_TIMING));
 }
 
-INTEROP(so_does_waiting_for_a_stream)
+INTEROP_AS(TEST_32_QUEUES, so_does_waiting_for_a_stream)
 {
     waits_for_foreign_work(raw_stream(), NULL);
 }
 
-INTEROP(and_for_the_legacy_default_stream)
+INTEROP_AS(TEST_32_QUEUES, and_for_the_legacy_default_stream)
 {
     waits_for_foreign_work(NULL, NULL);
 }

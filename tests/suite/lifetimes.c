@@ -53,7 +53,7 @@ TEST(references, a_cancelled_writer_does_not_write_into_the_next_buffer)
 {
     struct gate *gate = gate_new();
     struct evgpu_buf *x = device_buf(SMALL);
-    struct outcome *done = submit(step_set(chain_on(0), x, 0xbad, gate));
+    struct outcome *done = submit(step_set(chain_new(), x, 0xbad, gate));
 
     reach(gate);
     cancel(done);
@@ -112,9 +112,9 @@ TEST(wrapped, a_constant_used_by_many_chains_is_released_once_after_the_slowest)
         wrap(EVGPU_BUF_HOST | EVGPU_BUF_READONLY, (void *)constant, sizeof(constant), released);
     struct evgpu_buf *slow = device_buf(sizeof(constant)), *fast = device_buf(sizeof(constant));
 
-    submit(step_copy(step_gate(chain_on(0), gate), slow, buf));
+    submit(step_copy(step_gate(chain_new(), gate), slow, buf));
     for (int i = 0; i < 20; i++)
-        submit(step_copy(chain_on(1), fast, buf));
+        submit(step_copy(chain_new(), fast, buf));
     drop(buf);
     holds(fast, 7);
     still_waits(released);
@@ -223,7 +223,7 @@ TEST(scratch, no_two_live_steps_share_bytes)
 TEST(scratch, of_a_cancelled_chain_is_held_until_its_kernel_ends)
 {
     struct gate *gate = gate_new();
-    struct evgpu_chain *chain = chain_on(0);
+    struct evgpu_chain *chain = chain_new();
     struct outcome *done =
         submit(step_set(chain, evgpu_scratch(chain, EVGPU_BUF_DEVICE, SMALL), 0xbad, gate));
 
@@ -279,7 +279,7 @@ TEST(discard, lets_an_upload_pass_a_reader_who_still_sees_the_old_bytes)
     struct gate *gate = gate_new();
     struct evgpu_buf *x = device_words(SMALL, 1), *y = device_buf(SMALL);
 
-    submit(step_add(chain_on(0), y, x, 0, gate));
+    submit(step_add(chain_new(), y, x, 0, gate));
     reach(gate);
     run(step_copy(discarding(x), x, host_words(SMALL, 2)));
     holds(x, 2);

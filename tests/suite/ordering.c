@@ -247,7 +247,7 @@ TEST(order, a_step_that_waits_in_the_library_is_not_overtaken)
     holds(x, 2);
 }
 
-TEST(order, a_kernel_waits_for_a_delayed_upload_after_thousands_of_other_steps)
+TEST_32_QUEUES(order, a_kernel_waits_for_a_delayed_upload_after_thousands_of_other_steps)
 {
     struct gate *delay = gate_new(), *consumer = counter_new();
     struct evgpu_buf *x = device_words(SMALL, 1), *other = device_buf(SMALL);

@@ -228,13 +228,13 @@ TEST(done, that_is_far_off_holds_up_later_writers_of_its_result_but_not_readers)
     struct gate *gate = gate_new();
     struct evgpu_buf *x = device_words(SMALL, 1), *y = device_buf(SMALL), *out = host_buf(SMALL);
     struct evgpu_buf *other = device_words(SMALL, 2);
-    struct outcome *done = submit(step_gate(step_copy(chain_on(0), out, x), gate));
+    struct outcome *done = submit(step_gate(step_copy(chain_new(), out, x), gate));
 
     done->then = read_result_slowly;
     done->arg = out;
     reach(gate);
-    run(step_copy(chain_on(1), y, out));
-    struct outcome *writer = submit(step_copy(chain_on(1), out, other));
+    run(step_copy(chain_new(), y, out));
+    struct outcome *writer = submit(step_copy(chain_new(), out, other));
     still_waits(writer);
     gate_open(gate);
     succeeds(writer);

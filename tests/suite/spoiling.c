@@ -88,8 +88,8 @@ TEST(spoiled, spreads_down_a_line_of_chains_that_were_already_submitted)
 
 TEST(spoiled, reaches_dependants_that_a_stream_had_before_the_cancel)
 {
-    struct gate *gate = occupy(chain_on(0)), *writer = counter_new();
     struct evgpu_buf *x = device_words(SMALL, 1), *y = device_buf(SMALL);
+    struct gate *gate = occupy(chain_on(0)), *writer = counter_new();
     struct outcome *cancelled = submit(step_set(chain_on(0), x, 2, writer));
     struct outcome *reader = submit(step_add(chain_on(1), y, x, 0, NULL));
 

@@ -61,11 +61,11 @@ TEST(pageable, copies_that_wait_take_no_staging_memory_from_those_that_can_run)
     struct gate *gate = gate_new();
     struct evgpu_buf *slow = device_buf(SMALL), *x = device_buf(SMALL), *out = pageable(SMALL, 0);
 
-    submit(step_set(chain_on(0), slow, 1, gate));
+    submit(step_set(chain_new(), slow, 1, gate));
     for (int i = 0; i < 100; i++)
         submit(step_copy(chain_new(), pageable(SMALL, 0), slow));
     reach(gate);
-    run(step_copy(step_copy(chain_on(1), x, pageable(SMALL, 3)), out, x));
+    run(step_copy(step_copy(chain_new(), x, pageable(SMALL, 3)), out, x));
     cr_assert(pattern_found(evgpu_buf_data(out), SMALL, 3));
 }
 

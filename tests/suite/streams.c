@@ -29,7 +29,7 @@ TEST_WITH(streams, the_next_chain_s_upload_overlaps_this_chain_s_kernel, .comput
     holds(y, 3);
 }
 
-TEST(streams, a_slow_kernel_blocks_neither_the_download_nor_the_upload_of_another_stream)
+TEST_32_QUEUES(streams, a_slow_kernel_blocks_neither_the_download_nor_the_upload_of_another_stream)
 {
     const size_t sizes[] = {SMALL, MIB};
 
@@ -111,7 +111,7 @@ static struct evgpu_chain *step_of_kind(struct evgpu_chain *chain, unsigned kind
     return step_empty(chain);
 }
 
-TEST(streams, set_stream_moves_the_kinds_that_it_names_and_no_others)
+TEST_32_QUEUES(streams, set_stream_moves_the_kinds_that_it_names_and_no_others)
 {
     const unsigned kinds[] = {EVGPU_STEP_UPLOAD, EVGPU_STEP_COMPUTE, EVGPU_STEP_DOWNLOAD};
 
@@ -130,7 +130,7 @@ TEST(streams, set_stream_moves_the_kinds_that_it_names_and_no_others)
     }
 }
 
-TEST(streams, set_stream_moves_later_steps_only_and_null_moves_them_back)
+TEST_32_QUEUES(streams, set_stream_moves_later_steps_only_and_null_moves_them_back)
 {
     struct gate *gate = occupy(chain_on(0));
     struct evgpu_chain *back = chain_all_on(0), *late = step_empty(chain_new());
@@ -236,7 +236,7 @@ TEST_WITH(streams, one_is_handed_no_more_than_its_depth, .stream_depth = 4)
     cr_assert_eq(gate_left(ran), 19);
 }
 
-TEST(streams, ten_thousand_launches_behind_a_gate_block_no_call_and_no_other_stream)
+TEST_32_QUEUES(streams, ten_thousand_launches_behind_a_gate_block_no_call_and_no_other_stream)
 {
     struct gate *gate = occupy(chain_on(0));
     struct tally tally = {0};
