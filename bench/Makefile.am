@@ -26,11 +26,13 @@ libbench_la_SOURCES = kernels.h \
 	device/job.h device/kind.h device/library.c device/library.h device/runtime.h \
 	device/session.c device/session.h device/work.c device/work.h \
 	peers/evgpu.c peers/host_work.c peers/host_work.h peers/inbox.h peers/long_chain.c \
-	peers/peer.h peers/ring.c peers/catalog.c peers/catalog.h \
+	peers/peer.h peers/ring.c peers/threaded_file.c peers/threaded_file.h \
+	peers/catalog.c peers/catalog.h \
 	workloads/backlog.c workloads/dispatch.c workloads/http.c workloads/harness.c \
 	workloads/memory.c workloads/order.c workloads/scene.c workloads/scene.h \
+	workloads/file.c workloads/lists.c workloads/sharing.c \
 	workloads/workloads.h workloads/wrk.c workloads/wrk.h \
-	rows/basics.c rows/batching.c rows/load.c rows/notation.h rows/rows.h \
+	rows/basics.c rows/batching.c rows/load.c rows/notation.h rows/rows.h rows/transfers.c \
 	reports/findings.c reports/findings.h reports/plot.c reports/plot.h \
 	reports/report.c reports/report.h reports/table.c reports/table.h \
 	commands/choice.c commands/choice.h commands/commands.h commands/goodput.c \

@@ -36,6 +36,8 @@ const struct peer peers[PEERS] = {
                     NULL, &evgpu_peer},
     [PEER_BASELINE] = {"baseline", "the same on the build that --baseline names", ANYWHERE,
                        DEVICE_WORKLOADS, NULL, &evgpu_peer},
+    [PEER_GRAPH] = {"evgpu-graph", "evgpu_launch_graph in a libevent loop", ANYWHERE,
+                    WORKLOAD_BIT(LONG), NULL, &graph_peer},
     [PEER_LIBUV] = {"libuv", "uv_queue_work in a libuv loop", ON_CPU, DEVICE_WORKLOADS,
                     IF_LIBUV(&libuv_peer)},
     [PEER_LIBEVENT] = {"libevent", "worker threads and event_active", ON_CPU, DEVICE_WORKLOADS,

@@ -7,6 +7,7 @@
 enum {
     PEER_EVGPU,
     PEER_BASELINE,
+    PEER_GRAPH,
     PEER_LIBUV,
     PEER_LIBEVENT,
     PEER_STARPU,

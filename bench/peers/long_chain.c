@@ -1,4 +1,5 @@
-/* evgpu on the long workload: each job is a chain of many launches, built anew. */
+/* evgpu on the long workload: each job is a chain of many launches, built anew, or one run of a
+ * graph that was recorded from such a chain. */
 #include "device/session.h"
 #include "peers/peer.h"
 
@@ -9,6 +10,7 @@ static struct {
     struct session session;
     struct trial trial;
     struct evgpu_buf *inputs[INPUTS], *counters[SLOTS];
+    struct evgpu_graph *graphs[SLOTS];
     unsigned turn;
 } self;
 
@@ -73,6 +75,23 @@ static void chain_submit(void *unused, struct job *job)
     submit(layers(self.turn++ % SLOTS), job);
 }
 
+static void *graph_open(const struct bench *bench)
+{
+    chain_open(bench);
+    for (unsigned i = 0; i < SLOTS; i++)
+        session_check(&self.session, evgpu_graph_new(layers(i), &self.graphs[i]));
+    return NULL;
+}
+
+static void graph_submit(void *unused, struct job *job)
+{
+    struct evgpu_chain *chain = evgpu_chain_new(self.session.dev);
+
+    (void)unused;
+    evgpu_launch_graph(chain, self.graphs[self.turn++ % SLOTS], NULL, 0);
+    submit(chain, job);
+}
+
 static void peer_fetch(void *unused, struct job *job, void *into)
 {
     (void)unused, (void)job;
@@ -95,3 +114,4 @@ static void peer_close(void *unused)
 }
 
 const struct peer_ops long_chain_peer = {NULL, chain_open, chain_submit, peer_fetch, peer_close};
+const struct peer_ops graph_peer = {NULL, graph_open, graph_submit, peer_fetch, peer_close};

@@ -38,6 +38,14 @@
                   0.7, .rivals = 1 << 2},                                                       \
                  {"pageable both ways: at least 0.7", RATE, OVER, AT_LEAST, 0.7, .trial = 1}}}
 
+#define URGENT_ROW(name, place)                                                                 \
+    {name, "An urgent request behind a flood of offloads, launches and uploads", place,         \
+     .most_rounds = 3, .set_up_seconds = 0.2,                                                   \
+     .trials = {SCENE(urgent_run, NULL, .depth = 192, .size = 256 * KIB, .kernel_us = 1000,     \
+                      .stand_in_options = "copy_mbps=1000,sticky_copies=1", .seconds = 1)},     \
+     .targets = {{"p99 at most 1 times the idle p99 plus the work begun",                       \
+                  SHARE_OF_ALLOWED, ALONE, AT_MOST, 1}}}
+
 #define ALL_DUE(text, cause) SCENE(all_due_run, text, .way = cause, .depth = 1000000)
 #define ALL_DUE_ROW(name, place, seconds, ...)                                                  \
     {name, "A million chains become due at once: the worst of the causes", place,               \
@@ -61,11 +69,13 @@
 
 static const struct row load_rows[] = {
     DEADLINE_ROW("deadline", PLACE_CPU),
+    URGENT_ROW("urgent", PLACE_CPU),
     ALL_DUE_ROW("all-due", PLACE_CPU, 0.7, ALL_DUE("loss", DEVICE_IS_LOST)),
     CONTAINER_ROW("container", PLACE_CPU),
 
     BIG_COPY_ROW("big-copy", PLACE_STAND_IN),
     EVBUFFER_ROW("evbuffer", PLACE_STAND_IN),
+    URGENT_ROW("stand-in-urgent", PLACE_STAND_IN),
     POOL_ROW("pool", PLACE_STAND_IN),
 
     {"idle-loss", "The device faults while the handle is idle", PLACE_STAND_IN, .most_rounds = 1,
@@ -75,6 +85,7 @@ static const struct row load_rows[] = {
     DEADLINE_ROW("gpu-deadline", PLACE_GPU),
     BIG_COPY_ROW("gpu-big-copy", PLACE_GPU),
     EVBUFFER_ROW("gpu-evbuffer", PLACE_GPU),
+    URGENT_ROW("gpu-urgent", PLACE_GPU),
     ALL_DUE_ROW("gpu-all-due", PLACE_GPU, 4),
     POOL_ROW("gpu-pool", PLACE_GPU),
     CONTAINER_ROW("gpu-container", PLACE_GPU),

@@ -3,6 +3,7 @@
 #include "workloads/scene.h"
 
 #include <math.h>
+#include <unistd.h>
 
 /* ---- Long chains with a deadline ---- */
 
@@ -66,4 +67,98 @@ void deadline_run(const struct trial *trial, double *figures)
     } while (now_ns() < end);
     figures[IN_TIME] = (double)scene.succeeded / bursts;
     scene_close();
+}
+
+/* ---- An urgent request behind a flood ---- */
+
+/* Each kind of flood keeps one queue full: the workers', the compute streams' or staging's. */
+enum { OFFLOADS, LAUNCHES, UPLOADS, FLOOD_KINDS };
+enum { URGENT = 100, URGENT_BYTES = 128 * KIB, PIECES_IN_FLIGHT = 2, LONE_UPLOADS = 5 };
+
+struct flooder {
+    unsigned kind;
+    struct evgpu_buf *target;
+};
+
+static struct evgpu_buf *pageable, *urgent_target, *urgent_reply;
+static bool flooding;
+
+static int nap(void *const *args, void *arg)
+{
+    (void)arg;
+    return *(const uint32_t *)args[0] ? usleep(*(const uint32_t *)args[0]) : 0;
+}
+
+static void flood(int status, void *arg)
+{
+    const struct flooder *flooder = arg;
+    struct evgpu_chain *chain;
+
+    scene_check(status);
+    if (!flooding)
+        return;
+    chain = scene_chain();
+    if (flooder->kind == OFFLOADS)
+        evgpu_offload(chain, &EVGPU_VALUE(scene.trial->kernel_us), 1, nap, NULL);
+    else if (flooder->kind == LAUNCHES)
+        session_sleep(&scene.session, chain, scene.trial->kernel_us);
+    else
+        evgpu_copy(chain, flooder->target, pageable);
+    scene_check(evgpu_submit(chain, flood, arg));
+}
+
+/* The pause keeps requests from falling in step with the flood. */
+static void time_requests(struct histogram *latency)
+{
+    uint64_t end = now_ns() + ns_of(scene.trial->seconds / 2);
+
+    do {
+        struct evgpu_chain *chain;
+
+        scene_pause(drand48() * scene.trial->kernel_us / 1e6);
+        chain = scene_chain();
+        evgpu_chain_set_priority(chain, URGENT);
+        evgpu_offload(chain, &EVGPU_VALUE((uint32_t){0}), 1, nap, NULL);
+        evgpu_copy_range(chain, urgent_target, 0, pageable, 0, URGENT_BYTES);
+        session_launch(&scene.session, chain);
+        evgpu_copy_range(chain, urgent_reply, 0, urgent_target, 0, evgpu_buf_size(urgent_reply));
+        histogram_add(latency, scene_time(chain));
+    } while (now_ns() < end);
+}
+
+/* A request of an offload, an upload, a launch and a download, alone and behind depth chains of
+ * each kind. The work that can have begun is one offload, one kernel and two uploads of the flood.
+ * SHARE_OF_ALLOWED is the p99 behind the flood, over that work plus the p99 alone. */
+void urgent_run(const struct trial *trial, double *figures)
+{
+    struct flooder *flooders = must_calloc(trial->depth, FLOOD_KINDS * sizeof *flooders);
+    static struct histogram alone, behind, upload;
+    double begun_us;
+
+    scene_open(trial, figures);
+    pageable = scene_host_buf(PAGEABLE, trial->size);
+    urgent_target = scene_device_buf(trial->size);
+    urgent_reply = scene_host_buf(PINNED, 4 * KIB);
+    for (int i = 0; i < LONE_UPLOADS; i++)
+        histogram_add(&upload, scene_time(scene_copy(urgent_target, pageable)));
+    scene_time(scene_copy(urgent_reply, scene_device_buf(4 * KIB)));
+    begun_us = 2.0 * trial->kernel_us + PIECES_IN_FLIGHT * histogram_us(&upload, 0.5);
+    time_requests(&alone);
+
+    flooding = true;
+    for (unsigned i = 0; i < trial->depth * FLOOD_KINDS; i++) {
+        flooders[i].kind = i % FLOOD_KINDS;
+        if (flooders[i].kind == UPLOADS)
+            flooders[i].target = scene_device_buf(trial->size);
+        flood(0, &flooders[i]);
+    }
+    scene_pause(trial->warmup);
+    time_requests(&behind);
+    flooding = false;
+
+    figures[P50] = histogram_us(&behind, 0.5);
+    figures[P99] = histogram_us(&behind, 0.99);
+    figures[SHARE_OF_ALLOWED] = figures[P99] / (histogram_us(&alone, 0.99) + begun_us);
+    scene_close();
+    free(flooders);
 }

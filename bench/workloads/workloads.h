@@ -16,11 +16,17 @@ trial_fn bare_run, backlog_run, rest_run;
 enum { BARRIER_LIFTS, WRITER_ENDS, OFFLOADS_END, TIME_RUNS_OUT, DEVICE_IS_LOST };
 trial_fn all_due_run, idle_loss_run;
 
-trial_fn deadline_run;
+trial_fn deadline_run, urgent_run;
 trial_fn pool_run, container_run;
 
-/* These call the CUDA driver themselves, so a build without it has none of them. */
+enum { STRIDED, LISTED, FLAT };
+trial_fn frame_run, list_run;
+
+trial_fn parts_run, async_run;
+
 enum { UPWARD, DOWNWARD };
+trial_fn file_run;
+/* These two call the CUDA driver themselves, so a build without it has neither. */
 trial_fn big_copy_run, break_even_run;
 
 #endif

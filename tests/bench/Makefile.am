@@ -20,4 +20,5 @@ LDADD = $(top_builddir)/bench/libbench.la $(EVGPU_LIBS)
 test_histogram_SOURCES = test_histogram.c
 
 faulty_bench_SOURCES = mistakes.c
-faulty_bench_LDFLAGS = $(AM_LDFLAGS) -Wl,--wrap=evgpu_copy,--wrap=evgpu_launch,--wrap=evgpu_submit
+faulty_bench_LDFLAGS = $(AM_LDFLAGS) -Wl,--wrap=evgpu_copy,--wrap=evgpu_launch,--wrap=evgpu_submit \
+	-Wl,--wrap=evgpu_copy_range,--wrap=evgpu_copy_list

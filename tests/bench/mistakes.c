@@ -10,6 +10,8 @@
 #include <unistd.h>
 
 __typeof__(evgpu_copy) __real_evgpu_copy, __wrap_evgpu_copy;
+__typeof__(evgpu_copy_range) __real_evgpu_copy_range, __wrap_evgpu_copy_range;
+__typeof__(evgpu_copy_list) __real_evgpu_copy_list, __wrap_evgpu_copy_list;
 __typeof__(evgpu_launch) __real_evgpu_launch, __wrap_evgpu_launch;
 __typeof__(evgpu_submit) __real_evgpu_submit, __wrap_evgpu_submit;
 
@@ -31,6 +33,22 @@ void __wrap_evgpu_copy(struct evgpu_chain *chain, struct evgpu_buf *dst, struct 
     __real_evgpu_copy(chain, dst, src);
     if (making("one-byte") && size > 4)
         evgpu_fill(chain, dst, size / 2, 1, 0xa5);
+}
+
+void __wrap_evgpu_copy_range(struct evgpu_chain *chain, struct evgpu_buf *dst, size_t dst_offset,
+                             struct evgpu_buf *src, size_t src_offset, size_t size)
+{
+    if (making("short-copy") && size > 4096)
+        size -= 4096;
+    __real_evgpu_copy_range(chain, dst, dst_offset, src, src_offset, size);
+}
+
+void __wrap_evgpu_copy_list(struct evgpu_chain *chain, struct evgpu_buf *dst, struct evgpu_buf *src,
+                            const struct evgpu_span *spans, size_t count)
+{
+    __real_evgpu_copy_list(chain, dst, src, spans, count);
+    if (making("short-copy"))
+        evgpu_fill(chain, dst, spans[count - 1].dst_offset, spans[count - 1].size, 0);
 }
 
 void __wrap_evgpu_launch(struct evgpu_chain *chain, struct evgpu_kernel *kernel,

@@ -48,6 +48,13 @@ class WrongResults(unittest.TestCase):
     def test_wrong_byte_in_a_big_copy(self):
         self.caught_in_row("one-byte", "big-copy", "--stand-in", STAND_IN)
 
+    def test_short_copies(self):
+        self.caught_in_row("short-copy", "frame")
+        self.caught_in_row("short-copy", "list")
+        self.caught_in_row("short-copy", "file-read")
+        self.caught_in_row("short-copy", "file-write")
+        self.caught_in_row("lost-launch", "parts")
+
     def test_failed_chain(self):
         self.caught("failure", "empty", "step")
 

@@ -59,8 +59,9 @@ class Workloads(unittest.TestCase):
 
     @needs_stand_in
     def test_long_chains(self):
-        found = self.all_workloads(["evgpu", "cuda-hostfunc", "cuda-graph"], "--steps", 9,
-                                   "--device", "cuda", "--stand-in", STAND_IN, workloads=["long"])
+        found = self.all_workloads(["evgpu", "evgpu-graph", "cuda-hostfunc", "cuda-graph"],
+                                   "--steps", 9, "--device", "cuda", "--stand-in", STAND_IN,
+                                   workloads=["long"])
         for result in found["results"]:
             self.assertGreater(median(result, "submit_us"), 0)
 
@@ -128,7 +129,7 @@ class Reports(unittest.TestCase):
             path = Path(folder, "goodput.svg")
             found = report("goodput", "--workload", "long", "--steps", 2, "--svg", path)
             root = ElementTree.parse(path).getroot()
-        for peer in ["evgpu"]:
+        for peer in ["evgpu", "evgpu-graph"]:
             points = [result for result in found["results"] if result["peer"] == peer]
             self.assertEqual([round(point["offered_per_second"] / found["capacity_per_second"], 2)
                               for point in points], [0.25, 0.5, 0.75, 1, 1.25, 2, 3, 5, 10])

@@ -6,8 +6,8 @@ import subprocess
 import unittest
 from pathlib import Path
 
-from tool import (BENCH, BRIEF, LIBRARY, SANITIZER, STAND_IN, median, needs_libuv, needs_opencl,
-                  needs_shared, needs_stand_in, report, run)
+from tool import (BENCH, BRIEF, LIBRARY, SANITIZER, STAND_IN, has, median, needs_libuv,
+                  needs_opencl, needs_shared, needs_stand_in, report, run)
 
 SMALL = ["--shrink", 256]
 # What a machine or a build may lack.
@@ -94,7 +94,7 @@ class Targets(unittest.TestCase):
                          max(median(result, "dispatch_p99_9_us") for result in found["results"]))
 
     def test_other_cpu_scenarios(self):
-        rows = ["deadline", "container"]
+        rows = ["deadline", "urgent", "container"]
         self.assertEqual({target["row"] for target in self.measured(*rows)["targets"]}, set(rows))
 
     @needs_stand_in
@@ -104,6 +104,22 @@ class Targets(unittest.TestCase):
                 if result["row"] == "big-copy"]
         self.assertEqual(len(kept), 4)
         self.assertEqual(median(found["targets"][1], "figure"), min(kept))
+
+    def test_transfers_and_graphs(self):
+        words = ["cpu-transfers"] + ["stand-in-transfers", "graph"] * has("CUDA")
+        found = self.measured(*words, *["--stand-in", STAND_IN] * has("CUDA"))
+        self.assertEqual([result["peer"] for result in found["results"]][:3],
+                         ["evgpu", "by-hand", "by-hand"])
+        frame = [median(result, "p50_us") for result in found["results"]
+                 if result["row"] == "frame"]
+        ratios = [median(target, "figure") for target in found["targets"]
+                  if target["row"] == "frame"]
+        for ratio, time in zip(ratios, frame[:2], strict=True):
+            self.assertAlmostEqual(ratio / (time / frame[2]), 1)
+
+    def test_folder_that_is_missing_and_not_utf8(self):
+        found = report("targets", "file-read", env={"TMPDIR": os.fsdecode(b"/no/\xff")})
+        self.assertIn("cannot make a file in /no/?", found["targets"][0]["reason"])
 
     @needs_shared
     def test_baseline_rows_need_a_baseline(self):
@@ -123,7 +139,7 @@ class Targets(unittest.TestCase):
             return int(re.search(r"\d+", head)[0]), [line.split() for line in lines]
 
         rows = []
-        for part in ["basics", "load", "batching"]:
+        for part in ["basics", "load", "transfers", "batching"]:
             seconds, lines = listed(f"gpu-{part}")
             self.assertLess(seconds, 6 * 60)
             self.assertGreater(seconds, 2 * sum(int(trials) for _, _, trials, _ in lines))
