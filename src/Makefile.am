@@ -6,7 +6,8 @@ lib_LTLIBRARIES = libevgpu.la
 
 evgpuincludedir = $(includedir)/evgpu
 evgpuinclude_HEADERS = \
-	../include/evgpu/cuda_interop.h ../include/evgpu/evgpu.h ../include/evgpu/libevent.h
+	../include/evgpu/batch.h ../include/evgpu/cuda_interop.h \
+	../include/evgpu/evgpu.h ../include/evgpu/libevent.h
 
 AM_CPPFLAGS = -I$(top_srcdir)/include $(LIBEVENT_CFLAGS)
 AM_CFLAGS = $(WARN_CFLAGS) -fvisibility=hidden
@@ -56,6 +57,8 @@ libevgpu_la_SOURCES = \
 	steps/copy.c steps/copy.h steps/discard.c steps/fill.c steps/flow_step.c steps/flow_step.h \
 	steps/graph_run.c steps/launch.c steps/offload.c steps/record.c steps/spans.c steps/worker.c \
 	steps/worker.h \
+	batch/batch.c batch/batch.h batch/batcher.c batch/batcher.h batch/queue.c batch/queue.h \
+	batch/run_times.c batch/run_times.h \
 	api/buffer.c api/chain.c api/device.c api/device.h api/dispatch.c api/dispatch.h \
 	api/handle.c api/module.c \
 	interop/cuda.c interop/evbuffer.c interop/libevent.c

@@ -3,6 +3,7 @@
 #include "api/dispatch.h"
 #include "base/machine.h"
 #include "base/sized.h"
+#include "batch/batcher.h"
 #include "loop/idle.h"
 #include "loop/op.h"
 #include "loop/timeout.h"
@@ -113,6 +114,7 @@ static void shut_down(struct evgpu *gpu)
     }
     if (!drain(gpu)) /* the releases of what those held */
         return;
+    evg_batchers_free(gpu);
     evg_async_calls_join(gpu);
     evg_workers_stop(&gpu->offloads);
     evg_cells_close(&gpu->loop.cells);

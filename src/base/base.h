@@ -11,6 +11,7 @@
 #include <stdint.h>
 
 #pragma GCC visibility push(default)
+#include <evgpu/batch.h>
 #include <evgpu/cuda_interop.h>
 #include <evgpu/evgpu.h>
 #include <evgpu/libevent.h>

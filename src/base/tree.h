@@ -14,7 +14,7 @@ struct tree {
     struct tree_node *root;
 };
 
-/* Each takes O(log n). key is above 0. */
+/* Each takes O(log n). Only a key above 0 shows that a node is in a tree. */
 void evg_tree_add(struct tree *tree, struct tree_node *node, uint64_t key);
 void evg_tree_remove(struct tree *tree, struct tree_node *node);
 struct tree_node *evg_tree_first(const struct tree *tree);

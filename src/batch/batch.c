@@ -1,0 +1,283 @@
+/* A batch's life: it is built, submitted, and ends in its items' callbacks. The batcher is an op of
+ * its own, which is made due whenever it may be able to build. */
+#include "batch/batch.h"
+
+#include "loop/op.h"
+#include "loop/timeout.h"
+#include "sched/accept.h"
+#include "sched/deliver.h"
+
+static bool can_build(const struct evgpu_batcher *batcher)
+{
+    return !list_empty(&batcher->free_slots) && !batcher->delivering && !batcher->held_back &&
+           waiting_has_due(&batcher->waiting);
+}
+
+static void look_again(struct evgpu_batcher *batcher)
+{
+    if (can_build(batcher) || batcher_is_over(batcher))
+        op_make_due(batcher_loop(batcher), &batcher->op);
+}
+
+/* ---- A batch ---- */
+
+static void free_slot(struct slot *slot)
+{
+    struct evgpu_batcher *batcher = slot->batcher;
+
+    free(slot->refusal);
+    slot->refusal = NULL;
+    list_prepend(&batcher->free_slots, &slot->link);
+    batcher->busy--;
+    batcher->held_back &= batcher->busy && !slot->chain;
+    look_again(batcher);
+}
+
+/* The last of its items' callbacks has returned. */
+static void close_batch(struct slot *slot)
+{
+    slot->batcher->delivering--;
+    if (slot->chain)
+        evg_chain_close(slot->chain);
+    else
+        free_slot(slot);
+    look_again(slot->batcher);
+}
+
+static void item_make_due(struct item *item)
+{
+    struct loop *loop = batcher_loop(item->batcher);
+
+    op_enqueue(loop, rank_priority(item->ticket.rank) > 0 ? &loop->urgent : &loop->due, &item->op);
+}
+
+static void end_batch(struct slot *slot, int status)
+{
+    slot->ended = true;
+    slot->status = status;
+    slot->batcher->delivering++;
+    LIST_EACH (link, &slot->items) {
+        item_make_due(item_at(link));
+    }
+    if (list_empty(&slot->items))
+        close_batch(slot);
+}
+
+/* These two are the chain's callbacks, which do not count as the caller's. */
+static void on_done(int status, void *arg)
+{
+    struct slot *slot = arg;
+    struct loop *loop = batcher_loop(slot->batcher);
+    struct interval ran = {slot->built_at, max_u64(slot->built_at, loop->now)};
+
+    loop->callbacks--;
+    if (!status)
+        evg_run_times_learn(slot->batcher->times, slot->key, slot->cost, ran);
+    if (loop->trace)
+        evg_trace_span(loop->trace, TRACE_ANY_TRACK, "batch", chain_label(slot->chain), ran.start,
+                       ran.end);
+    end_batch(slot, status);
+}
+
+static void on_released(int status, void *arg)
+{
+    struct slot *slot = arg;
+
+    (void)status;
+    batcher_loop(slot->batcher)->callbacks--;
+    free_slot(slot);
+}
+
+/* A status, with a sentence. */
+static int submit(struct slot *slot, struct evgpu_chain *chain, int priority)
+{
+    struct why *why = &batcher_loop(slot->batcher)->why;
+
+    if (!chain)
+        return evg_fail(why, EVGPU_ENOMEM, "the batcher's build function gave no chain");
+    if (chain->dev->gpu != slot->batcher->gpu) {
+        evg_chain_abandon(chain);
+        return evg_fail(why, EVGPU_EINVAL, "the batcher was given a chain of another handle");
+    }
+    chain->priority = priority;
+    evgpu_on_release(chain, on_released, slot); /* the last of all its callbacks */
+    if (chain->extras)
+        chain->extras->stays_open = true;
+
+    evgpu_id id = evg_chain_accept(chain, on_done, slot);
+
+    return id < 0 ? (int)id : 0;
+}
+
+struct build_call {
+    struct evgpu_batcher *batcher;
+    struct evgpu_batch batch;
+    struct evgpu_chain *chain;
+};
+
+static void invoke_build(int status, void *arg)
+{
+    struct build_call *call = arg;
+
+    (void)status;
+    call->chain = call->batcher->build(&call->batch, call->batcher->arg);
+}
+
+static void build_batch(struct evgpu_batcher *batcher, struct slot *slot, struct taken taken)
+{
+    struct loop *loop = batcher_loop(batcher);
+    int priority = rank_priority(item_at(slot->items.next)->ticket.rank);
+    struct build_call call = {.batcher = batcher,
+                              .batch = {.items = batcher->args,
+                                        .key = taken.key,
+                                        .cost = taken.cost,
+                                        .slot = (uint32_t)(slot - batcher->slots)}};
+
+    list_remove(&slot->link);
+    batcher->busy++;
+    slot->key = taken.key;
+    slot->cost = taken.cost;
+    slot->built_at = loop->now;
+    slot->chain = NULL;
+    slot->ended = false;
+    LIST_EACH (link, &slot->items) {
+        struct item *item = item_at(link);
+
+        item->slot = slot;
+        batcher->args[call.batch.count++] = item->op.arg;
+        batcher->stats.queue_nanoseconds += slot->built_at - item->added_at;
+        prefetch_to_write(&loop->ids.slots[item->op.id_index]);
+    }
+    batcher->stats.items_batched += taken.count;
+    batcher->stats.batches++;
+    run_callback(loop, invoke_build, 0, &call, "build", NULL);
+    if (forked(&loop->fork))
+        return;
+
+    int status = submit(slot, call.chain, priority);
+
+    if (!status) {
+        slot->chain = call.chain;
+        return;
+    }
+    slot->refusal = strdup(loop->why.text);
+    batcher->held_back = status == EVGPU_EAGAIN && batcher->busy > 1;
+    end_batch(slot, status);
+}
+
+/* ---- The batcher's own op ---- */
+
+void evg_batcher_destroy(struct evgpu_batcher *batcher)
+{
+    op_drop_timeout(batcher_loop(batcher), &batcher->op);
+    list_remove(&batcher->link);
+    free(batcher->times);
+    free(batcher->args);
+    free(batcher);
+}
+
+/* Makes items due by their age, and sets the alarm for the next. */
+static void follow_delay(struct evgpu_batcher *batcher, uint64_t now)
+{
+    uint64_t next = evg_waiting_age(&batcher->waiting, now);
+
+    if (next == NEVER)
+        op_drop_timeout(batcher_loop(batcher), &batcher->op);
+    else if (next <= now)
+        op_make_due(batcher_loop(batcher), &batcher->op);
+    else
+        evg_timeout_set(batcher_loop(batcher), &batcher->op, (next - now) / MICROSECOND + 1);
+}
+
+static void deliver_batcher(struct loop *loop, struct op *op)
+{
+    struct evgpu_batcher *batcher = CONTAINER_OF(op, struct evgpu_batcher, op);
+
+    if (batcher_is_over(batcher)) {
+        evg_batcher_destroy(batcher);
+        return;
+    }
+    loop->now = clock_now();
+    if (batcher->waiting.delay)
+        follow_delay(batcher, loop->now);
+    if (!can_build(batcher) || loop->closing)
+        return;
+
+    struct slot *slot = CONTAINER_OF(batcher->free_slots.next, struct slot, link);
+    struct taken taken =
+        evg_waiting_take(&batcher->waiting, batcher->times, loop->now, &slot->items);
+
+    if (!taken.unfinished)
+        build_batch(batcher, slot, taken);
+    look_again(batcher);
+}
+
+static void end_delay(struct loop *loop, struct op *op)
+{
+    op->verdict = 0;
+    op_make_due(loop, op);
+}
+
+const struct op_type evg_batcher_type = {.deliver = deliver_batcher, .cancel = end_delay};
+
+void evg_batcher_note_item(struct evgpu_batcher *batcher)
+{
+    if (batcher->waiting.delay && !batcher->op.timeout.key)
+        follow_delay(batcher, clock_now());
+    look_again(batcher);
+}
+
+/* ---- An item's op ---- */
+
+static void deliver_item(struct loop *loop, struct op *op)
+{
+    struct item *item = CONTAINER_OF(op, struct item, op);
+    struct evgpu_batcher *batcher = item->batcher;
+    struct slot *slot = item->slot;
+    int status = slot && !op->verdict ? slot->status : op->verdict;
+
+    if (UNLIKELY(status) && !op->verdict && slot->chain)
+        evg_chain_tell(slot->chain, status);
+    else if (UNLIKELY(status) && !op->verdict)
+        evg_fail(&loop->why, status, "%s", slot->refusal ? slot->refusal : evgpu_strerror(status));
+    evg_op_finish(loop, op, status);
+    batcher->items--;
+    list_remove(&item->ticket.link);
+    cell_free(&loop->cells, item);
+    if (slot && list_empty(&slot->items))
+        close_batch(slot);
+    else if (!slot)
+        look_again(batcher);
+}
+
+/* One whose batch has ended is due already, and stays with it. */
+static void cancel_item(struct loop *loop, struct op *op)
+{
+    struct item *item = CONTAINER_OF(op, struct item, op);
+
+    (void)loop;
+    if (item->queue) {
+        evg_waiting_remove(&item->batcher->waiting, item);
+    } else if (!item->slot->ended) {
+        list_remove(&item->ticket.link);
+        item->slot = NULL;
+    }
+    item_make_due(item);
+}
+
+static bool item_has_ended(const struct op *op)
+{
+    const struct slot *slot = CONTAINER_OF(op, struct item, op)->slot;
+
+    return slot && (slot->ended || (slot->chain && slot->chain->ended));
+}
+
+static void reconsider_item(struct op *op)
+{
+    struct item *item = CONTAINER_OF(op, struct item, op);
+
+    if (item->queue)
+        evg_waiting_reconsider(&item->batcher->waiting, item);
+}
+
+const struct op_type evg_item_type = {deliver_item, cancel_item, item_has_ended, reconsider_item};

@@ -1,0 +1,223 @@
+/* Keeps waiting items in order, and picks each batch. Adding an item and taking one each cost
+ * O(log keys), however many wait. */
+#include "batch/queue.h"
+
+#define MAX_PASSED_OVER (4 * TURN_UNITS) /* in one try at a batch */
+
+_Static_assert(sizeof(struct item) <= CELL_SIZE && sizeof(struct key_queue) <= CELL_SIZE,
+               "each takes one cell");
+
+void evg_waiting_init(struct waiting *waiting)
+{
+    line_init(&waiting->due[ON_TIME]);
+    line_init(&waiting->due[LATE]);
+    list_init(&waiting->young);
+}
+
+static struct key_queue *queue_for(struct waiting *waiting, uint64_t key)
+{
+    if (waiting->recent && waiting->recent->node.key == key)
+        return waiting->recent;
+
+    struct tree_node *node = evg_tree_floor(&waiting->queues, key);
+
+    if (node && node->key == key)
+        return waiting->recent = CONTAINER_OF(node, struct key_queue, node);
+
+    struct key_queue *queue = cell_new(waiting->cells);
+
+    if (!queue)
+        return NULL;
+    *queue = (struct key_queue){0};
+    line_init(&queue->lines[ON_TIME]);
+    line_init(&queue->lines[LATE]);
+    evg_tree_add(&waiting->queues, &queue->node, key);
+    return waiting->recent = queue;
+}
+
+/* After any change to the queue: gives it its places among the due, or frees it. */
+static void update(struct waiting *waiting, struct key_queue *queue)
+{
+    bool due =
+        queue->old_count || queue->count >= waiting->max_items || queue->cost >= waiting->max_cost;
+
+    for (enum standing standing = ON_TIME; standing < STANDINGS; standing++) {
+        const union ticket *first = due ? line_first(&queue->lines[standing]) : NULL;
+        union ticket *ticket = &queue->tickets[standing];
+        uint64_t rank = first ? first->rank & ~RANK_IN_TREE : 0;
+
+        if (rank == (ticket->rank & ~RANK_IN_TREE))
+            continue;
+        if (ticket->rank)
+            line_leave(&waiting->due[standing], ticket);
+        ticket->rank = rank;
+        if (rank)
+            line_join(&waiting->due[standing], ticket);
+    }
+    if (queue->count)
+        return;
+    evg_tree_remove(&waiting->queues, &queue->node);
+    waiting->recent = NULL;
+    cell_free(waiting->cells, queue);
+}
+
+bool evg_waiting_add(struct waiting *waiting, struct item *item, uint64_t key)
+{
+    struct key_queue *queue = queue_for(waiting, key);
+
+    if (!queue)
+        return false;
+    item->queue = queue;
+    item->standing = ON_TIME;
+    line_join(&queue->lines[ON_TIME], &item->ticket);
+    if (waiting->delay)
+        list_append(&waiting->young, &item->young);
+    else
+        list_init(&item->young);
+    queue->old_count += !waiting->delay;
+    queue->count++;
+    queue->cost += item->cost;
+    waiting->count++;
+    update(waiting, queue);
+    return true;
+}
+
+/* It has left its line already. */
+static void uncount(struct waiting *waiting, struct item *item)
+{
+    struct key_queue *queue = item->queue;
+
+    queue->old_count -= list_empty(&item->young);
+    list_remove(&item->young);
+    queue->count--;
+    queue->cost -= item->cost;
+    waiting->count--;
+    item->queue = NULL;
+}
+
+void evg_waiting_remove(struct waiting *waiting, struct item *item)
+{
+    struct key_queue *queue = item->queue;
+
+    line_leave(&queue->lines[item->standing], &item->ticket);
+    uncount(waiting, item);
+    update(waiting, queue);
+}
+
+static void set_standing(struct item *item, enum standing standing)
+{
+    line_leave(&item->queue->lines[item->standing], &item->ticket);
+    item->standing = standing;
+    line_join(&item->queue->lines[standing], &item->ticket);
+}
+
+void evg_waiting_reconsider(struct waiting *waiting, struct item *item)
+{
+    if (item->standing == ON_TIME)
+        return;
+    set_standing(item, ON_TIME);
+    update(waiting, item->queue);
+}
+
+struct item *evg_waiting_any(const struct waiting *waiting)
+{
+    if (!waiting->queues.root)
+        return NULL;
+
+    const struct line *lines = CONTAINER_OF(waiting->queues.root, struct key_queue, node)->lines;
+
+    return item_at(&line_first(&lines[line_empty(&lines[ON_TIME]) ? LATE : ON_TIME])->link);
+}
+
+uint64_t evg_waiting_age(struct waiting *waiting, uint64_t now)
+{
+    for (int i = 0; !list_empty(&waiting->young); i++) {
+        struct item *item = CONTAINER_OF(waiting->young.next, struct item, young);
+
+        if (item->added_at + waiting->delay > now || i == TURN_UNITS)
+            return item->added_at + waiting->delay;
+        list_remove(&item->young);
+        item->queue->old_count++;
+        update(waiting, item->queue);
+    }
+    return NEVER;
+}
+
+/* What the queue's next batch will cost, if its items are like the average. */
+static uint64_t likely_cost(const struct waiting *waiting, const struct key_queue *queue)
+{
+    __extension__ unsigned __int128 cost =
+        queue->cost * min_u64(queue->count, waiting->max_items) / queue->count;
+
+    return cost < waiting->max_cost ? (uint64_t)cost : waiting->max_cost;
+}
+
+/* Moves items from one of the queue's lines to the list, passing over those on time whose deadline
+ * is before ends_at. Returns how many it passed over. */
+static int pick(const struct waiting *waiting, struct line *line, uint64_t ends_at,
+                struct taken *taken, struct list *items)
+{
+    int passed = 0;
+
+    while (taken->count < waiting->max_items && passed < MAX_PASSED_OVER && !line_empty(line)) {
+        struct item *item = item_at(&line_first(line)->link);
+
+        if (item->op.timeout.key && item->op.timeout.key < ends_at) {
+            set_standing(item, LATE);
+            passed++;
+            continue;
+        }
+        if (item->cost > waiting->max_cost - taken->cost)
+            break;
+        line_leave(line, &item->ticket);
+        list_append(items, &item->ticket.link);
+        taken->count++;
+        taken->cost += item->cost;
+    }
+    return passed;
+}
+
+static struct key_queue *first_due(const struct waiting *waiting, enum standing standing)
+{
+    return CONTAINER_OF(line_first(&waiting->due[standing]) - standing, struct key_queue, tickets);
+}
+
+/* Whether another key now has a better item than the first that was picked. */
+static bool is_outranked(struct waiting *waiting, struct key_queue *queue, const struct list *items)
+{
+    line_leave(&waiting->due[ON_TIME], &queue->tickets[ON_TIME]);
+    queue->tickets[ON_TIME].rank = 0;
+
+    const union ticket *other = line_first(&waiting->due[ON_TIME]);
+
+    return other && other->rank < item_at(items->next)->ticket.rank;
+}
+
+struct taken evg_waiting_take(struct waiting *waiting, struct run_times *times, uint64_t now,
+                              struct list *items)
+{
+    enum standing standing = line_empty(&waiting->due[ON_TIME]) ? LATE : ON_TIME;
+    struct key_queue *queue = first_due(waiting, standing);
+    struct line *line = &queue->lines[standing];
+    struct taken taken = {.key = queue->node.key};
+    uint64_t ends_at = 0;
+
+    if (standing == ON_TIME)
+        ends_at = now + evg_run_times_allow(times, taken.key, likely_cost(waiting, queue), now);
+
+    int passed = pick(waiting, line, ends_at, &taken, items);
+
+    taken.unfinished = passed && (passed == MAX_PASSED_OVER || !taken.count ||
+                                  is_outranked(waiting, queue, items));
+    while (taken.unfinished && !list_empty(items)) {
+        struct item *item = item_at(items->prev);
+
+        list_remove(&item->ticket.link);
+        line_join(line, &item->ticket);
+    }
+    LIST_EACH (link, items) {
+        uncount(waiting, item_at(link));
+    }
+    update(waiting, queue);
+    return taken;
+}

@@ -1,0 +1,76 @@
+/* The items that wait for a batch: a queue for each key, and lines of the queues that are due. */
+#ifndef EVG_BATCH_QUEUE_H
+#define EVG_BATCH_QUEUE_H
+
+#include "batch/run_times.h"
+#include "loop/loop.h"
+
+/* An item that would time out before its batch ended is late, and is passed over while any that is
+ * on time is due. */
+enum standing { ON_TIME, LATE, STANDINGS };
+
+struct item {
+    struct op op;
+    union ticket ticket;     /* in its queue's line, and then in its batch's list */
+    struct key_queue *queue; /* NULL once it has left that */
+    uint64_t cost, added_at;
+    struct list young; /* in the waiting's list, until it is as old as the delay */
+    enum standing standing;
+    /* These are batch.c's. */
+    struct evgpu_batcher *batcher;
+    struct slot *slot; /* NULL unless it is in a batch */
+};
+
+struct key_queue {
+    struct tree_node node; /* by key */
+    struct line lines[STANDINGS];
+    /* In the waiting's lines with the rank of that line's first item; 0 while it is in none. */
+    union ticket tickets[STANDINGS];
+    size_t count, old_count;
+    __extension__ unsigned __int128 cost;
+};
+
+struct waiting {
+    struct cells *cells;
+    uint32_t max_items;
+    uint64_t max_cost, delay;
+    size_t count;
+    struct tree queues;
+    struct key_queue *recent; /* NULL, or the last that was looked up */
+    struct line due[STANDINGS];
+    struct list young; /* oldest first */
+};
+
+/* What evg_waiting_take() found. */
+struct taken {
+    uint64_t key, cost;
+    size_t count;
+    bool unfinished; /* it passed over some items, and took none: try again */
+};
+
+/* After the limits have been set. */
+void evg_waiting_init(struct waiting *waiting);
+/* item has its rank, cost and time. False if there is no memory. */
+bool evg_waiting_add(struct waiting *waiting, struct item *item, uint64_t key);
+void evg_waiting_remove(struct waiting *waiting, struct item *item);
+/* The item has a new deadline, so may be on time again. */
+void evg_waiting_reconsider(struct waiting *waiting, struct item *item);
+/* Any item that waits, or NULL. */
+struct item *evg_waiting_any(const struct waiting *waiting);
+/* Makes a turn's worth of items due by their age. Returns when the next one will be, or NEVER. */
+uint64_t evg_waiting_age(struct waiting *waiting, uint64_t now);
+/* Moves the next batch's items to the list. Something is due. */
+struct taken evg_waiting_take(struct waiting *waiting, struct run_times *times, uint64_t now,
+                              struct list *items);
+
+static inline bool waiting_has_due(const struct waiting *waiting)
+{
+    return !line_empty(&waiting->due[ON_TIME]) || !line_empty(&waiting->due[LATE]);
+}
+
+static inline struct item *item_at(const struct list *link)
+{
+    return CONTAINER_OF(link, struct item, ticket.link);
+}
+
+#endif
