@@ -26,8 +26,9 @@ libevgpu_la_SOURCES = \
 	base/poison.h base/segments.c base/segments.h base/sized.c base/sized.h base/spin.c \
 	base/spin.h base/status.c base/status.h base/thread.c base/thread.h base/trace.c \
 	base/trace.h base/tree.c base/tree.h base/workers.c base/workers.h \
-	backend/backend.h backend/registry.c backend/tuning.h \
-	backend/cpu/cpu.c backend/cpu/cpu.h backend/cpu/launch.c backend/cpu/module.c \
+	backend/backend.c backend/backend.h backend/registry.c backend/registry.h backend/tuning.h \
+	backend/cpu/cpu.c backend/cpu/device.h backend/cpu/launch.c backend/cpu/launch.h \
+	backend/cpu/module.c backend/cpu/module.h \
 	exec/command.c exec/command.h exec/engine.c exec/engine.h exec/loss.c exec/loss.h \
 	exec/ring.c exec/ring.h exec/task.c exec/task.h exec/timeline.h \
 	exec/sync/execute.h exec/sync/fan_out.c exec/sync/fan_out.h exec/sync/sync.c \
@@ -78,7 +79,8 @@ if HAVE_OPENCL
 AM_CPPFLAGS += $(OPENCL_CPPFLAGS)
 libevgpu_la_SOURCES += \
 	backend/opencl/codes.c backend/opencl/codes.h backend/opencl/context.h backend/opencl/copy.c \
-	backend/opencl/copy.h backend/opencl/device.c backend/opencl/loader.c backend/opencl/loader.h \
+	backend/opencl/copy.h backend/opencl/device.c backend/opencl/launch.c \
+	backend/opencl/launch.h backend/opencl/loader.c backend/opencl/loader.h \
 	backend/opencl/memory.c backend/opencl/memory.h backend/opencl/module.c \
 	backend/opencl/module.h backend/opencl/queue.c backend/opencl/queue.h
 else

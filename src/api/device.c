@@ -1,6 +1,7 @@
 /* The public calls on devices and streams, and opening and closing a device. */
 #include "api/device.h"
 
+#include "backend/registry.h"
 #include "base/sized.h"
 #include "memory/device_pools.h"
 #include "object/loss.h"

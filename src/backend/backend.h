@@ -278,17 +278,6 @@ static inline void be_leave(const struct be_device *dev, const struct be_visit *
         dev->backend->leave(visit);
 }
 
-/* Opens a device by its public name, or with NULL the default one. */
-int evg_backend_open(const char *name, struct be_device **out, struct why *why);
-
-struct device_name {
-    const char *kind; /* "cuda", in any letter case, and not terminated */
-    size_t length;
-    long index; /* -1 if there is no number */
-};
-
-/* Splits a name such as "cuda:1". Blanks around its parts do not count. */
-bool evg_parse_device_name(const char *text, struct device_name *out);
 /* Writes "<device>: <what>: <the driver's word>" and returns the result's status. */
 int evg_fail_backend(struct why *why, const struct be_device *dev, const char *what,
                      struct be_result result);

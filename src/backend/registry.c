@@ -1,5 +1,5 @@
 /* The list of back ends, and opening a device by name. Runs inside evgpu_device_open(). */
-#include "backend/backend.h"
+#include "backend/registry.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -49,16 +49,6 @@ bool evg_parse_device_name(const char *text, struct device_name *out)
             return false;
     }
     return !*skip_blanks(text);
-}
-
-int evg_fail_backend(struct why *why, const struct be_device *dev, const char *what,
-                     struct be_result result)
-{
-    if (!result.code)
-        return evg_fail(why, result.status, "%s: %s: %s", dev->name, what,
-                        evgpu_strerror(result.status));
-    return evg_fail(why, result.status, "%s: %s: %s (%d)", dev->name, what,
-                    dev->backend->code_name(result.code), result.code);
 }
 
 static int open_with(const struct backend *backend, uint32_t index, struct be_device **out,

@@ -1,7 +1,7 @@
 /* Device names, against a regular expression. */
 #include "fuzz.h"
 
-#include "backend/backend.h"
+#include "backend/registry.h"
 
 #include <regex.h>
 

@@ -1,6 +1,7 @@
-/* The CPU as a device. Its run does the work, on the thread of the stream's submitter. */
-#include "backend/cpu/cpu.h"
-
+/* The CPU back end's table, its memory, and its copies and fills. It is synchronous: run does the
+ * work itself, on the stream's submitter. */
+#include "backend/cpu/launch.h"
+#include "backend/cpu/module.h"
 #include "base/machine.h"
 
 #include <stdio.h>
@@ -49,7 +50,7 @@ static int cpu_open(uint32_t index, struct be_device **out, bool *absent, struct
 
 static void cpu_close(struct be_device *base, bool abandoned)
 {
-    struct cpu_device *dev = CONTAINER_OF(base, struct cpu_device, base);
+    struct cpu_device *dev = cpu_device_of(base);
 
     (void)abandoned;
     evg_workers_stop(&dev->crew);
@@ -61,32 +62,6 @@ static const char *cpu_code_name(int code)
 {
     (void)code;
     return "a kernel returned a fault";
-}
-
-static struct be_result cpu_stream_new(struct be_device *base, int priority, struct be_stream **out)
-{
-    uint32_t helpers = CONTAINER_OF(base, struct cpu_device, base)->cores - 1;
-    struct cpu_stream *stream = calloc(1, sizeof *stream + helpers * sizeof stream->helpers[0]);
-
-    (void)priority; /* each stream has a thread to itself */
-    if (!stream)
-        return no_memory;
-    pthread_mutex_init(&stream->lock, NULL);
-    pthread_cond_init(&stream->helped, NULL);
-    for (uint32_t i = 0; i < helpers; i++)
-        stream->helpers[i] = (struct cpu_helper){.job.run = evg_cpu_help, .stream = stream};
-    *out = (struct be_stream *)stream;
-    return BE_OK;
-}
-
-static void cpu_stream_free(struct be_device *base, struct be_stream *handle)
-{
-    struct cpu_stream *stream = (struct cpu_stream *)handle;
-
-    (void)base;
-    pthread_cond_destroy(&stream->helped);
-    pthread_mutex_destroy(&stream->lock);
-    free(stream);
 }
 
 static struct be_result cpu_slab_new(struct be_device *base, struct be_slab *slab)
@@ -138,8 +113,7 @@ static struct be_result cpu_run(struct be_device *base, struct be_stream *stream
                                 const struct be_command *command)
 {
     if (command->kind == BE_LAUNCH) {
-        int fault = evg_cpu_launch(CONTAINER_OF(base, struct cpu_device, base),
-                                   (struct cpu_stream *)stream, command);
+        int fault = evg_cpu_launch(cpu_device_of(base), stream, command);
 
         return (struct be_result){fault ? EVGPU_ELOST : 0, fault};
     }
@@ -160,8 +134,8 @@ const struct backend evg_backend_cpu = {
     .open = cpu_open,
     .close = cpu_close,
     .code_name = cpu_code_name,
-    .stream_new = cpu_stream_new,
-    .stream_free = cpu_stream_free,
+    .stream_new = evg_cpu_stream_new,
+    .stream_free = evg_cpu_stream_free,
     .slab_new = cpu_slab_new,
     .slab_free = cpu_slab_free,
     .module_load = evg_cpu_module_load,

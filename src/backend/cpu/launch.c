@@ -1,18 +1,42 @@
-/* Runs a launch on the CPU: on its stream's thread alone if it is small, else with the crew. */
-#include "backend/cpu/cpu.h"
+/* Runs a launch on the CPU: on its stream's submitter alone if it is small, else with the crew. */
+#include "backend/cpu/launch.h"
 
+#include "backend/cpu/module.h"
 #include "base/clock.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
+/* A launch is quick if it takes less than waking another thread does. */
 #define QUICK (3 * MICROSECOND)
-#define WORTH_SPREADING (30 * MICROSECOND)
 #define QUICK_STREAK 16 /* launches that must be quick before the kernel counts as such */
 #define SAMPLE_EVERY 64 /* of a quick kernel's launches, reading the clock being a real cost */
-#define SHARES_PER_CORE 8
+/* A launch that is expected to take longer than this is spread over the crew. */
+#define WORTH_SPREADING (30 * MICROSECOND)
+#define SHARES_PER_CORE 8 /* so that a thread which starts late evens out with the rest */
 
-/* On the thread that ran the block. The device's first fault is the one that is told. */
+/* The crew's job of helping one stream. */
+struct cpu_helper {
+    struct job job;
+    struct cpu_stream *stream;
+};
+
+struct cpu_stream {
+    uint32_t launches; /* the submitter's */
+    /* The launch being spread. The submitter sets these before it posts a helper. */
+    const struct be_command *command;
+    uint64_t blocks, share;
+    /* The submitter and its helpers all write these two. */
+    _Atomic uint64_t next_block;
+    atomic_int fault;
+    pthread_mutex_t lock; /* guards helping */
+    pthread_cond_t helped;
+    uint32_t helping;            /* helpers that were posted and have not finished */
+    struct cpu_helper helpers[]; /* one fewer than the cores */
+};
+
+/* On the thread that ran the block. The device's first fault is the one that is reported. */
 __attribute__((cold)) static void explain_fault(const struct be_kernel *kernel,
                                                 const uint32_t block[3])
 {
@@ -75,7 +99,7 @@ static uint64_t take_shares(struct cpu_stream *stream)
     return ran;
 }
 
-void evg_cpu_help(struct job *job)
+static void help(struct job *job)
 {
     struct cpu_stream *stream = CONTAINER_OF(job, struct cpu_helper, job)->stream;
 
@@ -86,7 +110,7 @@ void evg_cpu_help(struct job *job)
     pthread_mutex_unlock(&stream->lock);
 }
 
-/* The stream's own thread works too, so a crew that is busy or missing only makes it slower. */
+/* The submitter works too, so a crew that is busy or missing only makes it slower. */
 static uint64_t spread(struct cpu_device *dev, struct cpu_stream *stream,
                        const struct be_command *command, uint64_t blocks)
 {
@@ -183,9 +207,10 @@ static bool needs_converting(const struct be_command *command)
     return false;
 }
 
-int evg_cpu_launch(struct cpu_device *dev, struct cpu_stream *stream,
+int evg_cpu_launch(struct cpu_device *dev, struct be_stream *handle,
                    const struct be_command *command)
 {
+    struct cpu_stream *stream = (struct cpu_stream *)handle;
     const struct cpu_module *module = command->launch->kernel->module->handle;
 
     if (module->instance)
@@ -197,4 +222,30 @@ int evg_cpu_launch(struct cpu_device *dev, struct cpu_stream *stream,
     if (module->instance)
         module->runtime.leave(module->instance);
     return fault;
+}
+
+struct be_result evg_cpu_stream_new(struct be_device *base, int priority, struct be_stream **out)
+{
+    uint32_t helpers = cpu_device_of(base)->cores - 1;
+    struct cpu_stream *stream = calloc(1, sizeof *stream + helpers * sizeof stream->helpers[0]);
+
+    (void)priority; /* each stream has a thread to itself */
+    if (!stream)
+        return (struct be_result){EVGPU_ENOMEM, 0};
+    pthread_mutex_init(&stream->lock, NULL);
+    pthread_cond_init(&stream->helped, NULL);
+    for (uint32_t i = 0; i < helpers; i++)
+        stream->helpers[i] = (struct cpu_helper){.job.run = help, .stream = stream};
+    *out = (struct be_stream *)stream;
+    return BE_OK;
+}
+
+void evg_cpu_stream_free(struct be_device *base, struct be_stream *handle)
+{
+    struct cpu_stream *stream = (struct cpu_stream *)handle;
+
+    (void)base;
+    pthread_cond_destroy(&stream->helped);
+    pthread_mutex_destroy(&stream->lock);
+    free(stream);
 }

@@ -1,5 +1,5 @@
 /* Loads a module on the CPU. Runs on a worker, or inside evgpu_module_load(). */
-#include "backend/cpu/cpu.h"
+#include "backend/cpu/module.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -50,7 +50,7 @@ int evg_cpu_module_load(struct be_device *base, const struct evgpu_module_desc *
         own->runtime = *desc->cpu_runtime;
     if (!own || (own->runtime.create && !(own->instance = own->runtime.create())))
         return evg_fail(why, EVGPU_ENOMEM, "no memory for the module");
-    own->dev = CONTAINER_OF(base, struct cpu_device, base);
+    own->dev = cpu_device_of(base);
     for (uint32_t i = 0; i < module->kernel_count && !status; i++) {
         struct be_kernel *kernel = &module->kernels[i];
         const struct evgpu_signature *signature = signature_of(desc, i);

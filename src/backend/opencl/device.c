@@ -1,6 +1,7 @@
 /* The OpenCL back end's table, and opening and closing a device, each with a context of its own.
  * Runs inside evgpu_device_open() and evgpu_free(). */
 #include "backend/opencl/context.h"
+#include "backend/opencl/launch.h"
 #include "backend/opencl/memory.h"
 #include "backend/opencl/module.h"
 #include "backend/opencl/queue.h"
@@ -21,7 +22,7 @@ struct facts {
     char name[1024], version[1024], platform_name[1024], driver_version[1024];
 };
 
-static cl_int ask(cl_device_id id, struct facts *facts)
+static cl_int read_facts(cl_device_id id, struct facts *facts)
 {
     const struct {
         cl_device_info name;
@@ -128,7 +129,7 @@ static int open_device(uint32_t index, struct be_device **out, bool *absent, str
     if (status)
         return status;
 
-    cl_int code = ask(id, &facts);
+    cl_int code = read_facts(id, &facts);
 
     if (code)
         return refuse(why, index, "reading its properties", code);

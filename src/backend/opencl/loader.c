@@ -25,11 +25,11 @@ static struct {
 
 static int find_calls(void)
 {
-#define NAME_AND_SLOT(name) {"cl" #name, &evg_cl.name},
+#define NAME_AND_FIELD(name) {"cl" #name, &evg_cl.name},
     static const struct {
         const char *name;
-        void *slot;
-    } calls[] = {OPENCL_CALLS(NAME_AND_SLOT)};
+        void *field;
+    } calls[] = {OPENCL_CALLS(NAME_AND_FIELD)};
     void *loader = dlopen(LOADER, RTLD_NOW | RTLD_LOCAL);
 
     found.absent = !loader;
@@ -41,7 +41,7 @@ static int find_calls(void)
         if (!call)
             return evg_fail(&found.why, EVGPU_ENODEV, LOADER " lacks %s: OpenCL 1.2 is needed",
                             calls[i].name);
-        memcpy(calls[i].slot, &call, sizeof call);
+        memcpy(calls[i].field, &call, sizeof call);
     }
     return 0;
 }

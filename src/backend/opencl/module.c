@@ -1,26 +1,12 @@
-/* Builds OpenCL C into kernels, learns their parameters, and checks and queues launches.
- * Loading runs on a worker or in a call that blocks, checking on the loop, launching on the
- * submitter.
- */
+/* Builds OpenCL C into kernels, and learns their parameters. Runs on a worker, or inside
+ * evgpu_module_load(). */
 #include "backend/opencl/module.h"
 
 #include "backend/opencl/context.h"
-#include "backend/opencl/memory.h"
 
 #include <ctype.h>
-#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
-
-struct kernel {
-    cl_kernel handle;
-    pthread_mutex_t lock; /* OpenCL keeps the arguments in the kernel until it is queued */
-    bool takes_local;     /* has one more parameter, last, which gets the grid's shared_bytes */
-    struct param {
-        bool is_buffer;
-        cl_mem view; /* during a launch */
-    } params[];
-};
 
 static int refuse(struct why *why, const struct be_device *dev, const char *what, cl_int code)
 {
@@ -73,7 +59,7 @@ static uint32_t size_of_type(const char *type)
 static int read_param(const struct be_device *dev, struct be_kernel *kernel, cl_uint i,
                       struct why *why)
 {
-    struct kernel *own = kernel->handle;
+    struct opencl_kernel *own = kernel->handle;
     cl_kernel_arg_address_qualifier space;
     char type[256] = "";
     cl_int code = evg_cl.GetKernelArgInfo(own->handle, i, CL_KERNEL_ARG_ADDRESS_QUALIFIER,
@@ -106,7 +92,7 @@ static int read_param(const struct be_device *dev, struct be_kernel *kernel, cl_
 
 static cl_int read_limits(const struct opencl_device *device, struct be_kernel *kernel)
 {
-    const struct kernel *own = kernel->handle;
+    const struct opencl_kernel *own = kernel->handle;
     size_t threads = 0;
     cl_ulong local = 0;
     cl_int code = evg_cl.GetKernelWorkGroupInfo(own->handle, device->id, CL_KERNEL_WORK_GROUP_SIZE,
@@ -135,7 +121,7 @@ static int load_kernel(const struct be_device *dev, cl_program program, struct b
         return refuse(why, dev, "making a kernel", code);
     code = evg_cl.GetKernelInfo(handle, CL_KERNEL_NUM_ARGS, sizeof count, &count, NULL);
 
-    struct kernel *own = calloc(1, sizeof *own + count * sizeof own->params[0]);
+    struct opencl_kernel *own = calloc(1, sizeof *own + count * sizeof own->params[0]);
 
     kernel->param_sizes = calloc((size_t)count + 1, sizeof kernel->param_sizes[0]);
     if (!own || !kernel->param_sizes) {
@@ -194,7 +180,7 @@ void evg_opencl_module_free(struct be_device *dev, struct be_module *module)
 {
     (void)dev;
     for (uint32_t i = 0; i < module->kernel_count; i++) {
-        struct kernel *own = module->kernels[i].handle;
+        struct opencl_kernel *own = module->kernels[i].handle;
 
         if (!own)
             continue;
@@ -204,66 +190,4 @@ void evg_opencl_module_free(struct be_device *dev, struct be_module *module)
     }
     if (module->handle)
         evg_cl.ReleaseProgram(module->handle);
-}
-
-int evg_opencl_check(const struct be_device *dev, const struct be_command *command, struct why *why)
-{
-    const struct be_kernel *kernel = command->launch->kernel;
-    const struct kernel *own = kernel->handle;
-    size_t alignment = opencl_device(dev)->range_alignment;
-
-    for (int i = 0; i < command->count && i < kernel->param_count; i++) {
-        const struct be_arg *arg = &command->where[i];
-
-        if ((arg->slab != NULL) != own->params[i].is_buffer)
-            return evg_fail(why, EVGPU_EINVAL, "argument %d is a %s; the kernel takes a %s there",
-                            i, arg->slab ? "buffer" : "value", arg->slab ? "value" : "buffer");
-        if (arg->slab && arg->size > 0 && (arg->offset & (alignment - 1)))
-            return evg_fail(why, EVGPU_EINVAL,
-                            "argument %d starts at offset %zu; %s needs a multiple of %zu", i,
-                            arg->offset, dev->name, alignment);
-    }
-    return 0;
-}
-
-/* An empty range is passed as a null pointer, since no sub-buffer can be empty. */
-static cl_int set_argument(struct kernel *own, const struct be_command *command, cl_uint i)
-{
-    const struct be_arg *arg = &command->where[i];
-    cl_int code = CL_SUCCESS;
-
-    if (!own->params[i].is_buffer)
-        return evg_cl.SetKernelArg(own->handle, i, arg->size, command->args[i]);
-    if (arg->size > 0)
-        code = evg_opencl_view(arg, &own->params[i].view);
-    return code ? code : evg_cl.SetKernelArg(own->handle, i, sizeof(cl_mem), &own->params[i].view);
-}
-
-cl_int evg_opencl_launch(const struct be_command *command, struct enqueue_args *call)
-{
-    const struct evgpu_grid *grid = &command->launch->grid;
-    struct kernel *own = command->launch->kernel->handle;
-    size_t local[3], global[3];
-    cl_int code = CL_SUCCESS;
-
-    for (int i = 0; i < 3; i++) {
-        local[i] = grid->threads[i];
-        global[i] = local[i] * grid->blocks[i];
-    }
-    pthread_mutex_lock(&own->lock);
-    for (cl_uint i = 0; i < command->count && code == CL_SUCCESS; i++)
-        code = set_argument(own, command, i);
-    if (code == CL_SUCCESS && own->takes_local)
-        code =
-            evg_cl.SetKernelArg(own->handle, command->count, max_u64(grid->shared_bytes, 1), NULL);
-    if (code == CL_SUCCESS)
-        code = evg_cl.EnqueueNDRangeKernel(call->queue, own->handle, 3, NULL, global, local,
-                                           ENQUEUE_TAIL(call));
-    for (cl_uint i = 0; i < command->count; i++) {
-        if (own->params[i].view)
-            evg_cl.ReleaseMemObject(own->params[i].view);
-        own->params[i].view = NULL;
-    }
-    pthread_mutex_unlock(&own->lock);
-    return code;
 }

@@ -4,11 +4,20 @@
 
 #include "backend/opencl/loader.h"
 
+#include <pthread.h>
+
+struct opencl_kernel {
+    cl_kernel handle;
+    pthread_mutex_t lock; /* OpenCL keeps the arguments in the kernel until it is queued */
+    bool takes_local;     /* has one more parameter, last, which gets the grid's shared_bytes */
+    struct opencl_param {
+        bool is_buffer;
+        cl_mem view; /* during a launch */
+    } params[];
+};
+
 int evg_opencl_module_load(struct be_device *dev, const struct evgpu_module_desc *desc,
                            struct be_module *module, struct why *why);
 void evg_opencl_module_free(struct be_device *dev, struct be_module *module);
-int evg_opencl_check(const struct be_device *dev, const struct be_command *command,
-                     struct why *why);
-cl_int evg_opencl_launch(const struct be_command *command, struct enqueue_args *call);
 
 #endif

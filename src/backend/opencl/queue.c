@@ -7,12 +7,13 @@
 
 #include "backend/opencl/context.h"
 #include "backend/opencl/copy.h"
-#include "backend/opencl/module.h"
+#include "backend/opencl/launch.h"
 #include "base/clock.h"
 
 #include <stdlib.h>
 
 #define MAX_WAITS 16
+/* How long a stray command gets to start: see runs_on_after_failure(). */
 #define STRAY_GRACE (20 * MILLISECOND)
 
 struct be_stream {
@@ -34,7 +35,7 @@ struct be_marker {
 };
 
 /* Sets *status to a CL_ execution status, which is below 0 if the command has failed. */
-static cl_int ask(cl_event event, cl_int *status)
+static cl_int read_status(cl_event event, cl_int *status)
 {
     *status = CL_COMPLETE;
     if (!event)
@@ -52,16 +53,15 @@ static struct be_result result_of(cl_int status)
 
 static struct be_result state_of(cl_event event)
 {
-    cl_int status, code = ask(event, &status);
+    cl_int status, code = read_status(event, &status);
 
     return result_of(code ? code : status);
 }
 
-/* Below 0 only once the command has ended, so if the runtime cannot be asked this waits for it.
- */
+/* Below 0 only once the command has ended: if the runtime cannot be asked, this waits for it. */
 static cl_int sure_status(cl_event event)
 {
-    cl_int status, code = ask(event, &status);
+    cl_int status, code = read_status(event, &status);
 
     if (code)
         evg_cl.WaitForEvents(1, &event);
@@ -97,11 +97,11 @@ static struct be_result await(cl_event event, bool wait_sleeps)
     return state.status < 0 || !code ? state : (struct be_result){EVGPU_ELOST, code};
 }
 
-static void replace(cl_event *slot, cl_event event)
+static void replace(cl_event *field, cl_event event)
 {
-    if (*slot)
-        evg_cl.ReleaseEvent(*slot);
-    *slot = event;
+    if (*field)
+        evg_cl.ReleaseEvent(*field);
+    *field = event;
 }
 
 static void drop_waits(struct be_stream *stream)
@@ -111,7 +111,7 @@ static void drop_waits(struct be_stream *stream)
 }
 
 /* The state of all that the stream's next command follows; a failure is kept. */
-static struct be_result look_back(struct be_stream *stream)
+static struct be_result state_before_next(struct be_stream *stream)
 {
     struct be_result all = BE_OK;
 
@@ -147,7 +147,7 @@ static cl_int issue(const struct be_command *command, struct enqueue_args *call)
  * the second look, for a failure that came in between. */
 static struct be_result enqueue(struct be_stream *stream, const struct be_command *command)
 {
-    struct be_result before = look_back(stream);
+    struct be_result before = state_before_next(stream);
 
     if (before.status < 0)
         return before;
@@ -161,7 +161,7 @@ static struct be_result enqueue(struct be_stream *stream, const struct be_comman
     if (code)
         return evg_opencl_result(code);
     stream->unflushed = true;
-    if (before.status == BE_PENDING && look_back(stream).status < 0) {
+    if (before.status == BE_PENDING && state_before_next(stream).status < 0) {
         stream->stray = call.event;
         return stream->failure;
     }
@@ -358,7 +358,7 @@ static bool runs_on_after_failure(struct be_stream *stream)
 
 struct be_result evg_opencl_stream_query(struct be_stream *stream)
 {
-    struct be_result flushed = flush(stream), state = look_back(stream);
+    struct be_result flushed = flush(stream), state = state_before_next(stream);
 
     if (state.status < 0)
         return runs_on_after_failure(stream) ? (struct be_result){BE_PENDING, 0} : state;

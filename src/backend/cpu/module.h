@@ -1,0 +1,25 @@
+/* Modules on the CPU. The functions are the entries of struct backend with those names. */
+#ifndef EVG_CPU_MODULE_H
+#define EVG_CPU_MODULE_H
+
+#include "backend/cpu/device.h"
+
+struct cpu_kernel {
+    /* What recent launches cost. Any submitter writes these; they are only a hint. */
+    _Atomic uint64_t block_time; /* 0: not known */
+    atomic_uint quick_streak;
+    bool is_pointer[BE_MAX_ARGS]; /* of each parameter, if the kernel has a signature */
+};
+
+struct cpu_module {
+    struct cpu_device *dev;
+    struct evgpu_cpu_runtime runtime;
+    void *instance; /* NULL if the kernels can change no variable */
+    struct cpu_kernel kernels[];
+};
+
+int evg_cpu_module_load(struct be_device *base, const struct evgpu_module_desc *desc,
+                        struct be_module *module, struct why *why);
+void evg_cpu_module_free(struct be_device *base, struct be_module *module);
+
+#endif
