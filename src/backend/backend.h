@@ -44,6 +44,8 @@ struct be_device {
     uint32_t max_value_bytes; /* of one launch's arguments, in all */
     /* Its memory is the host's, and its commands reach all of that, pinned or not. */
     bool host_memory;
+    /* Memory that exists cannot be pinned for it, so every transfer goes through staging memory. */
+    bool stages_transfers;
     bool integrated; /* its memory comes out of the host's RAM */
     int numa_node;   /* the host memory that is nearest to it; -1 if there is no such node */
     /* A list of up to this many spans takes no more room in the driver's queue than MAX_COMMANDS
@@ -178,7 +180,8 @@ struct backend {
     struct be_result (*stream_new)(struct be_device *dev, int priority, struct be_stream **out);
     void (*stream_free)(struct be_device *dev, struct be_stream *stream);
 
-    /* Allocates a device slab; pins a host slab, which is mapped already and may be in use. */
+    /* Allocates a device slab; pins a host slab, which is mapped already and may be in use.
+     * If the device stages its transfers, a host slab with no address is allocated, pinned. */
     struct be_result (*slab_new)(struct be_device *dev, struct be_slab *slab);
     void (*slab_free)(struct be_device *dev, struct be_slab *slab);
 

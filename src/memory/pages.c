@@ -65,7 +65,7 @@ static void advise_in_steps(const struct be_slab *slab, int advice)
 struct be_result evg_pages_pin(struct be_slab *slab)
 {
     /* Most of the time that pinning takes would go on getting fresh pages. */
-    if (!slab->owner->host_memory)
+    if (!slab->owner->host_memory && !slab->owner->stages_transfers)
         advise_in_steps(slab, MADV_POPULATE_WRITE);
     return slab->owner->backend->slab_new(slab->owner, slab);
 }

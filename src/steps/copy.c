@@ -20,7 +20,7 @@ static bool can_reach(const struct evgpu_device *dev, const struct evgpu_buf *bu
         return !is_remote(buf);
     if (!buf_on_host(buf))
         return owner == dev || (owner->ordinal < MAX_PEERS && dev->peers >> owner->ordinal & 1);
-    return buf->flags & EVGPU_BUF_PINNED &&
+    return buf->flags & EVGPU_BUF_PINNED && !dev->be->stages_transfers &&
            (owner == dev ||
             (owner->be->backend == dev->be->backend && dev->be->backend->pins_for_peers));
 }

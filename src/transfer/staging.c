@@ -18,7 +18,7 @@ static struct be_result pin(struct staging *staging)
     struct be_device *dev = staging->engine->dev;
     struct be_visit visit;
 
-    if (!staging->slab.address && !evg_pages_map(&staging->slab))
+    if (!dev->stages_transfers && !staging->slab.address && !evg_pages_map(&staging->slab))
         return (struct be_result){EVGPU_ENOMEM, 0};
 
     struct be_result result = be_enter(dev, &visit);

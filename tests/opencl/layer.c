@@ -9,8 +9,9 @@
 
 static const cl_icd_dispatch *next;
 static cl_icd_dispatch ours;
-static _Atomic(cl_event) fuse;
+static _Atomic(cl_event) fuse, doomed;
 static atomic_bool fail_next;
+static _Atomic(char *) pinned_start, pinned_end; /* the last such buffer that was mapped */
 
 static void fail(void)
 {
@@ -43,6 +44,12 @@ static void note_use(cl_mem buffer)
     layer.whole_buffer_commands += !parent;
 }
 
+static void note_transfer(cl_mem buffer, const char *host)
+{
+    note_use(buffer);
+    layer.unpinned_transfers += host < pinned_start || host >= pinned_end;
+}
+
 #define COUNTING(name, type, change)   \
     static cl_int name##_(type object) \
     {                                  \
@@ -66,6 +73,8 @@ static cl_int clGetDeviceInfo_(cl_device_id device, cl_device_info name, size_t 
 
     if (name == CL_DEVICE_TYPE && answer && layer.pose_as_gpu)
         *(cl_device_type *)answer = CL_DEVICE_TYPE_GPU;
+    if (name == CL_DEVICE_HOST_UNIFIED_MEMORY && answer && layer.pose_as_gpu)
+        *(cl_bool *)answer = CL_FALSE;
     return code;
 }
 
@@ -121,7 +130,13 @@ static void *clEnqueueMapBuffer_(cl_command_queue queue, cl_mem buffer, cl_bool 
 {
     void *address = next->clEnqueueMapBuffer(queue, buffer, blocking, flags, offset, size,
                                              wait_count, waits, event, code);
+    cl_mem_flags kind = 0;
 
+    next->clGetMemObjectInfo(buffer, CL_MEM_FLAGS, sizeof kind, &kind, NULL);
+    if (address && kind & CL_MEM_ALLOC_HOST_PTR) {
+        pinned_start = address;
+        pinned_end = (char *)address + size;
+    }
     layer.mapped += address != NULL;
     return address;
 }
@@ -137,14 +152,14 @@ static cl_int clEnqueueUnmapMemObject_(cl_command_queue queue, cl_mem buffer, vo
 static cl_int clEnqueueReadBuffer_(cl_command_queue queue, cl_mem buffer, cl_bool blocking,
                                    size_t offset, size_t size, void *host, TAIL)
 {
-    note_use(buffer);
+    note_transfer(buffer, host);
     return FORWARD(clEnqueueReadBuffer, queue, buffer, blocking, offset, size, host);
 }
 
 static cl_int clEnqueueWriteBuffer_(cl_command_queue queue, cl_mem buffer, cl_bool blocking,
                                     size_t offset, size_t size, const void *host, TAIL)
 {
-    note_use(buffer);
+    note_transfer(buffer, host);
     return FORWARD(clEnqueueWriteBuffer, queue, buffer, blocking, offset, size, host);
 }
 
@@ -154,6 +169,55 @@ static cl_int clEnqueueCopyBuffer_(cl_command_queue queue, cl_mem src, cl_mem ds
     note_use(src);
     note_use(dst);
     return FORWARD(clEnqueueCopyBuffer, queue, src, dst, from, to, size);
+}
+
+#define RECT                                                                              \
+    const size_t *a, const size_t *b, const size_t *region, size_t a_row, size_t a_slice, \
+        size_t b_row, size_t b_slice
+#define RECT_ARGS a, b, region, a_row, a_slice, b_row, b_slice
+
+static cl_int clEnqueueReadBufferRect_(cl_command_queue queue, cl_mem buffer, cl_bool blocking,
+                                       RECT, void *host, TAIL)
+{
+    layer.rect_commands++;
+    note_transfer(buffer, host);
+    return FORWARD(clEnqueueReadBufferRect, queue, buffer, blocking, RECT_ARGS, host);
+}
+
+static cl_int clEnqueueWriteBufferRect_(cl_command_queue queue, cl_mem buffer, cl_bool blocking,
+                                        RECT, const void *host, TAIL)
+{
+    layer.rect_commands++;
+    note_transfer(buffer, host);
+    return FORWARD(clEnqueueWriteBufferRect, queue, buffer, blocking, RECT_ARGS, host);
+}
+
+/* Its buffers are not noted, since PoCL before 7 has to be given whole ones. */
+static cl_int clEnqueueCopyBufferRect_(cl_command_queue queue, cl_mem src, cl_mem dst, RECT, TAIL)
+{
+    layer.rect_commands++;
+    return FORWARD(clEnqueueCopyBufferRect, queue, src, dst, RECT_ARGS);
+}
+
+/* Intel's CPU runtime drops a doomed command, calls it complete, and runs those that follow. */
+static cl_int clGetEventInfo_(cl_event event, cl_event_info name, size_t size, void *answer,
+                              size_t *needed)
+{
+    cl_int code = next->clGetEventInfo(event, name, size, answer, needed);
+
+    if (name == CL_EVENT_COMMAND_EXECUTION_STATUS && event == doomed &&
+        *(cl_int *)answer == CL_COMPLETE)
+        *(cl_int *)answer = CL_OUT_OF_RESOURCES;
+    return code;
+}
+
+static cl_int clWaitForEvents_(cl_uint count, const cl_event *events)
+{
+    cl_int status = CL_COMPLETE;
+
+    next->clGetEventInfo(*events, CL_EVENT_COMMAND_EXECUTION_STATUS, sizeof status, &status, NULL);
+    layer.spinning_waits += status > CL_COMPLETE;
+    return next->clWaitForEvents(count, events);
 }
 
 static cl_int clEnqueueFillBuffer_(cl_command_queue queue, cl_mem buffer, const void *pattern,
@@ -189,6 +253,8 @@ static cl_int clEnqueueNDRangeKernel_(cl_command_queue queue, cl_kernel kernel, 
     }
     if (code == CL_SUCCESS)
         code = FORWARD(clEnqueueNDRangeKernel, queue, kernel, dimensions, offset, global, local);
+    if (doom && code == CL_SUCCESS)
+        next->clRetainEvent(doomed = *event);
     if (doom == DOOM_AT_ONCE)
         fail();
     layer.launches++;
@@ -234,6 +300,11 @@ cl_int clInitLayer(cl_uint entries, const cl_icd_dispatch *target, cl_uint *our_
     INTERCEPT(clEnqueueReadBuffer);
     INTERCEPT(clEnqueueWriteBuffer);
     INTERCEPT(clEnqueueCopyBuffer);
+    INTERCEPT(clEnqueueReadBufferRect);
+    INTERCEPT(clEnqueueWriteBufferRect);
+    INTERCEPT(clEnqueueCopyBufferRect);
+    INTERCEPT(clGetEventInfo);
+    INTERCEPT(clWaitForEvents);
     INTERCEPT(clEnqueueFillBuffer);
     INTERCEPT(clEnqueueMarkerWithWaitList);
     INTERCEPT(clEnqueueNDRangeKernel);

@@ -203,20 +203,53 @@ OPENCL_TEST(memory, a_buffer_too_large_for_the_runtime_fails_its_chain_only)
     holds(device_words(256, 7), 7);
 }
 
-OPENCL_TEST(memory, a_gpus_host_slabs_are_mapped_with_their_bytes_kept)
+static void open_as_gpu(const struct evgpu_device_opts *opts)
 {
     need_layer();
     layer->pose_as_gpu = true;
-    dev = open_device(NULL, DEVICE_OPTS(.host_reserve = EVGPU_NO_RESERVE));
+    dev = open_device(NULL, opts);
     mentions(evgpu_device_describe(dev), "a GPU");
+}
 
-    int before = layer->mapped;
-    struct evgpu_buf *host = host_buf(MIB), *x = device_buf(MIB);
+static void transfers_only_what_the_runtime_pinned(uint64_t host_reserve)
+{
+    static const size_t sizes[] = {256, 100 * KIB, 5 * MIB};
 
-    pattern_write(evgpu_buf_data(host), MIB, 3);
-    run(step_copy(chain_new(), x, host));
-    cr_assert_gt(layer->mapped, before);
-    cr_assert(pattern_found(fetch(x), MIB, 3));
+    open_as_gpu(DEVICE_OPTS(.host_reserve = host_reserve));
+    for (size_t i = 0; i < COUNT(sizes); i++) {
+        struct evgpu_buf *host = host_buf(sizes[i]), *x = device_buf(sizes[i]);
+
+        pattern_write(evgpu_buf_data(host), sizes[i], i);
+        run(step_copy(chain_new(), x, host));
+        cr_assert(pattern_found(fetch(x), sizes[i], i));
+    }
+    cr_assert_eq(layer->mapped, 1);
+    cr_assert_eq(layer->unpinned_transfers, 0);
+}
+
+OPENCL_TEST(gpu, transfers_go_through_memory_that_the_runtime_pinned)
+{
+    transfers_only_what_the_runtime_pinned(0);
+}
+
+OPENCL_TEST(gpu, also_if_nothing_was_reserved)
+{
+    transfers_only_what_the_runtime_pinned(EVGPU_NO_RESERVE);
+}
+
+OPENCL_TEST(gpu, a_running_kernel_is_not_waited_for_in_the_runtime)
+{
+    struct gate *gate = gate_new();
+
+    open_as_gpu(NULL);
+
+    struct outcome *done = submit(step_gate(chain_new(), gate));
+
+    reach(gate);
+    still_waits(done);
+    gate_open(gate);
+    succeeds(done);
+    cr_assert_eq(layer->spinning_waits, 0);
 }
 
 OPENCL_TEST(cost, a_step_is_one_command_and_sub_buffers_are_kept)

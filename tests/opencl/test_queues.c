@@ -5,7 +5,7 @@ enum { BURST = 100 };
 
 static struct outcome *last;
 
-/* What a callback submits reaches the port in one piece. */
+/* What a callback submits reaches the submitter in one piece. */
 static void submit_burst(struct outcome *outcome)
 {
     for (int i = 0; i < BURST; i++)

@@ -3,6 +3,11 @@
 
 #include <string.h>
 
+bool on_other_opencl(void)
+{
+    return target_is_opencl() && !strstr(evgpu_device_describe(dev), "Portable Computing Language");
+}
+
 static int no_step(void *const *args, void *arg)
 {
     (void)args, (void)arg;

@@ -11,6 +11,12 @@
 #define needs_faults() skip_unless(!target_is_opencl(), "an OpenCL kernel cannot fault")
 #define needs_addresses() skip_unless(!target_is_opencl(), "OpenCL has no device addresses")
 
+#define needs_kernels_that_sleep() \
+    skip_unless(!on_other_opencl(), "in OpenCL C, test_sleep() sleeps only on PoCL")
+
+/* Whether dev belongs to an OpenCL runtime other than PoCL. */
+bool on_other_opencl(void);
+
 /* A new chain whose steps wait in the library, cancellable, until the gate opens. What holds it
  * up is another chain's offload. */
 struct evgpu_chain *chain_behind(struct gate *gate);

@@ -152,6 +152,8 @@ TEST_BARE(threads, each_has_its_own_sentence_on_a_failed_evgpu_new)
         }                                                                           \
     } while (0)
 
+enum { EXIT_WOULD_WAIT = 77 };
+
 static void in_child(void (*body)(void *arg), void *arg)
 {
     int status = 0;
@@ -165,6 +167,8 @@ static void in_child(void (*body)(void *arg), void *arg)
         _exit(0);
     }
     cr_assert_eq(waitpid(child, &status, 0), child);
+    skip_unless(!WIFEXITED(status) || WEXITSTATUS(status) != EXIT_WOULD_WAIT,
+                "the runtime's exit handler may wait for a running kernel, as Intel's does");
     cr_assert(WIFEXITED(status) && WEXITSTATUS(status) == 0, "the child ended with %#x", status);
 }
 
@@ -278,6 +282,8 @@ static void exit_with_work_pending(void *unused)
 
     (void)unused;
     fixture_open(NULL, NULL);
+    if (on_other_opencl())
+        _exit(EXIT_WOULD_WAIT);
     compute(1);
     occupy(chain_on(0));
     submit(step_host_gate(chain_new(), gate_new()));

@@ -171,6 +171,8 @@ static void check_measured(struct outcome *outcome)
 
 TEST(measure, adds_up_the_steps_on_all_streams_just_before_done)
 {
+    needs_kernels_that_sleep();
+
     uint64_t nanoseconds, began = now_us();
     struct evgpu_chain *chain = chain_on(0);
 
@@ -223,6 +225,7 @@ TEST(measure, of_many_chains_in_flight_gives_each_its_own_time)
 {
     uint64_t nanoseconds[100];
 
+    needs_kernels_that_sleep();
     for (size_t i = 0; i < COUNT(nanoseconds); i++) {
         struct evgpu_chain *chain = chain_new();
 

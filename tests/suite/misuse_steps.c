@@ -28,7 +28,7 @@ TEST(mistake, the_first_is_kept_and_its_sentence_names_step_value_and_limit)
     refused(chain, EVGPU_EINVAL, "step 2");
     mentions(evgpu_last_error(gpu), "test_empty");
     mentions(evgpu_last_error(gpu), "65536");
-    mentions(evgpu_last_error(gpu), target_is_opencl() ? "4096|1024|256" : "1024");
+    mentions(evgpu_last_error(gpu), target_is_opencl() ? "8192|4096|1024|256" : "1024");
 }
 
 TEST(mistake, every_call_accepts_a_null_chain)

@@ -209,6 +209,8 @@ static void sleep_on_device(int poller, uint32_t microseconds)
 /* The bound tells sleeping from spinning, and no more: the benchmark has the figure. */
 TEST(polling, no_core_burns_during_a_sleeping_kernel_or_when_idle)
 {
+    needs_kernels_that_sleep();
+
     uint32_t span = rounds(300000, 2000000);
     int poller = poller_new(0);
 

@@ -112,6 +112,7 @@ TEST_BARE(trace, has_a_named_track_for_each_stream_and_for_the_loop_s_callbacks)
     start_tracing();
     struct evgpu_buf *x = device_buf(MIB), *h = host_words(MIB, 0);
     struct evgpu_chain *sleeper = chain_on(0);
+    double kernel_time = on_other_opencl() ? 0 : 2970; /* its kernels cannot sleep */
 
     test_launch_sleep(sleeper, module(), 3000);
     run_labelled(sleeper, "alpha");
@@ -132,7 +133,7 @@ TEST_BARE(trace, has_a_named_track_for_each_stream_and_for_the_loop_s_callbacks)
     }
     cr_assert(on_one_track(spans[0], find(events, "X", "beta", "test_empty")));
     cr_assert(on_one_track(spans[1], find(events, "X", "delta", "call")));
-    cr_assert_geq(json_number_value(json_object_get(spans[0], "dur")), 2970);
+    cr_assert_geq(json_number_value(json_object_get(spans[0], "dur")), kernel_time);
     json_decref(events);
 }
 

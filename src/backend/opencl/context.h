@@ -8,7 +8,7 @@ struct opencl_device {
     struct be_device base;
     cl_device_id id;
     cl_context context;
-    cl_command_queue pin_queue; /* NULL if the device works in host memory, so needs no pinning */
+    cl_command_queue map_queue; /* for its staging memory; NULL unless it stages all transfers */
     size_t range_alignment;     /* of a sub-buffer's start */
     cl_ulong local_bytes;
     bool wait_sleeps; /* clWaitForEvents() is known not to spin */

@@ -18,6 +18,7 @@ struct facts {
     cl_device_type type;
     cl_ulong memory, local_bytes;
     cl_uint alignment_bits;
+    cl_bool unified_memory;
     size_t max_threads[16], parameter_bytes;
     char name[1024], version[1024], platform_name[1024], driver_version[1024];
 };
@@ -36,6 +37,7 @@ static cl_int read_facts(cl_device_id id, struct facts *facts)
         {CL_DEVICE_MEM_BASE_ADDR_ALIGN, sizeof facts->alignment_bits, &facts->alignment_bits},
         {CL_DEVICE_MAX_WORK_ITEM_SIZES, sizeof facts->max_threads, facts->max_threads},
         {CL_DEVICE_MAX_PARAMETER_SIZE, sizeof facts->parameter_bytes, &facts->parameter_bytes},
+        {CL_DEVICE_HOST_UNIFIED_MEMORY, sizeof facts->unified_memory, &facts->unified_memory},
         {CL_DEVICE_NAME, sizeof facts->name, facts->name},
         {CL_DRIVER_VERSION, sizeof facts->driver_version, facts->driver_version},
         {CL_DEVICE_VERSION, sizeof facts->version, facts->version},
@@ -69,7 +71,8 @@ static void describe(struct opencl_device *device, uint32_t index, const struct 
                                                       : "an accelerator",
                    facts->platform_name);
     dev->memory = facts->memory;
-    dev->integrated = facts->type & CL_DEVICE_TYPE_CPU;
+    dev->integrated = facts->type & CL_DEVICE_TYPE_CPU || facts->unified_memory;
+    dev->stages_transfers = !dev->integrated;
     dev->numa_node = -1;
     dev->alignment = max_u64(device->range_alignment, 256);
     dev->compute_streams = GPU_COMPUTE_STREAMS;
@@ -96,8 +99,8 @@ static cl_int connect_to(struct opencl_device *device, const struct facts *facts
     cl_int code;
 
     device->context = evg_cl.CreateContext(properties, 1, &device->id, NULL, NULL, &code);
-    if (code == CL_SUCCESS && !(facts->type & CL_DEVICE_TYPE_CPU))
-        device->pin_queue = evg_cl.CreateCommandQueue(device->context, device->id, 0, &code);
+    if (code == CL_SUCCESS && device->base.stages_transfers)
+        device->map_queue = evg_cl.CreateCommandQueue(device->context, device->id, 0, &code);
     return code;
 }
 
@@ -107,8 +110,8 @@ static void close_device(struct be_device *dev, bool abandoned)
     struct opencl_device *device = CONTAINER_OF(dev, struct opencl_device, base);
 
     (void)abandoned;
-    if (device->pin_queue)
-        evg_cl.ReleaseCommandQueue(device->pin_queue);
+    if (device->map_queue)
+        evg_cl.ReleaseCommandQueue(device->map_queue);
     if (device->context)
         evg_cl.ReleaseContext(device->context);
     free(device);

@@ -24,41 +24,45 @@ struct device_slab {
     struct view views[1 << VIEW_BITS];
 };
 
-/* Runtimes that can pin existing memory do so for a mapped buffer that uses it. The slab may be
- * in use, so it is mapped in the one way that copies nothing into it. Where this fails, transfers
- * still work, only more slowly. */
-static void pin(const struct opencl_device *device, struct be_slab *slab)
+/* The way to pinned memory that NVIDIA, AMD and Intel all have. Memory that exists cannot be
+ * pinned: NVIDIA does not for CL_MEM_USE_HOST_PTR, and mapping such a buffer may overwrite or
+ * discard what the host is writing to it. */
+static cl_int allocate_pinned(const struct opencl_device *device, struct be_slab *slab)
 {
     cl_int code;
-    cl_mem buffer =
-        evg_cl.CreateBuffer(device->context, CL_MEM_USE_HOST_PTR, slab->size, slab->address, &code);
+    cl_mem buffer = evg_cl.CreateBuffer(device->context, CL_MEM_READ_WRITE | CL_MEM_ALLOC_HOST_PTR,
+                                        slab->size, NULL, &code);
 
     if (code)
-        return;
-    evg_cl.EnqueueMapBuffer(device->pin_queue, buffer, CL_TRUE, CL_MAP_WRITE_INVALIDATE_REGION, 0,
-                            slab->size, 0, NULL, NULL, &code);
-    if (code)
+        return code;
+
+    char *address =
+        evg_cl.EnqueueMapBuffer(device->map_queue, buffer, CL_TRUE, CL_MAP_READ | CL_MAP_WRITE, 0,
+                                slab->size, 0, NULL, NULL, &code);
+
+    if (code) {
         evg_cl.ReleaseMemObject(buffer);
-    else
-        slab->handle = buffer;
+        return code;
+    }
+    slab->handle = buffer;
+    slab->address = address;
+    return CL_SUCCESS;
 }
 
-static void unpin(const struct opencl_device *device, struct be_slab *slab)
+static void free_pinned(const struct opencl_device *device, struct be_slab *slab)
 {
-    evg_cl.EnqueueUnmapMemObject(device->pin_queue, slab->handle, slab->address, 0, NULL, NULL);
-    evg_cl.Finish(device->pin_queue);
+    evg_cl.EnqueueUnmapMemObject(device->map_queue, slab->handle, slab->address, 0, NULL, NULL);
+    evg_cl.Finish(device->map_queue);
     evg_cl.ReleaseMemObject(slab->handle);
+    slab->handle = slab->address = NULL;
 }
 
 struct be_result evg_opencl_slab_new(struct be_device *dev, struct be_slab *slab)
 {
     const struct opencl_device *device = opencl_device(dev);
 
-    if (slab->host) {
-        if (device->pin_queue)
-            pin(device, slab);
-        return BE_OK;
-    }
+    if (slab->host)
+        return slab->address ? BE_OK : evg_opencl_result(allocate_pinned(device, slab));
 
     struct device_slab *own = calloc(1, sizeof *own);
     cl_int code;
@@ -79,7 +83,7 @@ void evg_opencl_slab_free(struct be_device *dev, struct be_slab *slab)
 {
     if (slab->host) {
         if (slab->handle)
-            unpin(opencl_device(dev), slab);
+            free_pinned(opencl_device(dev), slab);
         return;
     }
 
