@@ -5,7 +5,6 @@
 
 #define BUFFER_KINDS (EVGPU_ARG_READ | EVGPU_ARG_WRITE | EVGPU_ARG_HIDDEN)
 #define VALUE_ALIGNMENT 16
-#define MAX_VALUE_BYTES 4096
 #define MAX_USES (2 * MAX_PARTS)
 
 /* A status, with the rest of a sentence about the buffer. */
@@ -84,14 +83,19 @@ static int buffer_mistake(const struct evgpu_chain *chain, const struct evgpu_ar
     return 0;
 }
 
-static int value_mistake(const struct evgpu_arg *arg, size_t *total, struct why *why)
+static int value_mistake(const struct evgpu_chain *chain, const struct evgpu_arg *arg,
+                         enum args_for taker, size_t *total, struct why *why)
 {
+    const struct be_device *be = chain->dev->be;
+    uint32_t limit = taker == FOR_KERNEL ? be->max_value_bytes : BE_BASIC_VALUE_BYTES;
+
     if (!arg->value || !arg->size)
         return evg_fail(why, EVGPU_EINVAL, "is a value %s", arg->value ? "of size 0" : "at NULL");
-    if (arg->size > MAX_VALUE_BYTES - *total)
+    if (arg->size > limit - *total)
         return evg_fail(why, EVGPU_EINVAL,
-                        "is a value of %zu bytes; a step's values may total %d bytes", arg->size,
-                        MAX_VALUE_BYTES);
+                        "is a value of %zu bytes; values may total %u bytes %s %s", arg->size,
+                        limit, taker == FOR_KERNEL ? "on" : "in",
+                        taker == FOR_KERNEL ? be->name : "a step that is no launch");
     *total += arg->size;
     return 0;
 }
@@ -104,7 +108,7 @@ static int argument_mistake(const struct evgpu_chain *chain, const struct evgpu_
     if (taker == FOR_NOBODY && (arg->kind == EVGPU_ARG_VALUE || arg->kind == EVGPU_ARG_ADDRESS))
         return evg_fail(why, EVGPU_EINVAL, "would be passed, but a graph's arguments are fixed");
     if (arg->kind == EVGPU_ARG_VALUE)
-        return value_mistake(arg, value_bytes, why);
+        return value_mistake(chain, arg, taker, value_bytes, why);
     return buffer_mistake(chain, arg, taker, why);
 }
 
