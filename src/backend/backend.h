@@ -185,10 +185,10 @@ struct backend {
     struct be_result (*slab_new)(struct be_device *dev, struct be_slab *slab);
     void (*slab_free)(struct be_device *dev, struct be_slab *slab);
 
-    /* module comes with each kernel's name and cpu, and a param_count of -1. module_free is
-     * called after a failed load too. */
-    int (*module_load)(struct be_device *dev, const struct evgpu_module_desc *desc,
-                       struct be_module *module, struct why *why);
+    /* module comes with each kernel's name and cpu, and a param_count of -1. A failure comes
+     * with a sentence, and module_free is called after it too. */
+    struct be_result (*module_load)(struct be_device *dev, const struct evgpu_module_desc *desc,
+                                    struct be_module *module, struct why *why);
     void (*module_free)(struct be_device *dev, struct be_module *module);
     /* Optional, and enters no driver. Refuses a launch that only this back end cannot do. It is
      * given no addresses yet: a buffer's slab is a placeholder, its offset is within the buffer. */
@@ -224,6 +224,12 @@ struct backend {
     struct be_result (*elapsed)(struct be_marker *start, struct be_marker *end,
                                 uint64_t *nanoseconds);
 };
+
+/* A status that did not come from the driver. */
+static inline struct be_result be_status(int status)
+{
+    return (struct be_result){status, 0};
+}
 
 static inline bool be_synchronous(const struct be_device *dev)
 {

@@ -116,28 +116,25 @@ static int load_module(struct evgpu_device *dev, const struct evgpu_module_desc 
 
     struct evgpu_module *module = new_module(dev, desc);
     struct be_visit visit;
-    int status;
 
     if (!module)
         return evg_fail(why, EVGPU_ENOMEM, "no memory for the module");
 
-    struct be_result entered = be_enter(dev->be, &visit);
+    struct be_result result = be_enter(dev->be, &visit);
 
-    module->loaded = !entered.status;
+    module->loaded = !result.status;
     if (module->loaded)
-        status = dev->be->backend->module_load(dev->be, desc, &module->be, why);
+        result = dev->be->backend->module_load(dev->be, desc, &module->be, why);
     else
-        status = evg_fail_backend(why, dev->be, "cannot load a module", entered);
+        evg_fail_backend(why, dev->be, "cannot load a module", result);
     be_leave(dev->be, &visit);
-    if (status == EVGPU_ELOST)
-        evg_engine_lose(&dev->engine, entered);
-    if (status) {
+    if (engine_note(&dev->engine, result).status) {
         evg_module_unload(module);
         evg_module_destroy(module);
     } else {
         *out = module;
     }
-    return status;
+    return result.status;
 }
 
 int evg_module_load(struct evgpu_device *dev, const struct evgpu_module_desc *desc,

@@ -39,8 +39,8 @@ static int take_signature(struct be_kernel *kernel, const struct evgpu_signature
     return 0;
 }
 
-int evg_cpu_module_load(struct be_device *base, const struct evgpu_module_desc *desc,
-                        struct be_module *module, struct why *why)
+struct be_result evg_cpu_module_load(struct be_device *base, const struct evgpu_module_desc *desc,
+                                     struct be_module *module, struct why *why)
 {
     struct cpu_module *own = calloc(1, sizeof *own + module->kernel_count * sizeof own->kernels[0]);
     int status = 0;
@@ -49,7 +49,7 @@ int evg_cpu_module_load(struct be_device *base, const struct evgpu_module_desc *
     if (own && desc->cpu_runtime)
         own->runtime = *desc->cpu_runtime;
     if (!own || (own->runtime.create && !(own->instance = own->runtime.create())))
-        return evg_fail(why, EVGPU_ENOMEM, "no memory for the module");
+        return be_status(evg_fail(why, EVGPU_ENOMEM, "no memory for the module"));
     own->dev = cpu_device_of(base);
     for (uint32_t i = 0; i < module->kernel_count && !status; i++) {
         struct be_kernel *kernel = &module->kernels[i];
@@ -62,7 +62,7 @@ int evg_cpu_module_load(struct be_device *base, const struct evgpu_module_desc *
         if (signature)
             status = take_signature(kernel, signature, why);
     }
-    return status;
+    return be_status(status);
 }
 
 void evg_cpu_module_free(struct be_device *base, struct be_module *module)

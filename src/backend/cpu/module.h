@@ -18,8 +18,8 @@ struct cpu_module {
     struct cpu_kernel kernels[];
 };
 
-int evg_cpu_module_load(struct be_device *base, const struct evgpu_module_desc *desc,
-                        struct be_module *module, struct why *why);
+struct be_result evg_cpu_module_load(struct be_device *base, const struct evgpu_module_desc *desc,
+                                     struct be_module *module, struct why *why);
 void evg_cpu_module_free(struct be_device *base, struct be_module *module);
 
 #endif

@@ -9,35 +9,36 @@
 #include <stdlib.h>
 #include <string.h>
 
-static int refuse(struct be_device *dev, const char *what, const char *detail, CUresult code,
-                  struct why *why)
+static struct be_result refuse(struct be_device *dev, const char *what, const char *detail,
+                               CUresult code, struct why *why)
 {
-    bool callers = code == CUDA_ERROR_INVALID_IMAGE || code == CUDA_ERROR_INVALID_PTX ||
-                   code == CUDA_ERROR_INVALID_SOURCE || code == CUDA_ERROR_NOT_FOUND ||
-                   code == CUDA_ERROR_INVALID_VALUE;
+    bool callers_mistake = code == CUDA_ERROR_INVALID_IMAGE || code == CUDA_ERROR_INVALID_PTX ||
+                           code == CUDA_ERROR_INVALID_SOURCE || code == CUDA_ERROR_NOT_FOUND ||
+                           code == CUDA_ERROR_INVALID_VALUE;
+    int status = callers_mistake ? EVGPU_EINVAL : evg_cuda_result(code).status;
 
-    return evg_fail(why, callers ? EVGPU_EINVAL : evg_cuda_result(code).status,
-                    "%s: %s: %s (%d)%s%s", dev->name, what, evg_cuda_code_name((int)code),
-                    (int)code, *detail ? ": " : "", detail);
+    evg_fail(why, status, "%s: %s: %s (%d)%s%s", dev->name, what, evg_cuda_code_name((int)code),
+             (int)code, *detail ? ": " : "", detail);
+    return (struct be_result){status, (int)code};
 }
 
-static int load_image(struct be_device *dev, const struct evgpu_module_desc *desc,
-                      struct be_module *module, struct why *why)
+static struct be_result load_image(struct be_device *dev, const struct evgpu_module_desc *desc,
+                                   struct be_module *module, struct why *why)
 {
     size_t size = desc->cuda_image_size;
 
     if (!desc->cuda_image)
-        return evg_fail(why, EVGPU_ENOTSUP, "the module has no CUDA image, which %s needs",
-                        dev->name);
+        return be_status(evg_fail(why, EVGPU_ENOTSUP,
+                                  "the module has no CUDA image, which %s needs", dev->name));
     if (!size)
-        return evg_fail(why, EVGPU_EINVAL, "the module's CUDA image is empty");
+        return be_status(evg_fail(why, EVGPU_EINVAL, "the module's CUDA image is empty"));
 
     uint64_t extent = evg_cuda_image_extent(desc->cuda_image, size);
 
     if (extent > size)
-        return evg_fail(why, EVGPU_EINVAL,
-                        "the module's CUDA image is cut off: it has %zu bytes of %" PRIu64, size,
-                        extent);
+        return be_status(evg_fail(
+            why, EVGPU_EINVAL, "the module's CUDA image is cut off: it has %zu bytes of %" PRIu64,
+            size, extent));
 
     /* The copy gives PTX its NUL, and the others their alignment. */
     char *image = size < SIZE_MAX ? malloc(size + 1) : NULL;
@@ -47,7 +48,8 @@ static int load_image(struct be_device *dev, const struct evgpu_module_desc *des
     CUmodule handle = NULL;
 
     if (!image)
-        return evg_fail(why, EVGPU_ENOMEM, "no memory for a CUDA image of %zu bytes", size);
+        return be_status(
+            evg_fail(why, EVGPU_ENOMEM, "no memory for a CUDA image of %zu bytes", size));
     memcpy(image, desc->cuda_image, size);
     image[size] = '\0';
 
@@ -57,7 +59,7 @@ static int load_image(struct be_device *dev, const struct evgpu_module_desc *des
     if (code)
         return refuse(dev, "cannot load the module's image", log, code, why);
     module->handle = handle;
-    return 0;
+    return BE_OK;
 }
 
 /* The driver has no call for the count: it refuses the first index past the end. */
@@ -98,16 +100,17 @@ static CUresult read_limits(struct be_kernel *kernel)
     return code;
 }
 
-static int load_kernel(struct be_device *dev, CUmodule module, struct be_kernel *kernel,
-                       uint32_t shared_bytes, struct why *why)
+static struct be_result load_kernel(struct be_device *dev, CUmodule module,
+                                    struct be_kernel *kernel, uint32_t shared_bytes,
+                                    struct why *why)
 {
     CUfunction function = NULL;
     CUresult code = evg_cu.module_function(&function, module, kernel->name);
 
     if (code == CUDA_ERROR_NOT_FOUND)
-        return evg_fail(why, EVGPU_EINVAL,
-                        "the module's CUDA image has no kernel \"%s\"; is it extern \"C\"?",
-                        kernel->name);
+        return be_status(evg_fail(
+            why, EVGPU_EINVAL, "the module's CUDA image has no kernel \"%s\"; is it extern \"C\"?",
+            kernel->name));
     kernel->handle = function;
     if (!code && evg_cu.function_load)
         code = evg_cu.function_load(function);
@@ -118,23 +121,23 @@ static int load_kernel(struct be_device *dev, CUmodule module, struct be_kernel 
     if (code)
         return refuse(dev, "cannot load a kernel", kernel->name, code, why);
     if (shared_bytes <= kernel->max_shared_bytes)
-        return 0;
+        return BE_OK;
 
     kernel->max_shared_bytes = shared_bytes;
     code = evg_cu.function_set_attribute(function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
                                          (int)min_u64(shared_bytes, INT32_MAX));
-    return code ? refuse(dev, "cannot grant max_shared_bytes", kernel->name, code, why) : 0;
+    return code ? refuse(dev, "cannot grant max_shared_bytes", kernel->name, code, why) : BE_OK;
 }
 
-int evg_cuda_module_load(struct be_device *dev, const struct evgpu_module_desc *desc,
-                         struct be_module *module, struct why *why)
+struct be_result evg_cuda_module_load(struct be_device *dev, const struct evgpu_module_desc *desc,
+                                      struct be_module *module, struct why *why)
 {
-    int status = load_image(dev, desc, module, why);
+    struct be_result result = load_image(dev, desc, module, why);
 
-    for (uint32_t i = 0; i < module->kernel_count && !status; i++)
-        status = load_kernel(dev, module->handle, &module->kernels[i],
+    for (uint32_t i = 0; i < module->kernel_count && !result.status; i++)
+        result = load_kernel(dev, module->handle, &module->kernels[i],
                              desc->kernels[i].max_shared_bytes, why);
-    return status;
+    return result;
 }
 
 void evg_cuda_module_free(struct be_device *dev, struct be_module *module)

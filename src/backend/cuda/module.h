@@ -4,8 +4,8 @@
 
 #include "backend/backend.h"
 
-int evg_cuda_module_load(struct be_device *dev, const struct evgpu_module_desc *desc,
-                         struct be_module *module, struct why *why);
+struct be_result evg_cuda_module_load(struct be_device *dev, const struct evgpu_module_desc *desc,
+                                      struct be_module *module, struct why *why);
 void evg_cuda_module_free(struct be_device *dev, struct be_module *module);
 
 #endif

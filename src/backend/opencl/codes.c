@@ -10,7 +10,8 @@ const char *evg_opencl_code_name(int code)
         return #name
 
     switch (code) {
-        NAMED(CL_DEVICE_NOT_FOUND);
+    case -1: /* PoCL's status for any failed command. No call that is reported returns it. */
+        return "a command failed";
         NAMED(CL_DEVICE_NOT_AVAILABLE);
         NAMED(CL_COMPILER_NOT_AVAILABLE);
         NAMED(CL_MEM_OBJECT_ALLOCATION_FAILURE);

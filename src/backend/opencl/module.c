@@ -8,12 +8,17 @@
 #include <stdlib.h>
 #include <string.h>
 
-static int refuse(struct why *why, const struct be_device *dev, const char *what, cl_int code)
+static struct be_result refuse(struct why *why, const struct be_device *dev, const char *what,
+                               cl_int code)
 {
-    return evg_fail_backend(why, dev, what, evg_opencl_result(code));
+    struct be_result result = evg_opencl_result(code);
+
+    evg_fail_backend(why, dev, what, result);
+    return result;
 }
 
-static int refuse_source(const struct be_device *dev, cl_program program, struct why *why)
+static struct be_result refuse_source(const struct be_device *dev, cl_program program,
+                                      struct why *why)
 {
     cl_device_id id = opencl_device(dev)->id;
     size_t size = 0;
@@ -30,7 +35,7 @@ static int refuse_source(const struct be_device *dev, cl_program program, struct
     evg_fail(why, EVGPU_EINVAL, "%s: the OpenCL source does not build: %s", dev->name,
              log && *log ? log : "the compiler's log could not be read");
     free(log);
-    return EVGPU_EINVAL;
+    return be_status(EVGPU_EINVAL);
 }
 
 /* Of a built-in scalar or vector type such as "uint" or "float4"; 0 for any other. */
@@ -56,8 +61,8 @@ static uint32_t size_of_type(const char *type)
 
 /* A runtime takes whatever it is given for a buffer, an image or a sampler to be a handle, and
  * follows it, so every parameter's kind has to be known before anything is passed. */
-static int read_param(const struct be_device *dev, struct be_kernel *kernel, cl_uint i,
-                      struct why *why)
+static struct be_result read_param(const struct be_device *dev, struct be_kernel *kernel, cl_uint i,
+                                   struct why *why)
 {
     struct opencl_kernel *own = kernel->handle;
     cl_kernel_arg_address_qualifier space;
@@ -71,23 +76,25 @@ static int read_param(const struct be_device *dev, struct be_kernel *kernel, cl_
     evg_cl.GetKernelArgInfo(own->handle, i, CL_KERNEL_ARG_TYPE_NAME, sizeof type - 1, type, NULL);
     if (space == CL_KERNEL_ARG_ADDRESS_LOCAL) {
         if ((int)i != kernel->param_count - 1)
-            return evg_fail(why, EVGPU_ENOTSUP,
-                            "%s: kernel \"%s\": parameter %u is __local, as only the last may be",
-                            dev->name, kernel->name, i);
+            return be_status(
+                evg_fail(why, EVGPU_ENOTSUP,
+                         "%s: kernel \"%s\": parameter %u is __local, as only the last may be",
+                         dev->name, kernel->name, i));
         own->takes_local = true;
         kernel->param_count--;
     } else if (space == CL_KERNEL_ARG_ADDRESS_PRIVATE ? strcmp(type, "sampler_t") == 0
                                                       : *type && !strchr(type, '*')) {
-        return evg_fail(why, EVGPU_ENOTSUP,
-                        "%s: kernel \"%s\": parameter %u has type %s; only buffers and values can "
-                        "be passed",
-                        dev->name, kernel->name, i, type);
+        return be_status(
+            evg_fail(why, EVGPU_ENOTSUP,
+                     "%s: kernel \"%s\": parameter %u has type %s; only buffers and values can "
+                     "be passed",
+                     dev->name, kernel->name, i, type));
     } else if (space == CL_KERNEL_ARG_ADDRESS_PRIVATE) {
         kernel->param_sizes[i] = size_of_type(type);
     } else {
         own->params[i].is_buffer = true;
     }
-    return 0;
+    return BE_OK;
 }
 
 static cl_int read_limits(const struct opencl_device *device, struct be_kernel *kernel)
@@ -107,16 +114,16 @@ static cl_int read_limits(const struct opencl_device *device, struct be_kernel *
     return code;
 }
 
-static int load_kernel(const struct be_device *dev, cl_program program, struct be_kernel *kernel,
-                       struct why *why)
+static struct be_result load_kernel(const struct be_device *dev, cl_program program,
+                                    struct be_kernel *kernel, struct why *why)
 {
     cl_uint count = 0;
     cl_int code;
     cl_kernel handle = evg_cl.CreateKernel(program, kernel->name, &code);
 
     if (code == CL_INVALID_KERNEL_NAME)
-        return evg_fail(why, EVGPU_EINVAL, "%s: the OpenCL source has no kernel \"%s\"", dev->name,
-                        kernel->name);
+        return be_status(evg_fail(why, EVGPU_EINVAL, "%s: the OpenCL source has no kernel \"%s\"",
+                                  dev->name, kernel->name));
     if (code)
         return refuse(why, dev, "making a kernel", code);
     code = evg_cl.GetKernelInfo(handle, CL_KERNEL_NUM_ARGS, sizeof count, &count, NULL);
@@ -127,7 +134,7 @@ static int load_kernel(const struct be_device *dev, cl_program program, struct b
     if (!own || !kernel->param_sizes) {
         evg_cl.ReleaseKernel(handle);
         free(own);
-        return evg_fail(why, EVGPU_ENOMEM, "%s: out of memory for a kernel", dev->name);
+        return be_status(evg_fail(why, EVGPU_ENOMEM, "%s: out of memory for a kernel", dev->name));
     }
     own->handle = handle;
     pthread_mutex_init(&own->lock, NULL);
@@ -136,25 +143,27 @@ static int load_kernel(const struct be_device *dev, cl_program program, struct b
     if (code == CL_SUCCESS)
         code = read_limits(opencl_device(dev), kernel);
 
-    int status = code ? refuse(why, dev, "reading a kernel's limits", code) : 0;
+    struct be_result result = code ? refuse(why, dev, "reading a kernel's limits", code) : BE_OK;
 
-    for (cl_uint i = 0; i < count && status == 0; i++)
-        status = read_param(dev, kernel, i, why);
-    return status;
+    for (cl_uint i = 0; i < count && !result.status; i++)
+        result = read_param(dev, kernel, i, why);
+    return result;
 }
 
-int evg_opencl_module_load(struct be_device *dev, const struct evgpu_module_desc *desc,
-                           struct be_module *module, struct why *why)
+struct be_result evg_opencl_module_load(struct be_device *dev, const struct evgpu_module_desc *desc,
+                                        struct be_module *module, struct why *why)
 {
     const struct opencl_device *device = opencl_device(dev);
     const char *source = desc->opencl_source;
-    int status = 0;
+    struct be_result result = BE_OK;
     cl_int code;
 
     if (!source)
-        return evg_fail(why, EVGPU_ENOTSUP, "%s: the module has no opencl_source", dev->name);
+        return be_status(
+            evg_fail(why, EVGPU_ENOTSUP, "%s: the module has no opencl_source", dev->name));
     if (!*source)
-        return evg_fail(why, EVGPU_EINVAL, "%s: the module's opencl_source is empty", dev->name);
+        return be_status(
+            evg_fail(why, EVGPU_EINVAL, "%s: the module's opencl_source is empty", dev->name));
     module->handle = evg_cl.CreateProgramWithSource(device->context, 1, &source, NULL, &code);
     if (code == CL_SUCCESS)
         code =
@@ -163,17 +172,17 @@ int evg_opencl_module_load(struct be_device *dev, const struct evgpu_module_desc
         return refuse_source(dev, module->handle, why);
     if (code)
         return refuse(why, dev, "building the OpenCL source", code);
-    for (uint32_t i = 0; i < module->kernel_count && status == 0; i++) {
+    for (uint32_t i = 0; i < module->kernel_count && !result.status; i++) {
         struct be_kernel *kernel = &module->kernels[i];
         uint32_t wanted = desc->kernels[i].max_shared_bytes;
 
-        status = load_kernel(dev, module->handle, kernel, why);
-        if (status == 0 && wanted > kernel->max_shared_bytes)
-            return evg_fail(why, EVGPU_EINVAL,
-                            "kernel \"%s\": %u bytes of shared memory; %s allows %u", kernel->name,
-                            wanted, dev->name, kernel->max_shared_bytes);
+        result = load_kernel(dev, module->handle, kernel, why);
+        if (!result.status && wanted > kernel->max_shared_bytes)
+            return be_status(evg_fail(why, EVGPU_EINVAL,
+                                      "kernel \"%s\": %u bytes of shared memory; %s allows %u",
+                                      kernel->name, wanted, dev->name, kernel->max_shared_bytes));
     }
-    return status;
+    return result;
 }
 
 void evg_opencl_module_free(struct be_device *dev, struct be_module *module)

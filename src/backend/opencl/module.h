@@ -16,8 +16,8 @@ struct opencl_kernel {
     } params[];
 };
 
-int evg_opencl_module_load(struct be_device *dev, const struct evgpu_module_desc *desc,
-                           struct be_module *module, struct why *why);
+struct be_result evg_opencl_module_load(struct be_device *dev, const struct evgpu_module_desc *desc,
+                                        struct be_module *module, struct why *why);
 void evg_opencl_module_free(struct be_device *dev, struct be_module *module);
 
 #endif
