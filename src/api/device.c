@@ -166,6 +166,7 @@ int evgpu_device_open(struct evgpu *gpu, const char *name, const struct evgpu_de
                       struct evgpu_device **out)
 {
     struct evgpu_device_opts opts;
+    struct affinity own_affinity;
     struct be_device *be;
 
     if (out)
@@ -179,9 +180,17 @@ int evgpu_device_open(struct evgpu *gpu, const char *name, const struct evgpu_de
 
     if (!status)
         status = read_opts(given, &opts, &gpu->loop.why);
+    if (status)
+        return status;
+
+    /* The loop may be pinned by now. The device, and the driver as it starts, count the cores of
+     * this thread and pass them on to their own threads. */
+    evg_affinity_swap(&gpu->affinity, &own_affinity);
+    status = evg_backend_open(name, &be, &gpu->loop.why);
     if (!status)
-        status = evg_backend_open(name, &be, &gpu->loop.why);
-    return status ? status : open_device(gpu, be, &opts, out);
+        status = open_device(gpu, be, &opts, out);
+    evg_affinity_set(&own_affinity);
+    return status;
 }
 
 const char *evgpu_device_name(const struct evgpu_device *dev)

@@ -45,6 +45,7 @@ static void init_handle(struct evgpu *gpu, const struct evgpu_opts *opts)
     uint32_t cores = evg_usable_cores();
 
     gpu->refs = 1;
+    evg_affinity_get(&gpu->affinity);
     gpu->dispatch_time = (opts->dispatch_us ? opts->dispatch_us : DISPATCH_US) * MICROSECOND;
     gpu->policy.mode = opts->wait;
     gpu->policy.cores = cores;

@@ -13,6 +13,7 @@ void evg_workers_init(struct workers *workers, const char *name, uint32_t limit)
     pthread_condattr_t monotonic;
 
     *workers = (struct workers){.name = name, .limit = limit, .wakes_at = NEVER};
+    evg_affinity_get(&workers->affinity);
     line_init(&workers->due);
     pthread_mutex_init(&workers->lock, NULL);
     pthread_condattr_init(&monotonic);
@@ -108,7 +109,8 @@ static int add_thread(struct workers *workers)
     if (!workers->threads)
         return ENOMEM;
 
-    int error = evg_thread_start(&workers->threads[workers->count], workers->name, work, workers);
+    int error = evg_thread_start(&workers->threads[workers->count], workers->name,
+                                 &workers->affinity, work, workers);
 
     if (!error)
         workers->count++;

@@ -15,7 +15,8 @@ struct job {
 
 struct workers {
     const char *name;
-    pthread_mutex_t lock; /* guards all that follows, and the links of queued jobs */
+    struct affinity affinity; /* of the thread that called evg_workers_init() */
+    pthread_mutex_t lock;     /* guards all that follows, and the links of queued jobs */
     pthread_cond_t wake, drained;
     struct line due;
     struct tree later;

@@ -36,7 +36,8 @@ int evg_submitter_new(struct engine *engine, uint64_t ordinary, uint64_t urgent,
                                         .urgent = {.tasks = tasks + sizes[0], .mask = sizes[1] - 1},
                                         .idling.policy = engine->policy,
                                         .waiting.policy = engine->policy};
-        error = evg_thread_start(&submitter->thread, "evgpu-submit", serve, submitter);
+        error = evg_thread_start(&submitter->thread, "evgpu-submit", &engine->affinity, serve,
+                                 submitter);
     }
     if (error) {
         free(tasks);

@@ -93,6 +93,7 @@ struct engine {
     struct spin_policy *policy;
     uint32_t depth;
     struct engine_loss loss;
+    struct affinity affinity; /* for its threads */
     CACHE_GAP(gap);
 
     /* The rest is only for an asynchronous device. */

@@ -1,6 +1,7 @@
 /* The library as a guest in a process: its threads, several loops, fork, and exit. */
 #include <dirent.h>
 #include <pthread.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
@@ -60,6 +61,50 @@ TEST_BARE(threads, are_named_and_block_signals_and_the_caller_s_mask_is_kept)
     for (const struct dirent *entry; (entry = readdir(folder));)
         cr_expect(thread_blocks_signals(entry->d_name), "thread %s", entry->d_name);
     closedir(folder);
+}
+
+static void each_thread_may_use(const cpu_set_t *cores)
+{
+    DIR *folder = opendir("/proc/self/task");
+    int seen = 0;
+
+    for (const struct dirent *entry; (entry = readdir(folder));) {
+        char path[300], name[32];
+        cpu_set_t own;
+
+        (void)snprintf(path, sizeof(path), "/proc/self/task/%s/comm", entry->d_name);
+        if (!read_text(path, name, sizeof(name)) || strncmp(name, "evgpu-", 6) != 0 ||
+            sched_getaffinity((pid_t)strtol(entry->d_name, NULL, 10), sizeof(own), &own) != 0)
+            continue;
+        cr_expect(CPU_EQUAL(&own, cores), "%s has %d cores", name, CPU_COUNT(&own));
+        seen++;
+    }
+    closedir(folder);
+    cr_assert_gt(seen, 4);
+}
+
+TEST(threads, keep_the_cores_of_their_handle_when_the_loop_is_pinned)
+{
+    cpu_set_t all, one, after;
+    const char *described = evgpu_device_describe(dev);
+
+    cr_assert_eq(sched_getaffinity(0, sizeof(all), &all), 0);
+    skip_unless(CPU_COUNT(&all) > 1, "needs two cores");
+    CPU_ZERO(&one);
+    CPU_SET(sched_getcpu(), &one);
+    cr_assert_eq(sched_setaffinity(0, sizeof(one), &one), 0);
+
+    for (int i = 0; i < 2; i++) {
+        compute(1);
+        run(step_empty(chain_on(0)));
+        run(step_copy(chain_new(), device_buf(MIB),
+                      wrap(EVGPU_BUF_HOST, memory_new(MIB), MIB, NULL)));
+        if (i == 0)
+            dev = open_device(NULL, NULL);
+    }
+    each_thread_may_use(&all);
+    cr_assert_str_eq(evgpu_device_describe(dev), described);
+    cr_assert(sched_getaffinity(0, sizeof(after), &after) == 0 && CPU_EQUAL(&after, &one));
 }
 
 /* Gates are the process's, so these loops use none. */

@@ -117,7 +117,8 @@ int evg_waiter_start(struct timeline *timeline)
         return ENOMEM;
     *waiter = (struct waiter){.timeline = timeline, .wake = PTHREAD_COND_INITIALIZER};
 
-    int error = evg_thread_start(&waiter->thread, "evgpu-waiter", watch, waiter);
+    int error = evg_thread_start(&waiter->thread, "evgpu-waiter", &timeline->engine->affinity,
+                                 watch, waiter);
 
     if (error)
         free(waiter);
