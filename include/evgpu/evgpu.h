@@ -89,6 +89,7 @@ struct evgpu_opts {
     uint32_t worker_threads; /* for evgpu_offload() */
 };
 
+/* The threads of the handle and of its devices get the cores that the caller has now. */
 int evgpu_new(const struct evgpu_opts *opts, struct evgpu **out);
 /* Cancels what is pending, runs the callbacks still owed, and frees the devices, streams
  * and modules; meanwhile new work gets EVGPU_ECLOSED. Blocks while a device is busy:

@@ -89,7 +89,9 @@ static void mark_closed(struct evgpu *gpu)
 {
     gpu->loop.closing = gpu->loop.closed = true;
     evg_tell_state(&gpu->loop);
-    evg_doorbell_close(&gpu->loop.mailbox.bell);
+    /* A forked child's event base still has an event for it, which event_reinit() adds again. */
+    if (!gpu->loop.hook.attached || !forked(&gpu->loop.fork))
+        evg_doorbell_close(&gpu->loop.mailbox.bell);
 }
 
 /* False in the child of a callback that has forked. */
@@ -205,17 +207,11 @@ int evgpu_on_state(struct evgpu *gpu, evgpu_state_fn fn, void *arg)
     if (!gpu)
         return refuse_null("the handle");
 
-    int status = fn ? loop_check(&gpu->loop) : 0;
+    int status = fn ? evg_check_hook_free(&gpu->loop) : 0;
 
-    if (status)
-        return status;
-    if (fn && gpu->loop.hook.fn)
-        return evg_fail(&gpu->loop.why, EVGPU_EBUSY, "the handle is attached to a loop already");
-    gpu->loop.hook.fn = fn;
-    gpu->loop.hook.arg = arg;
-    gpu->loop.hook.told = -1;
-    evg_tell_state(&gpu->loop);
-    return 0;
+    if (!status)
+        evg_set_hook(&gpu->loop, (struct state_hook){.fn = fn, .arg = arg});
+    return status;
 }
 
 evgpu_id evgpu_when_idle(struct evgpu *gpu, evgpu_cb done, void *arg)

@@ -1,51 +1,160 @@
-/* Binds a handle to a libevent loop, with nothing but the public calls. Loop only. */
+/* Binds a handle to a libevent loop. Loop only.
+ *
+ * Two events watch the descriptor. The watcher is always added, so that the handle is heard while
+ * it is idle and the poller's registration never changes. It is marked as internal to libevent, and
+ * so keeps no loop alive. The dispatcher is added while the handle is busy, and does keep it alive.
+ * Only the dispatcher dispatches, since EVLOOP_ONCE does not count an internal event's callback. */
 #include "object/handle.h"
 
 #include <event2/event.h>
+#include <event2/event_struct.h>
+#include <stdlib.h>
+
+#define BY_WATCHER EV_TIMEOUT /* what the watcher activates the dispatcher with */
 
 struct attachment {
-    struct evgpu *gpu;
-    struct event *readable;
-    int state;
-    bool watching, dispatching;
+    struct evgpu *gpu; /* NULL once the handle is closed or its hook removed */
+    struct event *dispatcher;
+    struct event *watcher; /* NULL if libevent would count it */
+    bool dispatcher_added;
+    bool dispatching;
+    bool dispatched; /* the dispatcher has run in this turn, and the watcher has yet to */
 };
 
-static void follow_state(struct attachment *attachment)
+static void destroy(struct attachment *attachment)
 {
-    if (attachment->state == EVGPU_STATE_BUSY) {
-        if (!attachment->watching)
-            attachment->watching = event_add(attachment->readable, NULL) == 0;
-        if (!attachment->watching)
-            event_active(attachment->readable, EV_READ, 0); /* poll, rather than lose callbacks */
-    } else if (attachment->state == EVGPU_STATE_CLOSED && !attachment->dispatching) {
-        event_free(attachment->readable);
-        free(attachment);
-    } else {
-        event_del(attachment->readable);
-        attachment->watching = false;
-    }
+    event_free(attachment->dispatcher);
+    if (attachment->watcher)
+        event_free(attachment->watcher);
+    free(attachment);
+}
+
+static void keep_loop_alive(struct attachment *attachment)
+{
+    if (!attachment->dispatcher_added)
+        attachment->dispatcher_added = event_add(attachment->dispatcher, NULL) == 0;
+    if (!attachment->dispatcher_added) /* poll, rather than lose callbacks */
+        event_active(attachment->dispatcher, BY_WATCHER, 0);
+}
+
+static void let_loop_end(struct attachment *attachment)
+{
+    event_del(attachment->dispatcher);
+    attachment->dispatcher_added = false;
+}
+
+/* Until a forked child calls event_reinit(), it shares its epoll instance with the parent, who
+ * would go deaf if the descriptor's last event were deleted. So that is left to end itself. */
+static void let_child_s_loop_end(struct attachment *attachment)
+{
+    if (attachment->watcher)
+        let_loop_end(attachment);
 }
 
 static void on_state(int state, void *arg)
 {
     struct attachment *attachment = arg;
+    bool in_child = forked(&attachment->gpu->loop.fork);
 
-    attachment->state = state;
-    follow_state(attachment);
+    if (state == EVGPU_STATE_CLOSED)
+        attachment->gpu = NULL;
+    if (in_child)
+        let_child_s_loop_end(attachment);
+    else if (state == EVGPU_STATE_BUSY)
+        keep_loop_alive(attachment);
+    else if (state == EVGPU_STATE_IDLE || attachment->dispatching)
+        let_loop_end(attachment);
+    else
+        destroy(attachment);
 }
 
-static void on_readable(evutil_socket_t fd, short what, void *arg)
+/* An event that fires in a forked child has heard the parent's descriptor, which would never go
+ * quiet. The child is running the loop, so it has an epoll instance of its own by now. */
+static bool end_in_child(struct attachment *attachment)
+{
+    if (!attachment->gpu) {
+        destroy(attachment);
+        return true;
+    }
+    if (!forked(&attachment->gpu->loop.fork))
+        return false;
+    let_loop_end(attachment);
+    if (attachment->watcher)
+        event_del(attachment->watcher);
+    return true;
+}
+
+static void dispatch(evutil_socket_t fd, short what, void *arg)
+{
+    struct attachment *attachment = arg;
+
+    (void)fd;
+    if (end_in_child(attachment))
+        return;
+
+    struct evgpu *gpu = attachment->gpu;
+
+    attachment->dispatched = !(what & BY_WATCHER);
+    attachment->dispatching = true;
+    gpu->refs++; /* a callback may free the handle */
+    evgpu_dispatch(gpu);
+    attachment->dispatching = false;
+    if (UNLIKELY(forked(&gpu->loop.fork)))
+        let_child_s_loop_end(attachment);
+    else if (!attachment->gpu)
+        destroy(attachment);
+    else if (gpu->loop.pending)
+        keep_loop_alive(attachment);
+    handle_unref(gpu);
+}
+
+/* The poller activates both events, in either order. */
+static void watch(evutil_socket_t fd, short what, void *arg)
 {
     struct attachment *attachment = arg;
 
     (void)fd, (void)what;
-    attachment->dispatching = true;
-    /* In a forked child the descriptor is the parent's too, and would never go quiet. */
-    if (evgpu_dispatch(attachment->gpu) == EVGPU_ECLOSED && attachment->state == EVGPU_STATE_BUSY)
-        attachment->state = EVGPU_STATE_IDLE;
-    attachment->dispatching = false;
-    if (attachment->state != EVGPU_STATE_BUSY || !attachment->watching)
-        follow_state(attachment);
+    if (attachment->dispatched)
+        attachment->dispatched = false;
+    else if (!end_in_child(attachment))
+        event_active(attachment->dispatcher, BY_WATCHER, 0);
+}
+
+/* The mark is not a stable interface, so this checks that it has worked. Without a watcher, each
+ * change between idle and busy costs a system call, and an idle handle is not heard. */
+static void add_watcher(struct attachment *attachment, struct event_base *base)
+{
+    struct event *watcher = attachment->watcher;
+    int before = event_base_get_num_events(base, EVENT_BASE_COUNT_ADDED);
+
+    watcher->ev_evcallback.evcb_flags |= EVLIST_INTERNAL;
+    if (event_add(watcher, NULL) != 0 ||
+        event_base_get_num_events(base, EVENT_BASE_COUNT_ADDED) != before) {
+        event_free(watcher);
+        attachment->watcher = NULL;
+    }
+}
+
+static struct attachment *new_attachment(struct evgpu *gpu, struct event_base *base)
+{
+    struct attachment *attachment = calloc(1, sizeof *attachment);
+    int fd = evgpu_fd(gpu);
+
+    if (!attachment)
+        return NULL;
+    attachment->gpu = gpu;
+    attachment->dispatcher = event_new(base, fd, EV_READ | EV_PERSIST, dispatch, attachment);
+    if (!attachment->dispatcher) {
+        free(attachment);
+        return NULL;
+    }
+    attachment->watcher = event_new(base, fd, EV_READ | EV_PERSIST, watch, attachment);
+    if (!attachment->watcher) {
+        destroy(attachment);
+        return NULL;
+    }
+    add_watcher(attachment, base);
+    return attachment;
 }
 
 int evgpu_event_attach(struct evgpu *gpu, struct event_base *base)
@@ -55,23 +164,16 @@ int evgpu_event_attach(struct evgpu *gpu, struct event_base *base)
     if (!base)
         return evg_fail(&gpu->loop.why, EVGPU_EINVAL, "the event base is NULL");
 
-    struct attachment *attachment = calloc(1, sizeof *attachment);
-    struct event *readable =
-        attachment ? event_new(base, evgpu_fd(gpu), EV_READ | EV_PERSIST, on_readable, attachment)
-                   : NULL;
+    int status = evg_check_hook_free(&gpu->loop);
 
-    if (!readable) {
-        free(attachment);
+    if (status)
+        return status;
+
+    struct attachment *attachment = new_attachment(gpu, base);
+
+    if (!attachment)
         return evg_fail(&gpu->loop.why, EVGPU_ENOMEM, "no memory for an event");
-    }
-    attachment->gpu = gpu;
-    attachment->readable = readable;
-
-    int status = evgpu_on_state(gpu, on_state, attachment);
-
-    if (status) {
-        event_free(readable);
-        free(attachment);
-    }
-    return status;
+    evg_set_hook(&gpu->loop,
+                 (struct state_hook){.fn = on_state, .arg = attachment, .attached = true});
+    return 0;
 }

@@ -14,6 +14,24 @@ void evg_tell_state(struct loop *loop)
         loop->hook.fn(state, loop->hook.arg);
 }
 
+int evg_check_hook_free(struct loop *loop)
+{
+    int status = loop_check(loop);
+
+    if (!status && loop->hook.fn)
+        return evg_fail(&loop->why, EVGPU_EBUSY, "the handle is attached to a loop already");
+    return status;
+}
+
+void evg_set_hook(struct loop *loop, struct state_hook hook)
+{
+    if (loop->hook.attached && loop->hook.told != EVGPU_STATE_CLOSED)
+        loop->hook.fn(EVGPU_STATE_CLOSED, loop->hook.arg);
+    loop->hook = hook;
+    loop->hook.told = -1;
+    evg_tell_state(loop);
+}
+
 int evg_refuse_closed(struct loop *loop)
 {
     return evg_fail(&loop->why, EVGPU_ECLOSED, "%s",

@@ -70,6 +70,8 @@ struct state_hook {
     evgpu_state_fn fn;
     void *arg;
     int told; /* the last state */
+    /* It is evgpu_event_attach()'s, and so is told EVGPU_STATE_CLOSED when it is removed too. */
+    bool attached;
 };
 
 struct loop {
@@ -93,6 +95,10 @@ struct loop {
     struct why why;
 };
 
+/* 0 if the loop may be given a state hook; else a status, with a sentence. */
+int evg_check_hook_free(struct loop *loop);
+/* Replaces the state hook, and tells it the state. Its fn may be NULL. */
+void evg_set_hook(struct loop *loop, struct state_hook hook);
 /* Calls the state hook, if the state has changed. */
 void evg_tell_state(struct loop *loop);
 /* Writes why the loop takes no work, and returns EVGPU_ECLOSED. */

@@ -15,6 +15,7 @@ suite_SOURCES = batcher.c \
 	guest.c handle.c host_steps.c insight.c launches.c lifetimes.c loss.c misuse_objects.c \
 	misuse_steps.c modules.c ordering.c polling.c pools.c reports.c room.c spoiling.c staging.c \
 	streams.c trace.c
+suite_SOURCES += attachment.c
 suite_LDADD = $(HARNESS) $(EVGPU_LIBS) $(JANSSON_LIBS)
 suite_DEPENDENCIES = $(HARNESS) $(LIBEVGPU)
 if SANITIZER_ADDRESS
