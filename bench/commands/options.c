@@ -250,7 +250,7 @@ static void apply(const struct option *option, char *text, struct options *optio
     case 'w':
         while (text)
             append(name, &options->workloads,
-                   choice("--workload", strsep(&text, ","), workload_names, BATCHED));
+                   choice("--workload", strsep(&text, ","), workload_names, WORKLOADS));
         break;
     case 's':
         parse_sizes(text, &options->sizes);
@@ -383,7 +383,8 @@ void options_parse(int argc, char **argv, struct options *options)
     options->rows = argv + optind;
     options->row_count = argc - optind;
     if (!options->workloads.count)
-        append("workload", &options->workloads, options->command == COMMAND_GOODPUT ? LONG : EMPTY);
+        append("workload", &options->workloads,
+               options->command == COMMAND_GOODPUT ? BATCHED : EMPTY);
     check_together(options);
     options->peers &= ~(1U << PEER_BASELINE);
     if (options->baseline)

@@ -56,6 +56,10 @@ const struct peer peers[PEERS] = {
                          WORKLOAD_BIT(LONG), IF_CUDA(&cuda_graph_peer)},
     [PEER_OPENCL_CALLBACK] = {"opencl-callback", "clSetEventCallback and an eventfd", ON_OPENCL,
                               DEVICE_WORKLOADS, IF_OPENCL(&opencl_callback_peer)},
+    [PEER_FIRST_COME] = {"first-come", "batches of the oldest, whenever a slot is free", ANYWHERE,
+                         WORKLOAD_BIT(BATCHED), NULL, &first_come_peer},
+    [PEER_FIXED_DELAY] = {"fixed-delay", "the same, once a batch is full or 10 ms old", ANYWHERE,
+                          WORKLOAD_BIT(BATCHED), NULL, &fixed_delay_peer},
     [PEER_ECHO] = {"echo", "the same HTTP server with no device", ANYWHERE, WORKLOAD_BIT(HTTP),
                    NULL, NULL},
     [PEER_BY_HAND] = {"by-hand", "what a row of the targets does without evgpu's help", ANYWHERE, 0,
@@ -66,6 +70,8 @@ const struct peer_ops *peer_ops(const struct trial *trial)
 {
     if (trial->peer == &peers[PEER_EVGPU] && trial->workload == LONG)
         return &long_chain_peer;
+    if (trial->peer == &peers[PEER_EVGPU] && trial->workload == BATCHED)
+        return &batcher_peer;
     return trial->peer->ops;
 }
 

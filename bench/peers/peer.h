@@ -45,7 +45,7 @@ struct peer {
 
 extern const struct peer_ops evgpu_peer, libuv_peer, libevent_peer, starpu_peer, ring_peer,
     cuda_hostfunc_peer, cuda_poll_peer, cuda_sync_peer, cuda_graph_peer, long_chain_peer,
-    graph_peer, opencl_callback_peer;
+    batcher_peer, first_come_peer, fixed_delay_peer, graph_peer, opencl_callback_peer;
 
 /* A whole trial: empty jobs that libuv resubmits by itself, with no harness. */
 void libuv_bare_run(const struct trial *trial, double *figures);

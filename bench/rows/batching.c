@@ -4,7 +4,50 @@
 /* clang-format off */
 #define MODEL .workload = LONG, .steps = 76
 
+/* Full batches, one straight after another. */
+#define CAPACITY                                                                                \
+    (1e6 * BATCH_ITEMS / BATCH_KERNEL_US / (1 + (double)BATCH_ITEMS / BATCH_ITEMS_A_KERNEL))
+#define OVERLOAD(name, times)                                                                   \
+    TRIAL(name, .workload = BATCHED, .kernel_us = BATCH_KERNEL_US, .compute_streams = 1,        \
+          .deadline_us = 60000, .rate = times * CAPACITY, .depth = DEPTH_WITH_DEADLINES,        \
+          .seconds = 0.5)
+#define OVERLOAD_ROW(name, place, times)                                                        \
+    {name, "Batches of 4 ms and 0.1 ms an item, a 60 ms timeout, " #times " times capacity",    \
+     place, .most_rounds = 3, .set_up_seconds = 0.1,                                            \
+     .trials = {OVERLOAD(EVGPU, times), OVERLOAD(FIRST_COME, times),                            \
+                OVERLOAD(FIXED_DELAY, times)},                                                  \
+     .targets = {{"in time: at least 0.9 of capacity", GOODPUT, ALONE, AT_LEAST, 0.9,           \
+                  .unit = CAPACITY},                                                            \
+                 {"none: the same for first-come batching", GOODPUT, ALONE, REPORTED,           \
+                  .trial = 1, .unit = CAPACITY},                                                \
+                 {"none: the same with a fixed delay", GOODPUT, ALONE, REPORTED,                \
+                  .trial = 2, .unit = CAPACITY}}}
+
+#define LONE_ITEM_ROW(name, place)                                                              \
+    {name, "One item on an idle device", place,                                                 \
+     .trials = {VARIANT("item", EVGPU, .workload = BATCHED, .depth = 1),                        \
+                VARIANT("chain", EVGPU, .depth = 1)},                                           \
+     .targets = {{"p50 at most 5 us above its chain's alone", P50, MINUS, AT_MOST, 5}}}
+
+/* Batches of 8, so that those of the shorter line are full too. */
+#define WAITING(text, count)                                                                    \
+    VARIANT(text, EVGPU, .workload = BATCHED, .depth = count, .keys = 1000, .batch = 8)
+
 static const struct row batching_rows[] = {
+    OVERLOAD_ROW("overload-3", PLACE_CPU, 3),
+    OVERLOAD_ROW("overload-10", PLACE_CPU, 10),
+    LONE_ITEM_ROW("lone-item", PLACE_CPU),
+
+    {"item-cost", "Empty batches of 32, 256 items in flight", PLACE_CPU,
+     .trials = {VARIANT("items", EVGPU, .workload = BATCHED, .depth = 256),
+                VARIANT("chains", EVGPU, .depth = 256)},
+     .targets = {{"an item's time no more than an empty chain's", NS_PER_CHAIN, OVER, AT_MOST, 1}}},
+
+    {"item-backlog", "From 10,000 to 1,000,000 waiting items, over 1,000 keys", PLACE_CPU,
+     .shrinks = true, .most_rounds = 3, .set_up_seconds = 0.4,
+     .trials = {WAITING("1,000,000", 1000000), WAITING("10,000", 10000)},
+     .targets = {{"time per item within 3 times", NS_PER_CHAIN, OVER, AT_MOST, 3}}},
+
     {"graph", "76 launches of 7 arguments, as a graph and as a plain chain", PLACE_STAND_IN,
      .most_rounds = 3,
      .trials = {TRIAL(GRAPH, MODEL, .depth = 4), TRIAL(EVGPU, MODEL, .depth = 4)},
@@ -23,6 +66,10 @@ static const struct row batching_rows[] = {
      .trials = {RUN(break_even_run, NULL, CUDA_GRAPH, .workload = SCENARIO, .steps = 32,
                     .seconds = 2)},
      .targets = {{"none: the length from which a graph pays", GRAPH_PAYS_FROM, ALONE, REPORTED}}},
+
+    OVERLOAD_ROW("gpu-overload-3", PLACE_GPU, 3),
+    OVERLOAD_ROW("gpu-overload-10", PLACE_GPU, 10),
+    LONE_ITEM_ROW("gpu-lone-item", PLACE_GPU),
 };
 /* clang-format on */
 

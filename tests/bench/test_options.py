@@ -40,6 +40,7 @@ REFUSED = [
     ("--workload upload --size 4KB", "could mean powers of 1000 or of 1024"),
     ("--deadline 5", "only the long and batched workloads have deadlines"),
     ("goodput --workload empty", "only the long and batched workloads have deadlines"),
+    ("goodput --depth 1,2", "goodput takes one workload, one size and one depth"),
     ("--steps 5", "--steps needs the long workload"),
     ("--kernel-us 5", "--kernel-us needs the long or the batched workload"),
     ("--peers baseline", "baseline needs --baseline"),

@@ -65,6 +65,18 @@ class Workloads(unittest.TestCase):
         for result in found["results"]:
             self.assertGreater(median(result, "submit_us"), 0)
 
+    def test_batchers(self):
+        peers = ["evgpu", "first-come", "fixed-delay"]
+        found = self.all_workloads(peers, "--kernel-us", 0, workloads=["batched"])
+        self.assertGreater(median(found["results"][2], "p99_9_us"), 9900)
+
+    def test_batchers_refuse_an_overload(self):
+        found = report("run", "--workload", "batched", "--rate", "200K", "--deadline", 20,
+                       "--seconds", 0.05)
+        self.assertEqual(len(found["results"]), 3)
+        for result in found["results"]:
+            self.assertLess(median(result, "chains_per_second"), 32 / 0.0072 * 1.01)
+
     @needs_opencl
     def test_opencl(self):
         self.all_workloads(["evgpu", "opencl-callback"], "--device", "opencl")

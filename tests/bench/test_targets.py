@@ -117,6 +117,14 @@ class Targets(unittest.TestCase):
         for ratio, time in zip(ratios, frame[:2], strict=True):
             self.assertAlmostEqual(ratio / (time / frame[2]), 1)
 
+    def test_batcher_rows(self):
+        found = self.measured("cpu-batching")
+        capacity = 32 / (0.004 + 32 * 0.0001)
+        for result, target in zip(found["results"][:3], found["targets"]):
+            self.assertAlmostEqual(result["offered_per_second"] / capacity, 3)
+            self.assertAlmostEqual(median(result, "goodput_per_second") / capacity,
+                                   median(target, "figure"))
+
     def test_folder_that_is_missing_and_not_utf8(self):
         found = report("targets", "file-read", env={"TMPDIR": os.fsdecode(b"/no/\xff")})
         self.assertIn("cannot make a file in /no/?", found["targets"][0]["reason"])
