@@ -16,8 +16,12 @@ if HAVE_CRITERION
 check_PROGRAMS += edges
 endif
 edges_SOURCES = edges.c
+if HAVE_CUDA
+edges_SOURCES += globals.c
+AM_CPPFLAGS += $(CUDA_CPPFLAGS)
+endif
 edges_LDADD = edges.module.o $(top_builddir)/tests/support/libharness.la $(EVGPU_LIBS) -lm
-edges.o: TEST_BODY_CFLAGS = -O0
+edges.o globals.o: TEST_BODY_CFLAGS = -O0
 
 # These name runs of on-device, not files.
 RUNS = shapes-cpu.run shapes-standin.run shapes-gpu.run edges-cpu.run edges-standin.run
