@@ -163,6 +163,25 @@ static size_t merge_neighbours(struct evgpu_span *list, size_t count)
     return last + 1;
 }
 
+/* A list that is evenly spaced rows takes one driver call if it is given as such. */
+static void find_rows(struct be_spans *spans)
+{
+    const struct evgpu_span *list = spans->list;
+    struct be_spans rows = {.count = spans->count,
+                            .first_row = list[0],
+                            .dst_pitch = list[1].dst_offset - list[0].dst_offset,
+                            .src_pitch = list[1].src_offset - list[0].src_offset};
+
+    for (size_t i = 1; i < spans->count; i++) {
+        struct evgpu_span row = be_span_at(&rows, i);
+
+        if (list[i].src_offset < list[i - 1].src_offset || memcmp(&row, &list[i], sizeof row) != 0)
+            return;
+    }
+    if (spans->count > FEW_COMMANDS)
+        *spans = rows;
+}
+
 /* Puts the spans that are not empty in list, in the order of their destinations. */
 static bool take_list(const struct step_title *title, struct copy_plan *plan,
                       const struct evgpu_span *given, struct evgpu_span *list, size_t *count)
@@ -218,8 +237,10 @@ void evgpu_copy_list(struct evgpu_chain *chain, struct evgpu_buf *dst, struct ev
                   &(struct be_spans){.count = count, .list = sources ? sources : list});
 
     /* Only now, since it takes a single span to make a part sound. */
-    if (own)
+    if (own) {
         own->count = merge_neighbours(list, count);
+        find_rows(own);
+    }
     free(sources);
 }
 

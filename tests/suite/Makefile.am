@@ -10,7 +10,7 @@ if HAVE_CRITERION
 check_PROGRAMS = suite suite-no-jemalloc units
 endif
 
-suite_SOURCES = batcher.c \
+suite_SOURCES = async_calls.c batcher.c bounded.c files.c flows.c graphs.c parts.c spans.c turns.c \
 	common.c common.h barriers.c cancel.c copies.c devices.c event_loop.c freeing.c \
 	guest.c handle.c host_steps.c insight.c launches.c lifetimes.c loss.c misuse_objects.c \
 	misuse_steps.c modules.c ordering.c polling.c pools.c reports.c room.c spoiling.c staging.c \

@@ -87,7 +87,12 @@ bool evg_opencl_takes_rows(const struct be_device *dev, const struct be_command 
 
     struct be_arg dst = extent_of_rows(command, 0), src = extent_of_rows(command, 1);
 
-    return dst.slab != src.slab || !overlap(aligned(&dst), aligned(&src));
+    if (dst.slab != src.slab)
+        return true;
+    if (opencl_device(dev)->rect_copies_need_parents &&
+        command->spans->dst_pitch != command->spans->src_pitch)
+        return false; /* they would be one buffer with two pitches too */
+    return !overlap(aligned(&dst), aligned(&src));
 }
 
 /* One side of a Rect call. */

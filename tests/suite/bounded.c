@@ -1,0 +1,144 @@
+/* A dispatch does a bounded amount of work, whatever has become due. With a time limit that is
+ * always over, each is a single turn, so the statistics show its size. */
+#include "common.h"
+
+enum { MANY = 5000, TURN_LIMIT = 1000 };
+
+static struct tally tally;
+
+static void open_hurried(void)
+{
+    fixture_open(OPTS(.dispatch_us = 1), NULL);
+}
+
+static uint64_t distance(uint64_t a, uint64_t b)
+{
+    return a > b ? a - b : b - a;
+}
+
+static void drain_in_small_turns(void)
+{
+    for (uint64_t began = now_us(); evgpu_pending(gpu) || readable(evgpu_fd(gpu), 0);) {
+        struct evgpu_device_stats before = stats();
+        size_t calls = tally.calls;
+
+        hang_guard(began, "the handle is idle", __FILE__, __LINE__);
+        turn();
+
+        struct evgpu_device_stats after = stats();
+
+        cr_assert_leq(distance(before.steps_waiting, after.steps_waiting), TURN_LIMIT);
+        cr_assert_leq(distance(before.steps_running, after.steps_running), TURN_LIMIT);
+        cr_assert_leq(distance(before.chains_held, after.chains_held), TURN_LIMIT);
+        cr_assert_leq(distance(before.room_waiters, after.room_waiters), TURN_LIMIT);
+        cr_assert_leq(distance(before.host_used, after.host_used) / 256, TURN_LIMIT);
+        cr_assert_leq(tally.calls - calls, TURN_LIMIT);
+    }
+}
+
+TEST_BARE(bounded, when_a_barrier_is_lifted)
+{
+    struct gate *gate = gate_new();
+
+    open_hurried();
+
+    struct evgpu_chain *barrier = step_host_gate(chain_new(), gate);
+
+    evgpu_chain_set_flags(barrier, EVGPU_CHAIN_BEFORE_ALL);
+    submit(barrier);
+    for (int i = 0; i < MANY; i++)
+        submit_counted(chain_new(), &tally);
+    gate_open(gate);
+    drain_in_small_turns();
+    cr_assert(tally.calls == MANY && !tally.failures);
+}
+
+TEST_BARE(bounded, when_offloads_ended_while_the_loop_was_away_and_none_of_them_times_out)
+{
+    struct gate *passed = counter_new(), *last = gate_new();
+
+    fixture_open(OPTS(.dispatch_us = 1, .worker_threads = 1), NULL);
+
+    evgpu_id *ids = memory_new(MANY * sizeof *ids);
+
+    for (int i = 0; i < MANY; i++)
+        ids[i] = submit_counted(step_host_gate(chain_new(), passed), &tally);
+    submit(step_host_gate(chain_new(), last));
+    WAIT_UNTIL(gate_entered(last));
+    for (int i = MANY; i--;)
+        gives(evgpu_set_timeout(gpu, ids[i], 0), 0);
+    gate_open(last);
+    drain_in_small_turns();
+    cr_assert(tally.calls == MANY && !tally.failures);
+}
+
+TEST_BARE(bounded, when_a_deep_stream_finished_while_the_loop_was_away)
+{
+    struct gate *passed = counter_new();
+
+    skip_unless(target_is_cpu(), "a GPU's streams are not that deep");
+    fixture_open(OPTS(.dispatch_us = 1), DEVICE_OPTS(.stream_depth = MANY));
+
+    struct evgpu_chain *chain = chain_on(0);
+
+    for (int i = 0; i < MANY; i++)
+        step_gate(chain, passed);
+    submit_counted(chain, &tally);
+    WAIT_UNTIL(gate_left(passed) == MANY);
+    drain_in_small_turns();
+    cr_assert(tally.calls == 1 && !tally.failures);
+}
+
+TEST_BARE(bounded, when_one_long_chain_is_skipped_and_lets_go_of_its_scratch)
+{
+    struct gate *gate = gate_new();
+
+    open_hurried();
+
+    struct evgpu_chain *chain = chain_behind(gate);
+
+    for (int i = 0; i < MANY; i++)
+        evgpu_fill(chain, evgpu_scratch(chain, EVGPU_BUF_HOST, 256), 0, 256, 1);
+    gives(evgpu_cancel(gpu, submit_counted(chain, &tally)), 0);
+    gate_open(gate);
+    drain_in_small_turns();
+    cr_assert(tally.calls == 1 && stats().host_used <= 256);
+}
+
+TEST_BARE(bounded, when_the_device_is_lost)
+{
+    struct gate *gate = gate_new();
+
+    needs_faults();
+    fixture_open(OPTS(.dispatch_us = 1), DEVICE_OPTS(.max_chains = MANY + 1));
+
+    struct evgpu_buf *x = device_buf(SMALL);
+
+    submit(step_hold(step_fault(chain_new(), gate), EVGPU_OUT(x), NULL));
+    for (int i = 0; i < MANY; i++)
+        submit_counted(step_hold(chain_new(), EVGPU_IN(x), NULL), &tally);
+    for (int i = 0; i < MANY; i++)
+        cr_assert_gt(evgpu_when_room(dev, 0, 0, count_call, &tally), 0);
+    gate_open(gate);
+    drain_in_small_turns();
+    cr_assert(tally.failures == 2 * (size_t)MANY && tally.last_failure == EVGPU_ELOST);
+}
+
+static void turn_heavy(int status, void *arg)
+{
+    count_call(status, arg);
+    for (uint64_t began = now_us(); tally.calls > MANY && now_us() - began < 1000;)
+        continue;
+}
+
+TEST(bounded, when_light_callbacks_turn_heavy)
+{
+    for (int i = 0; i < MANY + 40; i++)
+        cr_assert_gt(evgpu_submit(chain_new(), turn_heavy, &tally), 0);
+    while (evgpu_pending(gpu)) {
+        size_t before = tally.calls > MANY ? tally.calls : MANY;
+
+        turn();
+        cr_assert_leq(tally.calls, before + 4);
+    }
+}

@@ -1,0 +1,259 @@
+/* Big copies move in pieces: a small one overtakes them and a cancel stops them, in each direction
+ * and for each kind of memory. The stand-in's pause holds the pieces that have been queued. */
+#include <string.h>
+
+#include "common.h"
+#include "standin/standin.h"
+
+#define BIG (20 * MIB + 4)
+
+enum memory { PINNED, PAGEABLE };
+
+static struct evgpu_buf *host_of(enum memory kind, size_t size)
+{
+    return kind == PINNED ? host_buf(size) : wrap(EVGPU_BUF_HOST, memory_new(size), size, NULL);
+}
+
+static struct evgpu_chain *transfer(struct evgpu_chain *chain, bool up, enum memory kind,
+                                    size_t size)
+{
+    struct evgpu_buf *host = host_of(kind, size), *x = device_buf(size);
+
+    return up ? step_copy(chain, x, host) : step_copy(chain, host, x);
+}
+
+static uint64_t copies_queued(bool up)
+{
+    return standin()->count(up ? "cuMemcpyHtoDAsync" : "cuMemcpyDtoHAsync");
+}
+
+static void open_with_room(void)
+{
+    skip_unless(target_is_standin(), "needs the stand-in's pause");
+    fixture_open(NULL, DEVICE_OPTS(.device_reserve = 48 * MIB, .host_reserve = 48 * MIB));
+}
+
+/* Submits a big copy, and returns once its first two pieces wait in the driver. */
+static struct outcome *start_big(bool up, enum memory kind)
+{
+    uint64_t before = copies_queued(up);
+
+    standin()->set("pause=upload+download");
+
+    struct outcome *big = submit(transfer(chain_new(), up, kind, BIG));
+
+    RUN_UNTIL(copies_queued(up) == before + 2);
+    return big;
+}
+
+static void each_kind(void (*check)(bool up, enum memory kind))
+{
+    for (int i = 0; i < 4; i++) {
+        open_with_room();
+        check(i & 1, i & 2 ? PAGEABLE : PINNED);
+        fixture_close();
+    }
+}
+
+static void small_goes_third(bool up, enum memory kind)
+{
+    uint64_t before = copies_queued(up);
+    struct outcome *big = start_big(up, kind);
+    struct outcome *small = submit(transfer(chain_new(), up, kind, 4 * KIB));
+
+    RUN_UNTIL(copies_queued(up) == before + 3);
+    settle();
+    cr_assert_eq(copies_queued(up), before + 3);
+    standin()->set("pause=none");
+    succeeds(small);
+    succeeds(big);
+    cr_assert_gt(copies_queued(up), before + 3);
+}
+
+TEST_BARE(flows, a_small_copy_is_queued_behind_two_pieces)
+{
+    each_kind(small_goes_third);
+}
+
+static void cancel_stops_it(bool up, enum memory kind)
+{
+    uint64_t before = copies_queued(up);
+    struct outcome *big = start_big(up, kind);
+
+    cancel(big);
+    ends_with(big, EVGPU_ECANCELED);
+    settle();
+    cr_assert_eq(stats().chains_held, 1, "its memory was let go under two pieces");
+    standin()->set("pause=none");
+    drain();
+    cr_assert_eq(copies_queued(up), before + 2);
+    cr_assert_eq(stats().bytes_uploaded + stats().bytes_downloaded, 0);
+}
+
+TEST_BARE(flows, a_cancel_stops_one_at_the_next_piece)
+{
+    each_kind(cancel_stops_it);
+}
+
+static void urgent_ends_first(bool up, enum memory kind)
+{
+    struct outcome *older = start_big(up, kind);
+    struct evgpu_chain *chain = transfer(chain_new(), up, kind, BIG);
+
+    evgpu_chain_set_priority(chain, 1);
+
+    struct outcome *urgent = submit(chain);
+
+    settle();
+    standin()->set("pause=none");
+    drain();
+    cr_assert(!older->status && !urgent->status);
+    cr_assert_lt(urgent->turn, older->turn);
+}
+
+TEST_BARE(flows, an_urgent_one_overtakes_an_older_one)
+{
+    each_kind(urgent_ends_first);
+}
+
+static void needs_no_dispatch(bool up, enum memory kind)
+{
+    uint64_t before = copies_queued(up);
+    struct outcome *big = start_big(up, kind);
+
+    standin()->set("pause=none");
+    WAIT_UNTIL(copies_queued(up) > before + 2 && readable(evgpu_fd(gpu), 0));
+    succeeds(big);
+}
+
+TEST_BARE(flows, one_goes_on_while_the_loop_is_away)
+{
+    each_kind(needs_no_dispatch);
+}
+
+TEST_BARE(flows, one_that_is_stopped_spoils_its_target_and_one_still_in_line_is_let_go_at_once)
+{
+    open_with_room();
+
+    struct evgpu_buf *x = device_buf(BIG), *y = device_buf(BIG), *in = host_buf(BIG);
+
+    standin()->set("pause=upload");
+
+    struct outcome *first = submit(step_copy(chain_new(), x, in));
+    struct outcome *second = submit(step_copy(chain_new(), y, in));
+
+    RUN_UNTIL(copies_queued(true) == 2);
+    cancel(second);
+    RUN_UNTIL(evgpu_buf_status(y) == EVGPU_EDEPEND);
+    cancel(first);
+    standin()->set("pause=none");
+    drain();
+    gives(evgpu_buf_status(x), EVGPU_EDEPEND);
+}
+
+TEST_BARE(flows, a_crowd_of_middling_copies_queues_no_more_than_a_few_pieces)
+{
+    open_with_room();
+
+    struct evgpu_buf *in = host_buf(MIB);
+
+    standin()->set("pause=upload");
+    for (int i = 0; i < 40; i++)
+        submit(step_copy(chain_new(), device_buf(MIB), in));
+    RUN_UNTIL(copies_queued(true) >= 10);
+    settle();
+    cr_assert_eq(copies_queued(true), 10, "8 MiB as steps, and two pieces");
+    standin()->set("pause=none");
+    drain();
+    cr_assert_eq(stats().bytes_uploaded, 40 * MIB);
+}
+
+TEST_BARE(flows, a_pinned_copy_on_a_chosen_stream_is_not_cut)
+{
+    open_with_room();
+    run(transfer(chain_all_on(0), true, PINNED, BIG));
+    cr_assert_eq(copies_queued(true), 1);
+}
+
+TEST_BARE(flows, a_fault_ends_one_and_its_memory_is_reported_as_lost)
+{
+    open_with_room();
+    standin()->set("pause=upload");
+
+    struct outcome *release = outcome_once();
+    struct evgpu_buf *in = wrap(EVGPU_BUF_HOST, memory_new(BIG), BIG, release);
+    struct outcome *big = submit(step_copy(chain_new(), device_buf(BIG), in));
+
+    drop(in);
+    RUN_UNTIL(copies_queued(true) == 2);
+    standin()->set("fault=0");
+    ends_with(big, EVGPU_ELOST);
+    ends_with(release, EVGPU_ELOST);
+}
+
+TEST(flows, big_copies_keep_their_bytes_their_order_and_their_measure)
+{
+    struct evgpu_buf *in = host_buf(BIG), *out = host_buf(BIG), *x = device_buf(BIG);
+    struct evgpu_chain *chain = step_copy(step_copy(chain_new(), x, in), out, x);
+    uint64_t nanoseconds = 0;
+
+    pattern_write(evgpu_buf_data(in), BIG, 1);
+    evgpu_chain_measure(chain, &nanoseconds);
+
+    struct outcome *there_and_back = submit(chain);
+
+    chain = chain_new();
+    evgpu_fill(chain, in, 0, EVGPU_TO_END, 0);
+    evgpu_fill(chain, x, 0, EVGPU_TO_END, 0);
+    run(chain);
+    succeeds(there_and_back);
+    cr_assert(pattern_found(evgpu_buf_data(out), BIG, 1));
+    cr_assert(nanoseconds > 0 && stats().bytes_staged == 0);
+}
+
+TEST(small_copies, more_than_their_slots_hold_all_arrive)
+{
+    enum { COPIES = 100 };
+    struct evgpu_buf *outs[COPIES];
+
+    for (size_t i = 0; i < COPIES; i++) {
+        size_t size = 64 * KIB - i * 601;
+        struct evgpu_buf *in = host_of(PAGEABLE, size), *x = device_buf(size);
+
+        pattern_write(evgpu_buf_data(in), size, i);
+        outs[i] = host_of(PAGEABLE, size);
+        submit(step_copy(step_copy(chain_new(), x, in), outs[i], x));
+    }
+    drain();
+    for (size_t i = 0; i < COPIES; i++)
+        cr_assert(pattern_found(evgpu_buf_data(outs[i]), evgpu_buf_size(outs[i]), i), "%zu", i);
+}
+
+TEST(small_copies, need_no_worker_and_no_dispatch_between_their_steps)
+{
+    struct evgpu_buf *in = host_of(PAGEABLE, 4 * KIB), *out = host_of(PAGEABLE, 4 * KIB);
+    struct evgpu_buf *x = device_buf(4 * KIB);
+    struct outcome *done =
+        submit(step_copy(step_add(step_copy(chain_new(), x, in), x, x, 5, NULL), out, x));
+
+    cr_assert_eq(stats().steps_waiting, 0);
+    succeeds(done);
+    holds(out, 5);
+    cr_assert_eq(count_threads("evgpu-copy") + count_threads("evgpu-pacer"), 0);
+}
+
+TEST(small_copies, an_upload_sees_what_its_chain_downloaded_through_another_wrap)
+{
+    struct gate *gate = gate_new();
+    struct evgpu_buf *x = device_buf(SMALL), *y = device_buf(SMALL), *z = device_buf(SMALL);
+    struct evgpu_buf *pinned = host_words(SMALL, 0), *other = host_buf(SMALL);
+    struct evgpu_buf *alias = wrap(EVGPU_BUF_HOST, evgpu_buf_data(pinned), SMALL, NULL);
+    struct evgpu_chain *chain = step_copy(step_set(chain_new(), x, 9, gate), pinned, x);
+    struct outcome *done = submit(step_copy(step_copy(chain, z, other), y, alias));
+
+    reach(gate);
+    still_waits(done);
+    gate_open(gate);
+    succeeds(done);
+    holds(y, 9);
+}
