@@ -102,6 +102,14 @@ static bool watch_is_over(void *arg)
     return result.status != BE_PENDING;
 }
 
+/* Whether it is sure to outlast a spin. */
+static bool is_long(const struct be_command *command)
+{
+    bool is_copy = command->kind == BE_COPY || command->kind == BE_SPANS;
+
+    return command->kind == BE_GRAPH || (is_copy && command->where[0].size > MIN_PIECE);
+}
+
 /* With nothing else to do or to wait for, a submitter that polls saves two wake-ups: the waiter's
  * and the driver's. */
 static bool finishes_soon(struct submitter *submitter, struct marker *marker)
@@ -178,7 +186,8 @@ bool evg_issue(struct submitter *submitter, struct task *task)
     if (awaited)
         timeline->last_awaited = task->point;
     let_go(timeline, task->point, marker,
-           marker ? finishes_soon(submitter, marker) : !engine_lost(engine));
+           marker ? !is_long(&task->command) && finishes_soon(submitter, marker)
+                  : !engine_lost(engine));
     if (engine_lost(engine))
         doorbell_ring(&engine->mailbox->bell);
     else
