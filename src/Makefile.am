@@ -62,7 +62,7 @@ libevgpu_la_SOURCES = \
 	batch/run_times.c batch/run_times.h \
 	api/buffer.c api/chain.c api/device.c api/device.h api/dispatch.c api/dispatch.h \
 	api/handle.c api/module.c \
-	interop/cuda.c interop/evbuffer.c interop/libevent.c
+	interop/cuda.c interop/cuda_variable.c interop/evbuffer.c interop/libevent.c
 
 if HAVE_CUDA
 AM_CPPFLAGS += $(CUDA_CPPFLAGS)

@@ -190,6 +190,9 @@ struct backend {
     struct be_result (*module_load)(struct be_device *dev, const struct evgpu_module_desc *desc,
                                     struct be_module *module, struct why *why);
     void (*module_free)(struct be_device *dev, struct be_module *module);
+    /* Only with cuda_handles. EVGPU_EINVAL if the module has no variable of that name. */
+    struct be_result (*module_variable)(const struct be_module *module, const char *name,
+                                        void **address, size_t *size);
     /* Optional, and enters no driver. Refuses a launch that only this back end cannot do. It is
      * given no addresses yet: a buffer's slab is a placeholder, its offset is within the buffer. */
     int (*check)(const struct be_device *dev, const struct be_command *command, struct why *why);

@@ -49,12 +49,17 @@ static struct evgpu_buf *new_buf(struct evgpu_device *dev, unsigned flags, size_
     return buf;
 }
 
+void evg_buf_forget(struct evgpu_buf *buf)
+{
+    free(buf->parts);
+    cell_free(&buf->dev->gpu->loop.cells, buf);
+}
+
 static void free_buf(struct evgpu_buf *buf)
 {
     struct evgpu *gpu = buf->dev->gpu;
 
-    free(buf->parts);
-    cell_free(&gpu->loop.cells, buf);
+    evg_buf_forget(buf);
     handle_unref(gpu);
 }
 
@@ -176,6 +181,10 @@ void evg_buf_destroy(struct evgpu_buf *buf)
 
     if (forked(&gpu->loop.fork))
         return; /* the pools' locks may have been held by threads that this process lacks */
+    if (UNLIKELY(buf->flags & BUF_VARIABLE)) {
+        buf->release.done(0, buf->release.arg);
+        return;
+    }
     evg_version_destroy(buf->current);
     if (buf->release.done && !gpu->loop.closed) {
         pending_add(&gpu->loop);

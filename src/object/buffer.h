@@ -37,6 +37,9 @@ struct parts {
 
 /* Beside the public flags. */
 enum {
+    /* With BUF_WRAPPED: a module's variable. When it is no longer used its release function is
+     * called at once, and its struct stays until evg_buf_forget(). */
+    BUF_VARIABLE = 1 << 23,
     BUF_WRAPPED = 1 << 24,
     BUF_FILE = 1 << 25, /* with EVGPU_BUF_HOST, since it is the host that reads and writes it */
     BUF_GRAPH_SCRATCH = 1 << 26
@@ -66,6 +69,8 @@ int evg_buf_wrap(struct evgpu_device *dev, unsigned flags, void *memory, size_t 
                  evgpu_cb release, void *arg, struct evgpu_buf **out);
 int evg_buf_partition(struct evgpu_buf *buf, size_t part_size);
 void evg_buf_destroy(struct evgpu_buf *buf);
+/* Frees the struct of a buffer that does not hold its handle any more. */
+void evg_buf_forget(struct evgpu_buf *buf);
 /* Gives buf other memory, if that is possible and would spare its next write a wait. */
 void evg_buf_rename(struct evgpu_buf *buf);
 /* A version that is not current any more has lost its last use. */

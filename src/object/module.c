@@ -2,6 +2,7 @@
 #include "object/module.h"
 
 #include "loop/op.h"
+#include "object/buffer.h"
 #include "object/loss.h"
 
 #include <string.h>
@@ -36,6 +37,10 @@ void evg_module_unload(struct evgpu_module *module)
 
 void evg_module_destroy(struct evgpu_module *module)
 {
+    for (struct module_variable *variable; (variable = module->variables); free(variable)) {
+        module->variables = variable->next;
+        evg_buf_forget(variable->buf);
+    }
     for (uint32_t i = 0; i < module->be.kernel_count; i++)
         free(module->be.kernels[i].param_sizes);
     free(module->be.kernels);

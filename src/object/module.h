@@ -1,14 +1,23 @@
-/* Modules. One is unloaded when the caller and the last launch have let go of it. */
+/* Modules. One is unloaded when the caller, the last launch and its variables' buffers
+ * have let go of it. */
 #ifndef EVG_MODULE_H
 #define EVG_MODULE_H
 
 #include "object/device.h"
+
+/* One of a module's variables. Its buffer outlasts its references, so that it stays spoiled. */
+struct module_variable {
+    struct module_variable *next;
+    struct evgpu_buf *buf; /* holds the module and the handle only while it is in use */
+    char name[];
+};
 
 struct evgpu_module {
     struct be_module be; /* a struct evgpu_kernel is one of its kernels */
     struct evgpu_device *dev;
     size_t refs;
     struct list link;
+    struct module_variable *variables;
     bool loaded; /* the back end has something to free */
     struct job unload;
     struct mail unloaded;

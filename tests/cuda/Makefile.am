@@ -1,6 +1,10 @@
 include $(top_srcdir)/build-aux/tests.mk
 TEST_BODY_CFLAGS = -O0
 
+KERNELS = big_argument.cu variables.cu
+big_argument_KERNEL_FLAGS = --no-cuda
+include $(top_srcdir)/build-aux/kernels.mk
+
 STANDIN = $(abs_top_builddir)/tests/standin/lib
 AM_CPPFLAGS += $(CUDA_CPPFLAGS) $(CRITERION_CFLAGS)
 AM_LDFLAGS = -no-install
@@ -25,6 +29,7 @@ standin_tests_SOURCES = raw.c raw.h mistakes.c mistakes.h modes.c modes.h standi
 	standin_graphs.c standin_hardware.c standin_lists.c standin_modes.c
 cuda_tests_SOURCES = raw.c raw.h blocking.c costs.c drivers.c interop.c loss.c memory.c \
 	modules.c peers.c queues.c storm.c
-cuda_tests_SOURCES += pools.c
+cuda_tests_SOURCES += pools.c variables.c
+cuda_tests_LDADD = variables.module.o big_argument.module.o $(LDADD) -lm
 endif
 endif

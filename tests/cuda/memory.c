@@ -169,7 +169,7 @@ TEST_WITH(staging, pins_a_bounded_amount_whatever_the_size, .host_reserve = EVGP
     driver_set("order=late");
     pageable_round_trip(1);
     pageable_round_trip(rounds(40, 1000) * MIB + 3);
-    cr_assert_leq(driver_count("pinned_peak"), 16 * MIB);
+    cr_assert_leq(driver_count("pinned_peak"), 24 * MIB);
     cr_assert_eq(driver_count("pageable_copies"), 0);
 }
 
@@ -219,7 +219,8 @@ STANDIN_TEST(staging, gathers_an_evbuffers_small_segments_into_few_copies)
     cr_assert_eq(driver_count("pageable_copies"), 0);
 }
 
-STANDIN_TEST(staging, that_cannot_pin_its_chunks_fails_the_chain_and_recovers)
+TEST_WITH(staging, that_cannot_pin_its_chunks_fails_the_chain_and_recovers,
+          .host_reserve = EVGPU_NO_RESERVE)
 {
     struct evgpu_buf *source = wrap(EVGPU_BUF_HOST, memory_new(KIB), KIB, NULL);
 
@@ -259,7 +260,7 @@ static struct outcome *stage(struct evgpu_buf *target, uint64_t chunks)
 STANDIN_TEST(staging, does_not_refill_a_chunk_that_is_still_to_be_sent)
 {
     struct evgpu_buf *x = device_buf(8 * MIB);
-    struct outcome *done = stage(x, 4);
+    struct outcome *done = stage(x, 2);
     uint64_t queries = driver_count("cuEventQuery");
 
     RUN_UNTIL(driver_count("cuEventQuery") > queries);

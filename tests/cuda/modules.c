@@ -157,3 +157,94 @@ TEST(launches, a_module_is_unloaded_only_after_its_last_launch)
     succeeds(done);
     RUN_UNTIL(driver_count("modules") == 0);
 }
+
+extern const struct evgpu_module_desc big_argument_module;
+
+static const char big_ptx[] =
+    ".version 8.1\n.target sm_75\n.address_size 64\n"
+    ".visible .entry last_word(.param .u64 out, .param .align 4 .b8 big[32756])\n"
+    "{\n.reg .b64 %a;\n.reg .b32 %w;\n"
+    "ld.param.u64 %a, [out];\nld.param.u32 %w, [big+32752];\nst.u32 [%a], %w;\nret;\n}\n";
+
+static void passes_the_biggest_argument(void)
+{
+    static uint32_t big[8189];
+    struct evgpu_module_desc desc = big_argument_module;
+    struct evgpu_buf *out = device_words(4, 0);
+    struct evgpu_chain *chain = chain_new();
+
+    desc.cuda_image = big_ptx;
+    desc.cuda_image_size = sizeof big_ptx;
+    gives(evgpu_module_load(dev, &desc, &loaded), 0);
+    big[8188] = 77;
+    evgpu_launch(chain, evgpu_module_kernel(loaded, "last_word"), &test_one_thread,
+                 (struct evgpu_arg[]){EVGPU_OUT(out), EVGPU_VALUE(big)}, 2);
+    big[8188] = 0;
+    run(chain);
+    holds(out, 77);
+}
+
+TEST(launches, take_32764_bytes_of_arguments_and_so_does_the_cpu)
+{
+    needs_parameter_sizes();
+    passes_the_biggest_argument();
+    dev = open_device("cpu", NULL);
+    passes_the_biggest_argument();
+}
+
+static void values_are_limited_to(const char *options, size_t limit, const char *words)
+{
+    static const char old_ptx[] = ".version 8.0\n.target sm_61\n.address_size 64\n"
+                                  ".visible .entry test_empty() { ret; }\n";
+
+    driver_set(options);
+    fixture_open(NULL, NULL);
+    gives(load(old_ptx, sizeof old_ptx, empty), 0);
+
+    struct evgpu_arg value = {
+        .kind = EVGPU_ARG_VALUE, .value = memory_new(limit + 1), .size = limit + 1};
+    struct evgpu_chain *chain = chain_new();
+
+    evgpu_launch(chain, evgpu_module_kernel(loaded, "test_empty"), &test_one_thread, &value, 1);
+    refused(chain, EVGPU_EINVAL, words);
+}
+
+TEST_BARE(launches, one_byte_more_is_refused_with_the_limit)
+{
+    values_are_limited_to("version=12010,capability=70", 32764, "32764 bytes on cuda:0");
+}
+
+TEST_BARE(launches, driver_12_0_takes_4096)
+{
+    values_are_limited_to("version=12000", 4096, "4096 bytes on cuda:0");
+}
+
+TEST_BARE(launches, and_so_does_a_gpu_before_volta)
+{
+    values_are_limited_to("capability=61", 4096, "4096 bytes on cuda:0");
+}
+
+/* Whichever call of a load is the first to meet a fault. */
+TEST_BARE(images, a_load_that_meets_a_fault_gives_the_loss_its_cause)
+{
+    static const char *const calls[] = {"cuModuleLoadDataEx", "cuModuleGetFunction", "cuFuncLoad",
+                                        "cuFuncGetParamInfo", "cuFuncGetAttribute"};
+    char options[100];
+
+    for (size_t i = 0; i < COUNT(calls); i++) {
+        driver_set("fault=none");
+        fixture_open(NULL, DEVICE_OPTS(.device_reserve = EVGPU_NO_RESERVE,
+                                       .host_reserve = EVGPU_NO_RESERVE));
+
+        struct outcome *lost = on_lost(), *done = outcome_once();
+
+        snprintf(options, sizeof options, "fail_on=%s,fail_at=1,fail_with=700", calls[i]);
+        driver_set(options);
+        accepted(done, evgpu_module_load_async(dev, test_module_desc(), &loaded, record, done));
+        ends_with(done, EVGPU_ELOST);
+        ends_with(lost, EVGPU_ELOST);
+        mentions(lost->sentence, "CUDA_ERROR_ILLEGAL_ADDRESS (700)");
+        fails(evgpu_device_status(dev), EVGPU_ELOST, "CUDA_ERROR_ILLEGAL_ADDRESS (700)");
+        fixture_close();
+    }
+}

@@ -178,6 +178,7 @@ const struct backend evg_backend_cuda = {
     .slab_free = cuda_slab_free,
     .module_load = evg_cuda_module_load,
     .module_free = evg_cuda_module_free,
+    .module_variable = evg_cuda_module_variable,
     .run = cuda_run,
     .graph_new = evg_cuda_graph_new,
     .graph_free = evg_cuda_graph_free,

@@ -51,6 +51,7 @@
     ENTRY(module_load, ModuleLoadDataEx, "", 2010)                           \
     ENTRY(module_unload, ModuleUnload, "", 2000)                             \
     ENTRY(module_function, ModuleGetFunction, "", 2000)                      \
+    ENTRY(module_global, ModuleGetGlobal, "_v2", 3020)                       \
     ENTRY(function_attribute, FuncGetAttribute, "", 2020)                    \
     ENTRY(function_set_attribute, FuncSetAttribute, "", 9000)                \
     ENTRY(launch, LaunchKernel, "", 4000)                                    \

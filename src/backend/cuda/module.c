@@ -146,3 +146,13 @@ void evg_cuda_module_free(struct be_device *dev, struct be_module *module)
     if (module->handle)
         evg_cu.module_unload(module->handle);
 }
+
+struct be_result evg_cuda_module_variable(const struct be_module *module, const char *name,
+                                          void **address, size_t *size)
+{
+    CUdeviceptr memory = 0;
+    CUresult code = evg_cu.module_global(&memory, size, module->handle, name);
+
+    *address = (void *)(uintptr_t)memory; /* NOLINT(performance-no-int-to-ptr) */
+    return code == CUDA_ERROR_NOT_FOUND ? be_status(EVGPU_EINVAL) : evg_cuda_result(code);
+}
