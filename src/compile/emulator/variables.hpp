@@ -78,6 +78,10 @@ template <const Variable *variables> struct Instances {
             memcpy(instance, initial, size());
             instances++;
         }
+        if (instances == 0) {
+            free(initial);
+            initial = nullptr;
+        }
         pthread_mutex_unlock(&lock);
         return instance;
     }
