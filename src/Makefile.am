@@ -47,7 +47,7 @@ libevgpu_la_SOURCES = \
 	loop/timeout.h \
 	object/buffer.c object/buffer.h object/device.h object/graph.c object/graph.h \
 	object/handle.c object/handle.h object/loss.c object/loss.h object/module.c object/module.h \
-	object/room.c object/room.h object/stream.c object/stream.h \
+	object/room.c object/room.h object/share.c object/share.h object/stream.c object/stream.h \
 	sched/accept.c sched/accept.h sched/advance.c sched/advance.h sched/barrier.c \
 	sched/barrier.h sched/chain.c sched/chain.h sched/collect.c sched/collect.h sched/deliver.c \
 	sched/deliver.h sched/failure.c sched/failure.h sched/hand_over.c sched/hand_over.h \
@@ -61,7 +61,7 @@ libevgpu_la_SOURCES = \
 	batch/batch.c batch/batch.h batch/batcher.c batch/batcher.h batch/queue.c batch/queue.h \
 	batch/run_times.c batch/run_times.h \
 	api/buffer.c api/chain.c api/device.c api/device.h api/dispatch.c api/dispatch.h \
-	api/handle.c api/module.c \
+	api/handle.c api/module.c api/share.c \
 	interop/cuda.c interop/cuda_variable.c interop/evbuffer.c interop/libevent.c
 
 if HAVE_CUDA

@@ -196,11 +196,13 @@ void evgpu_stream_free(struct evgpu_stream *stream); /* takes effect once its wo
 enum {
     EVGPU_BUF_DEVICE = 1 << 0,
     EVGPU_BUF_HOST = 1 << 1,
-    EVGPU_BUF_PINNED = 1 << 2,  /* wrap: already page-locked, so needs no staging */
-    EVGPU_BUF_READONLY = 1 << 3 /* wrap: a chain that writes it is refused */
+    EVGPU_BUF_PINNED = 1 << 2,   /* wrap: already page-locked, so needs no staging */
+    EVGPU_BUF_READONLY = 1 << 3, /* wrap: a chain that writes it is refused */
+    EVGPU_BUF_SHAREABLE = 1 << 4 /* for evgpu_buf_new(), with EVGPU_BUF_DEVICE */
 };
 
-/* Succeeds at once below the limit, which counts sizes rounded up to 256. If the pool has
+/* Succeeds at once below the limit, which counts sizes rounded up to 256, unless scattered
+ * buffers keep all the memory that the pool may take: that is EVGPU_EAGAIN too. If the pool has
  * to grow, chains that use the buffer wait for that. Aligned to 256, not cleared; host
  * buffers are pinned. Size 0 is allowed, and still orders the steps that declare it. */
 int evgpu_buf_new(struct evgpu_device *dev, unsigned flags, size_t size, struct evgpu_buf **out);
@@ -233,6 +235,18 @@ int evgpu_buf_mark_valid(struct evgpu_buf *buf);
  * evgpu_buf_status() and evgpu_buf_mark_valid() concern them all. EVGPU_EBUSY while a chain,
  * submitted or not, a graph or an evbuffer uses buf; EVGPU_EINVAL the second time. */
 int evgpu_buf_partition(struct evgpu_buf *buf, size_t part_size);
+
+/* Makes a shareable buffer read-only for good: a chain that writes it is refused. EVGPU_EBUSY
+ * while a submitted, unfinished step or a graph writes it, EVGPU_EDEPEND if it is spoiled,
+ * EVGPU_EINVAL if nothing has written it since it was new or discarded. */
+int evgpu_buf_freeze(struct evgpu_buf *buf);
+/* A frozen buffer on dev for the same memory: one copy of a model for every loop. frozen may be
+ * another thread's, which has to keep its reference and its handle during this call. The two
+ * devices have the same name. Each such buffer keeps the memory until it or its own handle is
+ * freed, so the first may go before the rest. Only the first counts against a limit, until it is
+ * freed. This call alone gives EVGPU_ENOTSUP on OpenCL. */
+int evgpu_buf_import(struct evgpu_device *dev, const struct evgpu_buf *frozen,
+                     struct evgpu_buf **out);
 
 /* ---- Kernels ---- */
 

@@ -10,8 +10,12 @@
 
 static int check_flags(unsigned flags, unsigned allowed, struct why *why)
 {
-    if (flags & ~(unsigned)(PLACES | WRAP_FLAGS))
+    if (flags & ~(unsigned)(PLACES | WRAP_FLAGS | EVGPU_BUF_SHAREABLE))
         return evg_fail(why, EVGPU_EINVAL, "unknown buffer flags in 0x%x", flags);
+    if (flags & EVGPU_BUF_SHAREABLE && !(allowed & EVGPU_BUF_SHAREABLE && flags & EVGPU_BUF_DEVICE))
+        return evg_fail(
+            why, EVGPU_EINVAL,
+            "the flag EVGPU_BUF_SHAREABLE is for evgpu_buf_new(), with EVGPU_BUF_DEVICE");
     if (flags & ~allowed)
         return evg_fail(why, EVGPU_EINVAL,
                         "the flags EVGPU_BUF_PINNED and EVGPU_BUF_READONLY are for wrapped memory");
@@ -28,7 +32,9 @@ int evgpu_buf_new(struct evgpu_device *dev, unsigned flags, size_t size, struct 
     int status = BEGIN_MAKING(dev, out);
 
     if (!status)
-        status = check_flags(flags, PLACES, device_why(dev));
+        status = check_flags(flags, PLACES | EVGPU_BUF_SHAREABLE, device_why(dev));
+    if (flags & EVGPU_BUF_SHAREABLE)
+        flags |= BUF_UNWRITTEN;
     return status ? status : evg_buf_new(dev, flags, size, out);
 }
 

@@ -54,7 +54,10 @@ struct evgpu_buf *evgpu_scratch(struct evgpu_chain *chain, unsigned flags, size_
     if (!scratch)
         return NULL;
 
-    int status = evgpu_buf_new(chain->dev, flags, size, &scratch->buf);
+    int status = flags & EVGPU_BUF_SHAREABLE
+                     ? evg_fail(device_why(chain->dev), EVGPU_EINVAL,
+                                "the flag EVGPU_BUF_SHAREABLE is for evgpu_buf_new()")
+                     : evgpu_buf_new(chain->dev, flags, size, &scratch->buf);
 
     if (status) {
         misuse(chain, status, "scratch", device_loop(chain->dev)->why.text);

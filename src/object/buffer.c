@@ -72,7 +72,9 @@ int evg_buf_new(struct evgpu_device *dev, unsigned flags, size_t size, struct ev
         return EVGPU_ENOMEM;
 
     struct block *block = &buf->first.block;
-    int status = evg_pool_take(pool_of(buf), size, block, device_why(dev));
+    int status = UNLIKELY(flags & EVGPU_BUF_SHAREABLE)
+                     ? evg_pool_take_shareable(pool_of(buf), size, block, device_why(dev))
+                     : evg_pool_take(pool_of(buf), size, block, device_why(dev));
 
     if (status) {
         free_buf(buf);
@@ -200,8 +202,9 @@ void evg_buf_rename(struct evgpu_buf *buf)
 {
     struct evgpu *gpu = buf->dev->gpu;
 
-    if (buf_on_host(buf) || buf->flags & BUF_WRAPPED || buf->parts || buf->graphs ||
-        list_empty(&buf->current->whole.uses) || !pool_has_room(pool_of(buf), buf->size))
+    if (buf_on_host(buf) || buf->flags & (BUF_WRAPPED | EVGPU_BUF_SHAREABLE) || buf->parts ||
+        buf->graphs || list_empty(&buf->current->whole.uses) ||
+        !pool_has_room(pool_of(buf), buf->size))
         return;
 
     struct version *version = cell_new(&gpu->loop.cells);

@@ -42,7 +42,8 @@ enum {
     BUF_VARIABLE = 1 << 23,
     BUF_WRAPPED = 1 << 24,
     BUF_FILE = 1 << 25, /* with EVGPU_BUF_HOST, since it is the host that reads and writes it */
-    BUF_GRAPH_SCRATCH = 1 << 26
+    BUF_GRAPH_SCRATCH = 1 << 26,
+    BUF_UNWRITTEN = 1 << 27 /* shareable, with no write accepted since it was new or discarded */
 };
 
 struct evgpu_buf {

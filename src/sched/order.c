@@ -16,6 +16,7 @@ static void link_use(struct use *use, struct access *access, bool hold)
     if (use->writes) {
         history->writer = use->step;
         history->writes++;
+        buf->flags &= ~(unsigned)BUF_UNWRITTEN;
         use->held = hold && buf_has_host_bytes(buf);
     }
     use->writer = history->writer;
@@ -29,11 +30,14 @@ void evg_uses_link(struct step *step)
 {
     const struct extras *extras = chain_of(step)->extras;
     struct use *uses = uses_of(step);
+    struct evgpu_buf *discarded = step->kind == STEP_DISCARD ? uses[0].buf : NULL;
 
-    if (step->kind == STEP_DISCARD)
-        evg_buf_rename(uses[0].buf);
+    if (discarded)
+        evg_buf_rename(discarded);
     for (uint32_t i = 0; i < step->task.access_count; i++)
         link_use(&uses[i], &step->task.accesses[i], extras && extras->holding);
+    if (discarded && discarded->flags & EVGPU_BUF_SHAREABLE)
+        discarded->flags |= BUF_UNWRITTEN;
 }
 
 static void drop_use(struct use *use)

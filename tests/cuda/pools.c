@@ -246,3 +246,60 @@ POOL_TEST(a_default_limit_leaves_memory_to_others_whatever_survives, "memory=512
     succeeds(when_room(3 * MIB, 0));
     used(device_buf(3 * MIB));
 }
+
+static struct evgpu_chain *overwrite(struct evgpu_buf *buf)
+{
+    struct evgpu_chain *chain = chain_new();
+
+    evgpu_discard(chain, buf);
+    evgpu_fill(chain, buf, 0, evgpu_buf_size(buf), 1);
+    return chain;
+}
+
+POOL_TEST(a_buffer_that_a_discard_left_on_a_refused_slab_moves_back, "memory=40M",
+          .device_limit = 64 * MIB)
+{
+    struct evgpu_buf *buf = device_buf(20 * MIB);
+
+    submit(overwrite(buf));
+    ends_with(submit(overwrite(buf)), EVGPU_ENOMEM);
+    drain();
+    run(overwrite(buf));
+    holds(buf, 0x01010101);
+    cr_assert(stats().device_used == 20 * MIB && stats().device_pooled == 32 * MIB);
+}
+
+POOL_TEST(buffers_leave_a_refused_slab_one_by_one_for_memory_that_has_come_free, "memory=33M",
+          .device_limit = 64 * MIB)
+{
+    struct evgpu_buf *whole = device_buf(32 * MIB);
+
+    driver_set("hold=cuMemAlloc");
+
+    struct evgpu_buf *first = device_buf(MIB), *second = device_buf(MIB);
+    struct outcome *refusal = submit(use(first));
+
+    driver_set("hold=none");
+    ends_with(refusal, EVGPU_ENOMEM);
+    drop(whole);
+    run(overwrite(second));
+    run(overwrite(first));
+    cr_assert_eq(stats().device_pooled, 32 * MIB);
+}
+
+POOL_TEST(a_shareable_buffer_whose_slab_was_refused_is_not_frozen_but_asks_again, "memory=33M",
+          .device_limit = 64 * MIB)
+{
+    struct evgpu_buf *buf, *copy;
+
+    gives(evgpu_buf_new(dev, EVGPU_BUF_DEVICE | EVGPU_BUF_SHAREABLE, 2 * MIB, &buf), 0);
+    ends_with(submit(overwrite(keep(buf))), EVGPU_ENOMEM);
+    gives(evgpu_buf_mark_valid(buf), 0);
+    fails(evgpu_buf_freeze(buf), EVGPU_EINVAL, "written");
+    driver_set("memory=1G");
+    run(overwrite(buf));
+    gives(evgpu_buf_freeze(buf), 0);
+    gives(evgpu_buf_import(open_device(NULL, DEVICE_OPTS(NO_RESERVES)), buf, &copy), 0);
+    cr_assert_eq(driver_count("device_bytes"), 34 * MIB);
+    evgpu_buf_unref(copy);
+}
