@@ -181,12 +181,6 @@ static void keep_in_flight(struct evgpu_buf **hosts, size_t depth, size_t chains
     drain();
 }
 
-/* How often the library polls depends on who is faster, so only the benchmark counts that too. */
-static uint64_t calls_but_polls(void)
-{
-    return driver_count("calls") - driver_count("cuEventQuery");
-}
-
 STANDIN_TEST(costs, upload_launch_download_takes_at_most_10_driver_calls_beside_polls)
 {
     enum { DEPTH = 256, WARM_UP = 4 * DEPTH, CHAINS = 16 * DEPTH };

@@ -217,3 +217,15 @@ TEST_BARE(loss, that_is_no_fault_holds_memory_until_the_kernels_have_ended)
     drain();
     cr_assert_eq(gate_left(gate), 1);
 }
+
+STANDIN_TEST(loss, of_an_idle_gpu_is_found_by_asking_and_a_refused_question_loses_nothing)
+{
+    struct outcome *lost = on_lost();
+
+    driver_set("fail_on=cuMemGetInfo,fail_at=1,fail_with=2");
+    RUN_UNTIL(driver_count("failures") > 0);
+    still_waits(lost);
+    driver_set("fault_with=999,fault=0");
+    ends_with(lost, EVGPU_ELOST);
+    mentions(lost->sentence, "CUDA_ERROR_UNKNOWN");
+}

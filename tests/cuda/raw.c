@@ -205,3 +205,16 @@ int in_child(void (*fn)(void), char said[static 512])
     fclose(errors);
     return status;
 }
+
+void driver_fail(const char *name, int nth, int code)
+{
+    char options[100];
+
+    snprintf(options, sizeof options, "fail_on=%s,fail_at=%d,fail_with=%d", name, nth, code);
+    driver_set(options);
+}
+
+uint64_t calls_but_polls(void)
+{
+    return driver_count("calls") - driver_count("cuEventQuery");
+}

@@ -29,6 +29,10 @@ CUresult raw_add(CUstream stream, CUdeviceptr out, CUdeviceptr in, size_t size, 
 /* The stand-in's controls. Both skip the test on a real driver. */
 void driver_set(const char *options);
 uint64_t driver_count(const char *name);
+/* From now, the nth call of that name gives code. */
+void driver_fail(const char *name, int nth, int code);
+/* All calls but queries of events, whose number depends on who is faster. */
+uint64_t calls_but_polls(void);
 
 /* A TEST() that needs them, and is skipped before it is owed any callback. */
 #define STANDIN_TEST(suite, name) \

@@ -10,7 +10,8 @@ AM_CPPFLAGS += -I$(top_srcdir)/tests/support $(CRITERION_CFLAGS) $(OPENCL_CPPFLA
 	-DLAYER_PATH='"$(abs_builddir)/layer.so"'
 
 check_PROGRAMS = runtime
-runtime_SOURCES = layer.h layered.c layered.h test_failures.c test_limits.c test_queues.c
+runtime_SOURCES = layer.h layered.c layered.h test_failures.c test_limits.c test_queues.c \
+	test_spans.c
 runtime_LDADD = $(top_builddir)/tests/support/libharness.la $(EVGPU_LIBS) $(DL_LIBS)
 runtime_LDFLAGS = -no-install -export-dynamic
 

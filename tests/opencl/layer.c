@@ -124,6 +124,8 @@ static cl_mem clCreateSubBuffer_(cl_mem buffer, cl_mem_flags flags, cl_buffer_cr
 
 #define TAIL cl_uint wait_count, const cl_event *waits, cl_event *event
 #define FORWARD(name, ...) queued(next->name(__VA_ARGS__, wait_count, waits, event), event)
+#define FORWARD_COPY(...) \
+    (layer.refuse_copy && --layer.refuse_copy == 0 ? CL_OUT_OF_RESOURCES : FORWARD(__VA_ARGS__))
 
 static void *clEnqueueMapBuffer_(cl_command_queue queue, cl_mem buffer, cl_bool blocking,
                                  cl_map_flags flags, size_t offset, size_t size, TAIL, cl_int *code)
@@ -153,14 +155,14 @@ static cl_int clEnqueueReadBuffer_(cl_command_queue queue, cl_mem buffer, cl_boo
                                    size_t offset, size_t size, void *host, TAIL)
 {
     note_transfer(buffer, host);
-    return FORWARD(clEnqueueReadBuffer, queue, buffer, blocking, offset, size, host);
+    return FORWARD_COPY(clEnqueueReadBuffer, queue, buffer, blocking, offset, size, host);
 }
 
 static cl_int clEnqueueWriteBuffer_(cl_command_queue queue, cl_mem buffer, cl_bool blocking,
                                     size_t offset, size_t size, const void *host, TAIL)
 {
     note_transfer(buffer, host);
-    return FORWARD(clEnqueueWriteBuffer, queue, buffer, blocking, offset, size, host);
+    return FORWARD_COPY(clEnqueueWriteBuffer, queue, buffer, blocking, offset, size, host);
 }
 
 static cl_int clEnqueueCopyBuffer_(cl_command_queue queue, cl_mem src, cl_mem dst, size_t from,
@@ -168,7 +170,7 @@ static cl_int clEnqueueCopyBuffer_(cl_command_queue queue, cl_mem src, cl_mem ds
 {
     note_use(src);
     note_use(dst);
-    return FORWARD(clEnqueueCopyBuffer, queue, src, dst, from, to, size);
+    return FORWARD_COPY(clEnqueueCopyBuffer, queue, src, dst, from, to, size);
 }
 
 #define RECT                                                                              \
@@ -181,7 +183,7 @@ static cl_int clEnqueueReadBufferRect_(cl_command_queue queue, cl_mem buffer, cl
 {
     layer.rect_commands++;
     note_transfer(buffer, host);
-    return FORWARD(clEnqueueReadBufferRect, queue, buffer, blocking, RECT_ARGS, host);
+    return FORWARD_COPY(clEnqueueReadBufferRect, queue, buffer, blocking, RECT_ARGS, host);
 }
 
 static cl_int clEnqueueWriteBufferRect_(cl_command_queue queue, cl_mem buffer, cl_bool blocking,
@@ -189,14 +191,14 @@ static cl_int clEnqueueWriteBufferRect_(cl_command_queue queue, cl_mem buffer, c
 {
     layer.rect_commands++;
     note_transfer(buffer, host);
-    return FORWARD(clEnqueueWriteBufferRect, queue, buffer, blocking, RECT_ARGS, host);
+    return FORWARD_COPY(clEnqueueWriteBufferRect, queue, buffer, blocking, RECT_ARGS, host);
 }
 
 /* Its buffers are not noted, since PoCL before 7 has to be given whole ones. */
 static cl_int clEnqueueCopyBufferRect_(cl_command_queue queue, cl_mem src, cl_mem dst, RECT, TAIL)
 {
     layer.rect_commands++;
-    return FORWARD(clEnqueueCopyBufferRect, queue, src, dst, RECT_ARGS);
+    return FORWARD_COPY(clEnqueueCopyBufferRect, queue, src, dst, RECT_ARGS);
 }
 
 /* Intel's CPU runtime drops a doomed command, calls it complete, and runs those that follow. */

@@ -15,6 +15,9 @@ struct layer {
     atomic_int doom;         /* the command is queued, never runs, and fails at this time */
     atomic_int spared;       /* no doom until there have been so many launches */
 
+    atomic_int
+        refuse_copy; /* above 0: the copy, read or write of that number from now is refused */
+
     /* Has the runtime itself fail the doomed command. */
     void (*fail)(void);
 

@@ -12,7 +12,7 @@ libkernels_la_LIBADD = test_kernels.module.lo -lm $(DL_LIBS)
 
 if HAVE_CRITERION
 noinst_LTLIBRARIES += libharness.la
-libharness_la_SOURCES = harness.h checks.c fixture.c process.c steps.c
+libharness_la_SOURCES = harness.h checks.c fixture.c process.c scatter.c scatter.h steps.c
 libharness_la_LIBADD = libkernels.la $(CRITERION_LIBS)
 endif
 
