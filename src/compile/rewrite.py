@@ -172,7 +172,7 @@ class Rewriter:
         while index < end:
             last, body = self.end_of_declaration(index, end)
             head = self.tokens[index:body if body else last + 1]
-            words = [token.text for token in head]
+            words = [head[at].text for at in outermost(head)]
             if body and "namespace" in words[:2]:
                 name = "".join(words[words.index("namespace") + 1:])
                 self.read_scope(body + 1, last, path + (name and name + "::"), is_c)
@@ -274,8 +274,11 @@ class Rewriter:
 
         is_dynamic = any(token.text == "extern" for token in outer)
         self.drop([token for token in outer if token.text in ("extern", "static")])
+        # A typedef cannot take every alignment, and the memory has more than any that is asked for.
+        depth = 0
         for at, token in enumerate(tokens[:-1]):
-            if token.text == "alignas":  # not allowed on a typedef, and the memory is aligned
+            depth += (token.text == "{") - (token.text == "}")
+            if token.text in ("alignas", "__attribute__") and not depth:
                 self.drop(tokens[at:closing(tokens, at + 1) + 1])
         self.source.replace(self.tokens[index], "typedef")
         references = ""

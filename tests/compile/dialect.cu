@@ -47,6 +47,14 @@ template <class T> struct Dynamic {
     }
 };
 
+template <> struct Dynamic<float> {
+    __device__ operator float *()
+    {
+        extern __shared__ float floats[];
+        return floats;
+    }
+};
+
 extern __shared__ int outer[];
 extern __shared__ int outer[];
 __shared__ int everywhere;
@@ -64,6 +72,8 @@ extern "C" __launch_bounds__(32) __global__ void kernel_shared(int *out)
     } either;
     int *dynamic = Dynamic<int>();
 
+    if ((float *)Dynamic<float>() != (void *)dynamic)
+        __trap();
     pointer = &either.whole;
     to_array = &rows[2].at;
     one = two[2][1] = rows[2][1] = *pointer = everywhere = dynamic[1] = 1;
@@ -72,9 +82,17 @@ extern "C" __launch_bounds__(32) __global__ void kernel_shared(int *out)
            outer[1] + (sizeof two == 24 && (size_t)aligned % 16 == 0);
 }
 
-struct Pair {
+struct __align__(8) Pair
+{
     int a, b;
+
+    __device__ int first() const;
 };
+
+__device__ int Pair::first() const
+{
+    return a;
+}
 
 static __device__ __noinline__ int twice(int x)
 {
@@ -107,7 +125,7 @@ constexpr int THREADS = 32;
 }
 extern "C" __global__ __launch_bounds__(2 * THREADS) void kernel_variables(int *out)
 {
-    *out = pairs[1].a + alone.b + row[0] + (int)table[0] + doubler(1) + nameless.x + zero();
+    *out = pairs[1].first() + alone.b + row[0] + (int)table[0] + doubler(1) + nameless.x + zero();
 }
 } // namespace a::b
 

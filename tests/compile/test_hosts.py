@@ -115,6 +115,8 @@ class Elsewhere(InFolder):
 
     def test_clang(self):
         self.check("clang")
+        self.compile("--no-cuda", "--cxx", "clang", HERE / "dialect.cu")
+        self.assertEqual(set(self.load("dialect.o")("dialect_module").results().values()), {7})
         self.check("clang", "-O1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all")
         self.check("clang", "-O1", "-fsanitize=thread")
 
