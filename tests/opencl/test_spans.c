@@ -27,47 +27,51 @@ static int commands_in(struct evgpu_chain *chain, const struct scatter *scatter)
     return commands;
 }
 
-OPENCL_TEST(rows, take_one_command_at_any_offset_and_pitch)
+OPENCL_TEST(rows, a_transfer_takes_one_command_at_any_offset_and_pitch)
 {
-    for (enum direction direction = 0; direction < DIRECTIONS; direction++) {
+    for (enum direction direction = UPLOAD; direction <= DOWNLOAD; direction++) {
         /* The last row ends where its buffer does. */
         struct scatter copy = between(direction, 131 + 499 * 101 + 77);
 
-        cr_assert_eq(commands_in(scatter_rows(chain_new(), &copy, 101, 101, odd_row, 500), &copy),
+        cr_assert_eq(commands_in(scatter_rows(chain_new(), &copy, 101, 99, odd_row, 500), &copy),
                      1);
-
-        /* Within one slab, PoCL before 7 takes a command for each row if the pitches differ. */
-        int commands = commands_in(scatter_rows(chain_new(), &copy, 101, 99, odd_row, 500), &copy);
-
-        cr_assert(commands == 1 || (direction == ON_DEVICE && commands == 500));
     }
+    cr_assert_eq(layer->rect_commands, 2);
 }
 
 OPENCL_TEST(rows, a_padded_1080p_frame_takes_under_10_commands)
 {
     enum { ROWS = 1080, WIDTH = 1920 * 4, PITCH = 8192 };
-    struct scatter frame = between(UPLOAD, (size_t)ROWS * PITCH);
 
-    cr_assert_lt(commands_in(scatter_rows(chain_new(), &frame, WIDTH, PITCH,
-                                          (struct evgpu_span){.size = WIDTH}, ROWS),
-                             &frame),
-                 10);
+    /* So that each device buffer has a slab of its own. */
+    dev = open_device(NULL, DEVICE_OPTS(.device_reserve = EVGPU_NO_RESERVE));
+    for (enum direction direction = 0; direction < DIRECTIONS; direction++) {
+        struct scatter frame = between(direction, (size_t)ROWS * PITCH);
+
+        cr_assert_lt(commands_in(scatter_rows(chain_new(), &frame, WIDTH, PITCH,
+                                              (struct evgpu_span){3, 5, WIDTH}, ROWS),
+                                 &frame),
+                     10);
+    }
 }
 
-OPENCL_TEST(rows, within_one_buffer_take_one_command_unless_they_are_interleaved)
+OPENCL_TEST(rows, within_one_slab_take_one_command_or_else_one_for_each_row)
 {
-    struct evgpu_buf *x = device_buf(64 * KIB);
-    struct scatter copy = scatter_new(x, x);
+    static const size_t source_pitches[] = {99, 101};
+    struct scatter apart = between(ON_DEVICE, 131 + 499 * 101 + 77);
+    struct scatter within = scatter_new(apart.dst, apart.dst);
 
-    need_layer();
-    cr_assert_eq(commands_in(scatter_rows(chain_new(), &copy, 101, 101,
-                                          (struct evgpu_span){32 * KIB + 1, 5, 77}, 40),
-                             &copy),
-                 1);
-    cr_assert_eq(
-        commands_in(scatter_rows(chain_new(), &copy, 200, 100, (struct evgpu_span){50, 1, 40}, 40),
-                    &copy),
-        40);
+    cr_assert_eq(commands_in(scatter_rows(chain_new(), &within, 200, 100,
+                                          (struct evgpu_span){50, 1, 40}, 40),
+                             &within),
+                 40, "interleaved rows");
+    apart.target = within.target;
+    for (size_t i = 0; i < COUNT(source_pitches); i++) {
+        int commands = commands_in(
+            scatter_rows(chain_new(), &apart, 101, source_pitches[i], odd_row, 500), &apart);
+
+        cr_assert(commands == 1 || commands == 500); /* the second on PoCL before 7 */
+    }
 }
 
 OPENCL_TEST(lists, take_a_command_for_each_span)

@@ -89,10 +89,8 @@ bool evg_opencl_takes_rows(const struct be_device *dev, const struct be_command 
 
     if (dst.slab != src.slab)
         return true;
-    if (opencl_device(dev)->rect_copies_need_parents &&
-        command->spans->dst_pitch != command->spans->src_pitch)
-        return false; /* they would be one buffer with two pitches too */
-    return !overlap(aligned(&dst), aligned(&src));
+    /* Within one buffer, such a PoCL refuses two pitches and finds overlaps that are not there. */
+    return !opencl_device(dev)->rect_copies_need_parents && !overlap(aligned(&dst), aligned(&src));
 }
 
 /* One side of a Rect call. */
