@@ -1,5 +1,5 @@
-/* Opens the pipeline's input and output, and moves whole chunks through them, whether they are
- * files, pipes or terminals. Reads and writes run on worker threads. */
+/* A regular file is a file buffer, which evgpu copies to and from. Anything else is a stream, read
+ * and written by offloads. So are standard input and output, whose position others share. */
 #include "io.h"
 
 #include <errno.h>
@@ -30,79 +30,144 @@ void io_guard_standard_streams(void)
             open("/dev/null", fd == STDIN_FILENO ? O_WRONLY : O_RDONLY);
 }
 
-bool io_open(struct io *io, const char *in_path, const char *out_path)
+static bool open_end(struct end *end, const char *path, int flags, struct stat *status)
+{
+    if (is_path(path)) {
+        end->name = path;
+        end->fd = open(path, flags | O_CLOEXEC, 0666);
+    }
+    if (end->fd < 0 || fstat(end->fd, status) != 0)
+        return refuse(end->name, strerror(errno));
+    end->is_file = is_path(path) && S_ISREG(status->st_mode);
+    return !S_ISDIR(status->st_mode) || refuse(end->name, strerror(EISDIR));
+}
+
+static bool make_buf(struct end *end, struct evgpu_device *dev, size_t size)
+{
+    int status = end->is_file ? evgpu_buf_from_fd(dev, 0, end->fd, 0, size, NULL, NULL, &end->buf)
+                              : evgpu_buf_new(dev, EVGPU_BUF_DEVICE, 0, &end->buf);
+
+    return status == 0 || refuse(end->name, evgpu_strerror(status));
+}
+
+bool io_open(struct io *io, struct evgpu_device *dev, const char *in_path, const char *out_path)
 {
     struct stat in, out;
 
-    io->in_name = is_path(in_path) ? in_path : "standard input";
-    io->in = is_path(in_path) ? open(in_path, O_RDONLY | O_CLOEXEC) : STDIN_FILENO;
-    if (io->in < 0 || fstat(io->in, &in) != 0)
-        return refuse(io->in_name, strerror(errno));
-    if (S_ISDIR(in.st_mode))
-        return refuse(io->in_name, strerror(EISDIR));
-    io->size = S_ISREG(in.st_mode) ? (uint64_t)in.st_size : 0;
-
+    *io = (struct io){.in = {"standard input", STDIN_FILENO},
+                      .out = {"standard output", STDOUT_FILENO},
+                      .sound = UINT64_MAX};
     /* No O_TRUNC: the output may yet turn out to be the input. */
-    io->out_name = is_path(out_path) ? out_path : "standard output";
-    io->out =
-        is_path(out_path) ? open(out_path, O_WRONLY | O_CREAT | O_CLOEXEC, 0666) : STDOUT_FILENO;
-    if (io->out < 0 || fstat(io->out, &out) != 0)
-        return refuse(io->out_name, strerror(errno));
+    if (!open_end(&io->in, in_path, O_RDONLY, &in) ||
+        !open_end(&io->out, out_path, O_WRONLY | O_CREAT, &out))
+        return false;
     if (S_ISREG(out.st_mode) && out.st_dev == in.st_dev && out.st_ino == in.st_ino)
-        return refuse(io->out_name, "the output is the same file as the input");
-    if (is_path(out_path) && S_ISREG(out.st_mode) && ftruncate(io->out, 0) != 0)
-        return refuse(io->out_name, strerror(errno));
+        return refuse(io->out.name, "the output is the same file as the input");
+    if (io->out.is_file && ftruncate(io->out.fd, 0) != 0)
+        return refuse(io->out.name, strerror(errno));
 
-    io->ended = false;
+    /* A copy needs its size in advance. Files in /proc and /sys have no blocks, and a false one. */
+    io->size = S_ISREG(in.st_mode) ? (uint64_t)in.st_size : 0;
+    io->in.is_file &= in.st_blocks > 0;
+    io->out.is_file &= io->in.is_file;
     io->stop = eventfd(0, EFD_CLOEXEC);
-    return io->stop >= 0 || refuse("eventfd", strerror(errno));
+    if (io->stop < 0)
+        return refuse("eventfd", strerror(errno));
+    return make_buf(&io->in, dev, io->size) && make_buf(&io->out, dev, io->size);
 }
 
 bool io_close(struct io *io)
 {
+    /* Chunks after one that failed may have been written, and the output must have no gap. */
+    if (io->out.is_file && io->sound < io->size && ftruncate(io->out.fd, (off_t)io->sound) != 0)
+        refuse(io->out.name, strerror(errno));
     close(io->stop);
-    close(io->in);
-    return close(io->out) == 0 || refuse(io->out_name, strerror(errno));
-}
-
-int io_read(struct io *io, unsigned char *bytes, size_t size, size_t *length)
-{
-    *length = 0;
-    while (*length < size && !io->ended) {
-        struct pollfd fds[] = {{io->in, POLLIN, 0}, {io->stop, POLLIN, 0}};
-        ssize_t got = poll(fds, 2, -1);
-
-        if (fds[1].revents)
-            return ECANCELED;
-        if (got > 0)
-            got = read(io->in, bytes + *length, size - *length);
-        if (got < 0 && errno != EINTR && errno != EAGAIN)
-            return errno;
-        if (got > 0)
-            *length += (size_t)got;
-        io->ended = got == 0;
-    }
-    return 0;
-}
-
-int io_write(const struct io *io, const unsigned char *bytes, size_t length)
-{
-    while (length > 0) {
-        ssize_t put = write(io->out, bytes, length);
-
-        if (put >= 0) {
-            bytes += put;
-            length -= (size_t)put;
-        } else if (errno == EAGAIN) {
-            poll(&(struct pollfd){io->out, POLLOUT, 0}, 1, -1);
-        } else if (errno != EINTR) {
-            return errno;
-        }
-    }
-    return 0;
+    close(io->in.fd);
+    return close(io->out.fd) == 0 || refuse(io->out.name, strerror(errno));
 }
 
 void io_stop(const struct io *io)
 {
     eventfd_write(io->stop, 1);
+}
+
+/* ---- Streams, on workers ---- */
+
+static int read_stream(void *const *args, void *arg)
+{
+    struct chunk *chunk = arg;
+    struct io *io = chunk->io;
+    size_t size = evgpu_buf_size(chunk->host);
+
+    for (chunk->length = 0; chunk->length < size && !io->ended;) {
+        struct pollfd fds[] = {{io->in.fd, POLLIN, 0}, {io->stop, POLLIN, 0}};
+        ssize_t got = poll(fds, 2, -1);
+
+        if (fds[1].revents)
+            return ECANCELED;
+        if (got > 0)
+            got = read(io->in.fd, (char *)args[0] + chunk->length, size - chunk->length);
+        if (got < 0 && errno != EINTR && errno != EAGAIN)
+            return errno;
+        if (got > 0)
+            chunk->length += (size_t)got;
+        io->ended = got == 0;
+    }
+    return 0;
+}
+
+static int write_stream(void *const *args, void *arg)
+{
+    const struct chunk *chunk = arg;
+    int fd = chunk->io->out.fd;
+
+    for (size_t done = 0; done < chunk->length;) {
+        ssize_t put = write(fd, (const char *)args[0] + done, chunk->length - done);
+
+        if (put >= 0)
+            done += (size_t)put;
+        else if (errno == EAGAIN)
+            poll(&(struct pollfd){fd, POLLOUT, 0}, 1, -1);
+        else if (errno != EINTR)
+            return errno;
+    }
+    return 0;
+}
+
+/* ---- The steps ---- */
+
+/* An empty device buffer stands for a stream. Steps that declare it run in submission order, and
+ * once one has failed the later ones are skipped, so the output never has a gap. */
+static struct evgpu_arg in_turn(const struct end *end)
+{
+    return EVGPU_RANGE(EVGPU_ARG_READ | EVGPU_ARG_WRITE | EVGPU_ARG_HIDDEN, end->buf, 0, 0);
+}
+
+void io_add_read(struct evgpu_chain *chain, struct chunk *chunk)
+{
+    const struct io *io = chunk->io;
+    uint64_t left = io->size - chunk->offset;
+    size_t size = evgpu_buf_size(chunk->device);
+
+    if (io->in.is_file) {
+        chunk->length = left < size ? left : size;
+        evgpu_copy_range(chain, chunk->device, 0, io->in.buf, chunk->offset, chunk->length);
+    } else {
+        evgpu_offload(chain, (struct evgpu_arg[]){EVGPU_OUT(chunk->host), in_turn(&io->in)}, 2,
+                      read_stream, chunk);
+        evgpu_copy(chain, chunk->device, chunk->host);
+    }
+}
+
+void io_add_write(struct evgpu_chain *chain, struct chunk *chunk)
+{
+    const struct io *io = chunk->io;
+
+    if (io->out.is_file) {
+        evgpu_copy_range(chain, io->out.buf, chunk->offset, chunk->device, 0, chunk->length);
+    } else {
+        evgpu_copy(chain, chunk->host, chunk->device);
+        evgpu_offload(chain, (struct evgpu_arg[]){EVGPU_IN(chunk->host), in_turn(&io->out)}, 2,
+                      write_stream, chunk);
+    }
 }

@@ -1,31 +1,44 @@
-/* The pipeline's two ends: blocking reads and writes, for worker threads. */
+/* The pipeline's two ends, as the first and last steps of a chunk's chain. */
 #ifndef PIPELINE_IO_H
 #define PIPELINE_IO_H
 
+#include <evgpu/evgpu.h>
 #include <stdbool.h>
-#include <stddef.h>
-#include <stdint.h>
+
+struct end {
+    const char *name;
+    int fd;
+    bool is_file;
+    struct evgpu_buf *buf; /* a file buffer; for a stream, see in_turn() */
+};
 
 struct io {
-    const char *in_name, *out_name;
-    int in, out;
-    int stop;      /* an eventfd: once readable, reads give up */
-    uint64_t size; /* of the input; 0 if unknown */
-    bool ended;    /* written by io_read() alone */
+    struct end in, out;
+    uint64_t size;  /* of the input; 0 if unknown */
+    uint64_t sound; /* the offset of the first chunk that failed */
+    int stop;       /* an eventfd: once readable, a stream's reads give up */
+    bool ended;     /* written by a stream's reads alone */
+};
+
+struct chunk {
+    struct io *io;
+    struct evgpu_buf *host, *device;
+    uint64_t offset;
+    size_t length; /* less than the buffers' only at the end. A stream's read writes it */
 };
 
 /* Call before any descriptor is made, or that could take the place of a closed standard stream. */
 void io_guard_standard_streams(void);
 
 /* NULL or "-" means standard input or output. These two print the cause of a failure. */
-bool io_open(struct io *io, const char *in_path, const char *out_path);
+bool io_open(struct io *io, struct evgpu_device *dev, const char *in_path, const char *out_path);
 bool io_close(struct io *io);
 
-/* Both return 0 or an errno. *length falls short of size only at the end of the input. */
-int io_read(struct io *io, unsigned char *bytes, size_t size, size_t *length);
-int io_write(const struct io *io, const unsigned char *bytes, size_t length);
+/* Steps that fill and empty chunk->device. On a stream they fail with an errno. */
+void io_add_read(struct evgpu_chain *chain, struct chunk *chunk);
+void io_add_write(struct evgpu_chain *chain, struct chunk *chunk);
 
-/* Makes a read that is waiting for input, and every later one, return ECANCELED. Any thread. */
+/* Ends a read that is waiting for input, and every later one, with ECANCELED. */
 void io_stop(const struct io *io);
 
 #endif

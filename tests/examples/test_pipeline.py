@@ -6,6 +6,7 @@ import os
 import pty
 import random
 import re
+import resource
 import select
 import shutil
 import subprocess
@@ -91,6 +92,13 @@ class Pipeline:
                 self.assertEqual(self.succeed(*SMALL, self.input, self.output), b"")
                 self.same(self.output.read_bytes(), openssl(noise(size)))
 
+    def test_a_file_at_one_end_only(self):
+        data = noise(7 * CHUNK + 3)
+        self.input.write_bytes(data)
+        self.same(self.succeed(*SMALL, self.input), openssl(data))
+        self.succeed(*SMALL, "-", self.output, input=data)
+        self.same(self.output.read_bytes(), openssl(data))
+
     def test_pipes_match_openssl(self):
         for size, options in ((0, []), (7 * MIB + 3, []), (9000, ["--chunk=64", "--depth=64"]),
                               (9000, ["--chunk=4k"]), (9000, ["--chunk=1.5KiB"]),
@@ -155,6 +163,40 @@ class Ends(Case):
 
         data, process = noise(2 * MIB), self.start(*PIPELINE, preexec_fn=unblock)
         self.same(process.communicate(data, PATIENCE)[0], openssl(data))
+
+    def test_files_with_a_false_size_are_read_to_their_end(self):
+        for path in filter(Path.exists, map(Path, ["/proc/version",
+                                                   "/sys/devices/system/cpu/possible"])):
+            self.succeed(*SMALL, path, self.output)
+            self.same(self.output.read_bytes(), openssl(path.read_bytes()))
+
+    def test_standard_streams_keep_their_position_in_a_file(self):
+        self.input.write_bytes(noise(5 * CHUNK))
+        self.output.write_bytes(b"head")
+        with self.input.open("rb", buffering=0) as source, self.output.open("ab") as target:
+            source.seek(100)
+            self.succeed(*SMALL, stdin=source, stdout=target)
+        self.same(self.output.read_bytes(), b"head" + openssl(noise(5 * CHUNK)[100:]))
+
+    def test_a_full_output_file_is_named_and_has_no_gap(self):
+        def limit():
+            resource.setrlimit(resource.RLIMIT_FSIZE, (5 * CHUNK + 9, 5 * CHUNK + 9))
+
+        self.input.write_bytes(noise(20 * CHUNK))
+        self.refused(1, r"\Apipeline: \S*output: .*File too large.*\n\Z", *SMALL, self.input,
+                     self.output, preexec_fn=limit)
+        self.same(self.output.read_bytes(), openssl(noise(20 * CHUNK))[:5 * CHUNK])
+
+    def test_an_input_file_that_shrinks_is_named(self):
+        data = noise(4 * MIB)
+        self.input.write_bytes(data)
+        process = self.start(*SMALL, self.input)
+        self.until(lambda: unread(process.stdout) > 0)  # the full pipe holds it far from the cut
+        os.truncate(self.input, 3 * MIB)
+        output, errors = process.communicate(timeout=PATIENCE)
+        self.assertEqual(process.returncode, 1)
+        self.assertRegex(errors.decode(), r"\Apipeline: \S*input: .*\n\Z")
+        self.same(output, openssl(data[:3 * MIB]))
 
     def test_a_reader_that_leaves_is_an_error(self):
         process = self.start(*SMALL, "/dev/zero")
