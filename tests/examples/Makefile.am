@@ -1,13 +1,18 @@
 include $(top_srcdir)/build-aux/tests.mk
+KERNELS = pages.cu
+pages_KERNEL_FLAGS = --opencl-shared
+include $(top_srcdir)/build-aux/kernels.mk
 
 TEST_EXTENSIONS = .py
 PY_LOG_COMPILER = $(SHELL) $(srcdir)/run-python
-SCRIPT_TESTS = test_cublas.py test_hello.py test_loops.py test_pipeline.py
+SCRIPT_TESTS = test_cublas.py test_hello.py test_loops.py test_pipeline.py test_transfers.py \
+	test_tutorial.py
 TESTS = readme deadline $(SCRIPT_TESTS)
 EXTRA_DIST += $(SCRIPT_TESTS) programs.py run-python
 
-check_PROGRAMS = readme deadline
+check_PROGRAMS = readme deadline transfers
 LDADD = $(EVGPU_LIBS)
+transfers_LDADD = pages.module.o $(LDADD) -lm
 AM_LDFLAGS = -no-install
 
 # The README's first block of C.
@@ -15,8 +20,8 @@ readme.inc: $(top_srcdir)/README.md
 	$(AM_V_GEN)sed -n '/^```c$$/,$${/^```$$/q;/^```/!p;}' $(top_srcdir)/README.md >$@
 
 # NAME.inc is the manual's block that starts with the line /* NAME */.
-PAGES = $(top_srcdir)/docs/servers.md
-EXCERPTS = deadline.inc
+PAGES = $(top_srcdir)/docs/servers.md $(top_srcdir)/docs/transfers.md
+EXCERPTS = deadline.inc pages.inc rows.inc socket.inc weights.inc
 $(EXCERPTS): %.inc: $(PAGES)
 	$(AM_V_GEN)sed -n '/^\/\* $* \*\/$$/,/^```$$/{/^```/!p;}' $(PAGES) >$@
 BUILT_SOURCES += readme.inc $(EXCERPTS)
