@@ -54,8 +54,8 @@ bool io_open(struct io *io, struct evgpu_device *dev, const char *in_path, const
 {
     struct stat in, out;
 
-    *io = (struct io){.in = {"standard input", STDIN_FILENO},
-                      .out = {"standard output", STDOUT_FILENO},
+    *io = (struct io){.in = {.name = "standard input", .fd = STDIN_FILENO},
+                      .out = {.name = "standard output", .fd = STDOUT_FILENO},
                       .sound = UINT64_MAX};
     /* No O_TRUNC: the output may yet turn out to be the input. */
     if (!open_end(&io->in, in_path, O_RDONLY, &in) ||
