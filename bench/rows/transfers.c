@@ -45,6 +45,11 @@ static const struct row transfers_rows[] = {
      .targets = {{"time per step within 2 times", NS_PER_CHAIN, OVER, AT_MOST, 2},
                  {"under 100 bytes per idle part", BYTES_PER_PART, ALONE, UNDER, 100}}},
 
+    {"weights", "Four loop threads import and read 256 MiB", PLACE_CPU,
+     .shrinks = true, .most_rounds = 1,
+     .trials = {SCENE(weights_run, NULL, .size = 256 * MIB, .threads = 4)},
+     .targets = {{"one copy: under 1.1 times its size", WEIGHT_COPIES, ALONE, UNDER, 1.1}}},
+
     {"async", "100,000 asynchronous calls pending", PLACE_CPU, .shrinks = true, .most_rounds = 1,
      .trials = {SCENE(async_run, NULL, .depth = 100000, .seconds = 1)},
      .targets = {{"no thread", NEW_THREADS, ALONE, NEVER_ABOVE, 0},

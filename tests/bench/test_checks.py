@@ -2,7 +2,7 @@
 import unittest
 
 from tool import (BRIEF, LIBRARY, SANITIZER, STAND_IN, median, needs_shared, needs_stand_in, report,
-                  run)
+                  run, slow_if_sanitized)
 
 ALONE = ["--peers", "none", "--depth", 4]
 
@@ -48,6 +48,7 @@ class WrongResults(unittest.TestCase):
     def test_wrong_byte_in_a_big_copy(self):
         self.caught_in_row("one-byte", "big-copy", "--stand-in", STAND_IN)
 
+    @slow_if_sanitized
     def test_short_copies(self):
         self.caught_in_row("short-copy", "frame")
         self.caught_in_row("short-copy", "list")

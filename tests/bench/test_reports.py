@@ -6,7 +6,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from tool import (BRIEF, SANITIZER, STAND_IN, has, median, needs_opencl, needs_stand_in, needs_wrk,
-                  report, run)
+                  report, run, slow_if_sanitized)
 
 WORKLOADS = ["empty", "tracked", "transfer", "upload", "download"]
 SVG = "{http://www.w3.org/2000/svg}"
@@ -136,6 +136,7 @@ class Reports(unittest.TestCase):
         heights = [y for _, (_, y) in sorted(zip((median(p, "p99_us") for p in points), p99))]
         self.assertEqual(heights, sorted(heights, reverse=True))
 
+    @slow_if_sanitized
     def test_goodput_and_its_plot(self):
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "goodput.svg")

@@ -7,7 +7,7 @@ import unittest
 from pathlib import Path
 
 from tool import (BENCH, BRIEF, LIBRARY, SANITIZER, STAND_IN, has, median, needs_libuv,
-                  needs_opencl, needs_shared, needs_stand_in, report, run)
+                  needs_opencl, needs_shared, needs_stand_in, report, run, slow_if_sanitized)
 
 SMALL = ["--shrink", 256]
 # What a machine or a build may lack.
@@ -74,6 +74,7 @@ class Targets(unittest.TestCase):
         self.assertNotEqual(found["targets"][1]["result"], "met")
 
     @needs_stand_in
+    @slow_if_sanitized
     def test_stand_in_rows(self):
         found = self.measured("--stand-in", STAND_IN, "stand-in-basics")
         self.assertEqual({target["device"] for target in found["targets"]}, {"stand-in"})
@@ -94,10 +95,11 @@ class Targets(unittest.TestCase):
                          max(median(result, "dispatch_p99_9_us") for result in found["results"]))
 
     def test_other_cpu_scenarios(self):
-        rows = ["deadline", "urgent", "container"]
+        rows = ["deadline", "urgent", "container", "weights"]
         self.assertEqual({target["row"] for target in self.measured(*rows)["targets"]}, set(rows))
 
     @needs_stand_in
+    @slow_if_sanitized
     def test_stand_in_scenarios(self):
         found = self.measured("--stand-in", STAND_IN, "stand-in-load")
         kept = [median(result, "rate_kept") for result in found["results"]
@@ -105,6 +107,7 @@ class Targets(unittest.TestCase):
         self.assertEqual(len(kept), 4)
         self.assertEqual(median(found["targets"][1], "figure"), min(kept))
 
+    @slow_if_sanitized
     def test_transfers_and_graphs(self):
         words = ["cpu-transfers"] + ["stand-in-transfers", "graph"] * has("CUDA")
         found = self.measured(*words, *["--stand-in", STAND_IN] * has("CUDA"))

@@ -21,6 +21,8 @@ def has(feature):
 
 needs_stand_in = unittest.skipUnless(has("CUDA"), "built without CUDA")
 needs_shared = unittest.skipUnless(LIBRARY.exists(), "built without the shared library")
+slow_if_sanitized = unittest.skipIf(SANITIZER and not os.environ.get("EVGPU_TORTURE"),
+                                    "under a sanitizer, only in the long run")
 needs_wrk = unittest.skipUnless(shutil.which("wrk"), "wrk is not installed")
 needs_libuv = unittest.skipUnless(has("LIBUV"), "built without libuv")
 needs_opencl = unittest.skipUnless(
