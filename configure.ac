@@ -47,12 +47,18 @@ EVGPU_OPTIONAL([LCMS], [lcms2], [liblcms2-dev])
 EVGPU_OPTIONAL([LIBUV], [libuv], [libuv1-dev])
 EVGPU_OPTIONAL([STARPU], [starpu-1.4, starpu-1.3], [libstarpu-dev])
 EVGPU_OPTIONAL([JANSSON], [jansson], [libjansson-dev])
+EVGPU_OPTIONAL([UTF8PROC], [libutf8proc], [libutf8proc-dev])
 EVGPU_OPTIONAL([CRITERION], [criterion], [libcriterion-dev])
 
 AS_IF([test "$have_LIBEVENT_HTTP$have_LIBJPEG$have_LIBEXIF$have_LCMS" = yesyesyesyes],
     [have_server=yes], [have_server="no (needs libjpeg, libexif and lcms2)"])
 AM_CONDITIONAL([HAVE_THUMBNAIL_SERVER], [test "$have_server" = yes])
 AM_CONDITIONAL([HAVE_BENCH], [test "$have_LIBEVENT_HTTP$have_JANSSON" = yesyes])
+
+AS_IF([test "$have_LIBEVENT_HTTP$have_JANSSON$have_UTF8PROC" = yesyesyes],
+    [have_embedding=yes], [have_embedding="no (needs Jansson and utf8proc)"])
+AM_CONDITIONAL([HAVE_EMBEDDING_SERVER], [test "$have_embedding" = yes])
+AM_CONDITIONAL([X86_64], [test "$host_cpu" = x86_64])
 
 AC_ARG_VAR([PYTHON], [Python 3, for evgpu-compile, the tests and the asyncio example])
 dnl The system's comes first, because that is the one that the system's packages extend.
@@ -75,6 +81,7 @@ AC_CONFIG_FILES([
     bench/emulator/Makefile
     examples/Makefile
     examples/cublas/Makefile
+    examples/embedding-server/Makefile
     examples/hello/Makefile
     examples/loops/Makefile
     examples/pipeline/Makefile
@@ -85,6 +92,7 @@ AC_CONFIG_FILES([
     tests/bench/Makefile
     tests/compile/Makefile
     tests/cuda/Makefile
+    tests/embedding/Makefile
     tests/examples/Makefile
     tests/faults/Makefile
     tests/fuzz/Makefile
@@ -113,6 +121,7 @@ evgpu $PACKAGE_VERSION, to be installed under $prefix
 
   evgpu-compile     $have_compile
   thumbnail-server  $have_server
+  embedding-server  $have_embedding
   cuBLAS example    $have_cublas
   libuv             $have_LIBUV
   StarPU            $have_STARPU

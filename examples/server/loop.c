@@ -55,8 +55,11 @@ static void on_tick(evutil_socket_t fd, short what, void *arg)
 {
     struct thread *thread = arg;
     struct server *server = thread->server;
-    uint64_t limit_ms = server->options.deadline_ms + server->options.hang_ms;
-    bool hung = health_is_hung(&thread->health, limit_ms);
+    uint64_t limit_ms = server->options.deadline_ms;
+
+    if (server->app->longest_chain_ms && server->app->longest_chain_ms < limit_ms)
+        limit_ms = server->app->longest_chain_ms;
+    bool hung = health_is_hung(&thread->health, limit_ms + server->options.hang_ms);
 
     (void)fd, (void)what;
     if (hung && !thread->hung && server->hung++ == 0)

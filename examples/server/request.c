@@ -79,7 +79,9 @@ void request_fail_with(struct request *request, int status)
 {
     const char *cause = evgpu_last_error(request->loop->gpu);
 
-    if (status == EVGPU_ETIMEDOUT)
+    if (status == REFUSED && life_of(request)->refusal)
+        request_fail(request, life_of(request)->refusal, "%s", life_of(request)->cause);
+    else if (status == EVGPU_ETIMEDOUT)
         request_fail(request, 504, "the deadline of %" PRIu64 " ms has passed",
                      life_of(request)->deadline_ms);
     else if (status == EVGPU_ELOST)
@@ -184,9 +186,7 @@ void request_done(int status, void *request)
 {
     struct life *life = life_of(request);
 
-    if (status == REFUSED && life->refusal)
-        request_fail(request, life->refusal, "%s", life->cause);
-    else if (status)
+    if (status)
         request_fail_with(request, status);
     if (--life->pending == 0)
         run_stage(request, life->next);

@@ -60,7 +60,8 @@ void request_done(int status, void *request);
 void request_reply(struct request *request, const char *content_type);
 void request_fail(struct request *request, int http_status, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
-/* For a status that evgpu has just returned: replies 500, 503 or 504, with its sentence. */
+/* For a status that evgpu has just returned: replies 500, 503 or 504, with its sentence. It also
+ * takes request_refuse()'s. */
 void request_fail_with(struct request *request, int status);
 /* request_fail() for a host step, on any thread: the step returns what this does. Steps that may
  * refuse one request must not run at the same time. */
@@ -97,6 +98,8 @@ struct app {
 
     const struct setting *settings; /* its own options */
     const struct preset *presets;   /* its own defaults for the shared ones */
+    /* If a request is many short chains: /healthz takes this for the deadline, where it is less. */
+    uint64_t longest_chain_ms;
 
     /* On the main thread, before serving, so they may block. One that returns false has said why
      * on stderr. prepare comes first, once. open comes for each loop in order, with its device

@@ -15,16 +15,24 @@ TARGET_FILES += photo.c
 TARGET_LIBS += $(LIBEXIF_LIBS)
 AM_CPPFLAGS += -DFUZZ_PHOTO -I$(top_srcdir)/examples $(LIBEXIF_CFLAGS)
 endif
+if HAVE_EMBEDDING_SERVER
+TARGET_FILES += model.c openai.c
+TARGET_LIBS += $(UTF8PROC_LIBS) $(LIBEVENT_LIBS) -lm
+AM_CPPFLAGS += -DFUZZ_EMBEDDING -I$(top_srcdir)/examples $(UTF8PROC_CFLAGS)
+MODEL_LIBRARY = $(top_builddir)/examples/embedding-server/libmodel.la
+MODEL_PARSERS = $(patsubst %,$(top_srcdir)/examples/embedding-server/%.c,folder layout model \
+	openai safetensors tokenizer vocabulary)
+endif
 PARSERS = backend/cuda/image.c backend/registry.c base/machine.c base/trace.c
 
 # The static library, because the parsers are not exported.
 check_PROGRAMS = seeded
 seeded_SOURCES = seeded.c fuzz.h $(TARGET_FILES)
-seeded_LDADD = $(LIBEVGPU) $(TARGET_LIBS)
+seeded_LDADD = $(MODEL_LIBRARY) $(LIBEVGPU) $(TARGET_LIBS)
 seeded_LDFLAGS = -no-install -static
 
 # The parsers are compiled again, to guide libFuzzer; the archive gives only what they refer to.
-guided: $(TARGET_FILES) $(addprefix $(top_srcdir)/src/,$(PARSERS)) fuzz.h
+guided: $(TARGET_FILES) $(addprefix $(top_srcdir)/src/,$(PARSERS)) $(MODEL_PARSERS) fuzz.h
 	$(AM_V_GEN)clang -std=gnu11 -g -O1 -fsanitize=fuzzer,address,undefined \
 		-fno-sanitize-recover=all $(DEFS) $(DEFAULT_INCLUDES) $(AM_CPPFLAGS) $(CPPFLAGS) -o $@ \
 		$(filter %.c,$^) $(top_builddir)/src/.libs/libevgpu.a $(TARGET_LIBS) $(DL_LIBS)

@@ -40,4 +40,4 @@ static struct sample sample(size_t index)
     return samples[index];
 }
 
-const struct target device_name_target = {"device-name", check, sample};
+const struct target device_name_target = {"device-name", check, sample, 1};

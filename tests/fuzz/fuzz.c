@@ -22,6 +22,13 @@ const struct target *target_at(size_t index)
                                                    &form_target,
                                                    &profile_target,
 #endif
+#ifdef FUZZ_EMBEDDING
+                                                   &request_target,
+                                                   &reply_target,
+                                                   &folder_target,
+                                                   &safetensors_target,
+                                                   &tokens_target,
+#endif
                                                    NULL};
 
     return targets[index];

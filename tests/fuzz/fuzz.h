@@ -23,10 +23,11 @@ struct target {
     int (*check)(const uint8_t *input, size_t size);
     /* Good inputs to start from; one with no bytes follows the last. */
     struct sample (*sample)(size_t index);
+    long slowness; /* the seeded fuzzer gives it this many times fewer inputs */
 };
 
 extern const struct target image_target, device_name_target, quota_target, json_target, form_target,
-    profile_target;
+    profile_target, request_target, reply_target, folder_target, safetensors_target, tokens_target;
 
 const struct target *find_target(const char *name); /* NULL if there is none */
 const struct target *target_at(size_t index);       /* NULL after the last */

@@ -83,4 +83,4 @@ static struct sample sample(size_t index)
     return samples[index];
 }
 
-const struct target image_target = {"cuda-image", check, sample};
+const struct target image_target = {"cuda-image", check, sample, 1};

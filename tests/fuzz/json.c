@@ -59,4 +59,4 @@ static struct sample sample(size_t index)
     return samples[index];
 }
 
-const struct target json_target = {"json-escape", check, sample};
+const struct target json_target = {"json-escape", check, sample, 1};

@@ -99,5 +99,5 @@ static struct sample profile_sample(size_t index)
     return samples[index];
 }
 
-const struct target form_target = {"multipart-form", check_form, form_sample};
-const struct target profile_target = {"icc-profile", check_profile, profile_sample};
+const struct target form_target = {"multipart-form", check_form, form_sample, 1};
+const struct target profile_target = {"icc-profile", check_profile, profile_sample, 1};

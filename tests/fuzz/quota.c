@@ -99,4 +99,4 @@ static struct sample sample(size_t index)
     return samples[index];
 }
 
-const struct target quota_target = {"cgroup-quota", check, sample};
+const struct target quota_target = {"cgroup-quota", check, sample, 1};

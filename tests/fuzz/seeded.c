@@ -82,6 +82,7 @@ static int run(const struct target *target, long count, long seed)
     signal(SIGSEGV, print_input);
     signal(SIGFPE, print_input);
     srand48(seed);
+    count /= target->slowness;
     for (long i = 0; i < count; i++) {
         struct sample start = target->sample(below(samples));
 

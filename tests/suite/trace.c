@@ -39,8 +39,7 @@ static json_t *events_in(const char *name)
     unlink(path_of(name));
     rmdir(folder);
     cr_assert(json_is_array(events), "line %d: %s", error.line, error.text);
-    json_array_foreach(events, i, event)
-    {
+    json_array_foreach (events, i, event) {
         const char *phase = json_string_value(json_object_get(event, "ph"));
 
         cr_assert(phase && json_is_string(json_object_get(event, "name")));
@@ -59,8 +58,7 @@ static bool has_text(json_t *value, const char *text)
     const char *key;
     json_t *member;
 
-    json_object_foreach(value, key, member)
-    {
+    json_object_foreach (value, key, member) {
         if (has_text(member, text))
             return true;
     }
@@ -73,8 +71,7 @@ static json_t *find(json_t *events, const char *phase, const char *text, const c
     json_t *event;
     size_t i;
 
-    json_array_foreach(events, i, event)
-    {
+    json_array_foreach (events, i, event) {
         if (has_text(json_object_get(event, "ph"), phase) && has_text(event, text) &&
             has_text(event, more))
             return event;
@@ -93,8 +90,7 @@ static bool track_is_named(json_t *events, json_t *span)
     json_t *event;
     size_t i;
 
-    json_array_foreach(events, i, event)
-    {
+    json_array_foreach (events, i, event) {
         if (has_text(event, "thread_name") && on_one_track(event, span))
             return true;
     }

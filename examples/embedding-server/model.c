@@ -1,0 +1,218 @@
+/* Reads a sentence-transformers folder. Whatever would change the vectors and is not built here is
+ * refused, never ignored. */
+#include "model.h"
+
+#include "folder.h"
+
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+enum { MAX_HIDDEN = 4096, MAX_INNER = 16384, MAX_VOCAB = 1000000, MAX_POSITIONS = 65536 };
+
+typedef bool (*reader)(struct model *model, const struct settings *file, struct why *why);
+
+static bool take_config(struct model *model, const struct settings *file, struct why *why)
+{
+    static const struct expected bert[] = {{"model_type", "\"bert\""},
+                                           {"hidden_act", "\"gelu\""},
+                                           {"position_embedding_type", "\"absolute\""},
+                                           {"is_decoder", "false"},
+                                           {0}};
+    const json_t *epsilon = json_object_get(file->root, "layer_norm_eps");
+    struct shape *shape = &model->shape;
+
+    model->type_count = 2;
+    if (!settings_expect(file, bert, why) ||
+        !settings_count(file, "hidden_size", 1, MAX_HIDDEN, &shape->hidden, why) ||
+        !settings_count(file, "num_attention_heads", 1, shape->hidden, &model->heads, why) ||
+        !settings_count(file, "intermediate_size", 1, MAX_INNER, &model->inner, why) ||
+        !settings_count(file, "num_hidden_layers", 1, MAX_LAYERS, &model->layer_count, why) ||
+        !settings_count(file, "vocab_size", 1, MAX_VOCAB, &model->vocab_size, why) ||
+        !settings_count(file, "max_position_embeddings", 2, MAX_POSITIONS, &model->position_count,
+                        why) ||
+        (json_object_get(file->root, "type_vocab_size") &&
+         !settings_count(file, "type_vocab_size", 1, MAX_POSITIONS, &model->type_count, why)))
+        return false;
+    if (epsilon && !(json_number_value(epsilon) > 0 && json_number_value(epsilon) < 1))
+        return FAIL(why, "%s: layer_norm_eps must be a number between 0 and 1", file->name);
+    shape->epsilon = epsilon ? (float)json_number_value(epsilon) : 1e-12f;
+    shape->width = whole_panels(shape->hidden);
+    shape->head_size = shape->hidden / model->heads;
+    if (shape->hidden % model->heads || shape->head_size > MAX_HEAD_SIZE)
+        return FAIL(why, "%s: num_attention_heads must divide hidden_size into heads of at most %d",
+                    file->name, MAX_HEAD_SIZE);
+    return true;
+}
+
+/* tokenizer.json has a limit too, which sentence-transformers overrides. */
+static bool take_length(struct model *model, const struct settings *file, struct why *why)
+{
+    static const struct expected plain[] = {{"transformer_task", "\"feature-extraction\""}, {0}};
+    const json_t *given = json_object_get(file->root, "max_seq_length");
+    uint32_t most =
+        model->position_count < MAX_TEXT_TOKENS ? model->position_count : MAX_TEXT_TOKENS;
+
+    if (!settings_expect(file, plain, why))
+        return false;
+    if (given && !json_is_null(given))
+        return settings_count(file, "max_seq_length", 2, most, &model->max_length, why);
+    model->max_length = model->tokenizer.max_length < model->position_count
+                            ? model->tokenizer.max_length
+                            : model->position_count;
+    if (model->max_length < 2 || model->max_length > most)
+        return FAIL(why, "%s: give a max_seq_length from 2 to %u", file->name, most);
+    return true;
+}
+
+/* Older files have a flag for each mode, and newer ones the mode's name. */
+static bool take_pooling(struct model *model, const struct settings *file, struct why *why)
+{
+    static const struct {
+        const char *name, *flag;
+    } modes[] = {[POOL_MEAN] = {"mean", "pooling_mode_mean_tokens"},
+                 [POOL_FIRST] = {"cls", "pooling_mode_cls_token"},
+                 [POOL_MAX] = {"max", "pooling_mode_max_tokens"},
+                 [POOL_MEAN_SQRT] = {"mean_sqrt_len_tokens", "pooling_mode_mean_sqrt_len_tokens"},
+                 {"weightedmean", "pooling_mode_weightedmean_tokens"},
+                 {"lasttoken", "pooling_mode_lasttoken"}};
+    const json_t *named = json_object_get(file->root, "pooling_mode");
+    const char *name =
+        json_string_value(json_array_size(named) == 1 ? json_array_get(named, 0) : named);
+    unsigned chosen = 0;
+
+    for (uint32_t i = 0; i < sizeof(modes) / sizeof(modes[0]); i++) {
+        if (named && !json_is_null(named)
+                ? name && strcmp(name, modes[i].name) == 0
+                : json_is_true(json_object_get(file->root, modes[i].flag))) {
+            model->pooling = i;
+            chosen++;
+        }
+    }
+    if (chosen != 1 || model->pooling >= POOLINGS)
+        return FAIL(why, "%s: the pooling must be one of mean, cls, max and mean_sqrt_len_tokens",
+                    file->name);
+    return true;
+}
+
+static bool take_defaults(struct model *model, const struct settings *file, struct why *why)
+{
+    static const struct expected none[] = {
+        {"default_prompt_name", "null"}, {"truncate_dim", "null"}, {0}};
+
+    (void)model;
+    return settings_expect(file, none, why);
+}
+
+static bool read_file(struct model *model, const char *folder, const char *name, reader take,
+                      struct why *why)
+{
+    struct settings file;
+    bool taken = settings_read(&file, folder, name, JSON_OBJECT, why) && take(model, &file, why);
+
+    json_decref(file.root);
+    return taken;
+}
+
+static bool take_modules(struct model *model, const struct settings *file, char pooling[PATH_MAX],
+                         struct why *why)
+{
+    static const char *const order[] = {".Transformer", ".Pooling", ".Normalize"};
+    const json_t *module;
+    size_t index;
+
+    json_array_foreach (file->root, index, module) {
+        const char *type = json_string_value(json_object_get(module, "type"));
+        const char *path = json_string_value(json_object_get(module, "path"));
+        const char *class = type ? strrchr(type, '.') : NULL;
+
+        if (!class || !path)
+            return FAIL(why, "%s: module %zu lacks its type or path", file->name, index);
+        if (index > 2 || strcmp(class, order[index]) != 0)
+            return FAIL(why,
+                        "%s: module %zu is %.100s, and only a Transformer, a Pooling and "
+                        "perhaps a Normalize are supported",
+                        file->name, index, type);
+        if (index == 0 && *path)
+            return FAIL(why, "%s: the Transformer's files must be in the folder itself",
+                        file->name);
+        if (index == 1)
+            snprintf(pooling, PATH_MAX, "%s/config.json", path);
+    }
+    model->normalize = index == 3;
+    return index >= 2 || FAIL(why, "%s: there is no Pooling module", file->name);
+}
+
+static bool read_settings(struct model *model, const char *folder, struct why *why)
+{
+    static const char defaults[] = "config_sentence_transformers.json";
+    struct settings modules = {0};
+    char pooling[PATH_MAX];
+    bool read =
+        read_file(model, folder, "config.json", take_config, why) &&
+        settings_read(&modules, folder, "modules.json", JSON_ARRAY, why) &&
+        take_modules(model, &modules, pooling, why) &&
+        read_file(model, folder, pooling, take_pooling, why) &&
+        tokenizer_load(&model->tokenizer, folder, model->vocab_size, why) &&
+        read_file(model, folder, "sentence_bert_config.json", take_length, why) &&
+        (!folder_has(folder, defaults) || read_file(model, folder, defaults, take_defaults, why));
+
+    json_decref(modules.root);
+    return read;
+}
+
+static bool read_header(struct model *model, const char *folder, struct weights_file *file,
+                        struct why *why)
+{
+    struct safetensors tensors;
+
+    *file = (struct weights_file){.fd = folder_open(folder, SAFETENSORS, why)};
+    if (file->fd < 0)
+        return false;
+    fstat(file->fd, &file->status);
+
+    bool read = safetensors_read(&tensors, file->fd, (uint64_t)file->status.st_size, why) &&
+                model_lay_out(model, &tensors, why);
+
+    json_decref(tensors.header);
+    if (!read)
+        close(file->fd);
+    return read;
+}
+
+static void free_model(struct model *model)
+{
+    tokenizer_free(&model->tokenizer);
+    free(model);
+}
+
+struct model *model_read(const char *folder, struct weights_file *file, struct why *why)
+{
+    struct model *model = calloc(1, sizeof(*model));
+    struct stat status;
+
+    if (!model) {
+        explain(why, "out of memory");
+        return NULL;
+    }
+    model->references = 1;
+    if (stat(folder, &status) || !S_ISDIR(status.st_mode))
+        explain(why, "there is no such folder");
+    else if (read_settings(model, folder, why) && read_header(model, folder, file, why))
+        return model;
+    free_model(model);
+    return NULL;
+}
+
+struct model *model_ref(struct model *model)
+{
+    model->references++;
+    return model;
+}
+
+void model_unref(struct model *model)
+{
+    if (model && --model->references == 0)
+        free_model(model);
+}

@@ -1,0 +1,282 @@
+/* bert.cu's hot kernels for the CPU, a block at a time, in the compiler's portable vectors. The
+ * build gives each further copy an instruction set, and a name in TUNED_FORMS. */
+#include "tuned.h"
+
+#include "bert.h"
+
+#include <math.h>
+#include <string.h>
+
+#ifndef TUNED_FORMS
+#define TUNED_FORMS tuned_baseline
+#endif
+
+/* 6 rows of VECTORS sums, and a row of weights, nearly fill the registers. */
+#if defined(__AVX512F__)
+enum { LANES = 16, VECTORS = 4 };
+#elif defined(__AVX2__)
+enum { LANES = 8, VECTORS = 2 };
+#elif defined(__aarch64__)
+enum { LANES = 4, VECTORS = 4 };
+#else
+enum { LANES = 4, VECTORS = 2 };
+#endif
+enum { ROWS = 6, GROUP = 2 * VECTORS, WIDEST = 2, LINE = 16 /* floats in a cache line */ };
+
+typedef float vec __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
+typedef int32_t ivec __attribute__((vector_size(4 * LANES)));
+
+#define INLINE static inline __attribute__((always_inline))
+#define UNROLLED(i, count) _Pragma("GCC unroll 8") for (uint32_t i = 0; i < (count); i++)
+
+INLINE uint32_t least(uint32_t a, uint32_t b)
+{
+    return a < b ? a : b;
+}
+
+INLINE vec splat(float value)
+{
+    return value - (vec){0};
+}
+
+INLINE vec larger(vec a, vec b)
+{
+    ivec first = a > b;
+
+    return (vec)((first & (ivec)a) | (~first & (ivec)b));
+}
+
+/* For x <= 0: 2^n times a Taylor series of what is left. The floor keeps clear of subnormals. */
+INLINE vec exponential(vec x)
+{
+    const float rounder = 0x1.8p23f; /* adding it leaves the nearest integer in the low bits */
+
+    x = larger(splat(-60), x);
+
+    vec shifted = x * 1.44269504f + rounder, n = shifted - rounder;
+    vec r = x - n * 0.693359375f + n * 2.12194440e-4f;
+    vec sum = ((r * (1.f / 720) + 1.f / 120) * r + 1.f / 24) * r + 1.f / 6;
+
+    return (((sum * r + 0.5f) * r + 1) * r + 1) * (vec)((((ivec)shifted + 127) & 255) << 23);
+}
+
+/* With the erf of Abramowitz and Stegun, 7.1.26, which is right to 1.5e-7. */
+INLINE vec gelu(vec x)
+{
+    vec size = (vec)((ivec)x & INT32_MAX), t = 1 / (size * (0.3275911f * 0.70710678f) + 1);
+    vec sum = ((t * 1.061405429f - 1.453152027f) * t + 1.421413741f) * t - 0.284496736f;
+    vec tail = (sum * t + 0.254829592f) * t * exponential(x * x * -0.5f);
+
+    return (x + size - size * tail) * 0.5f;
+}
+
+/* `rows` rows by VECTORS vectors of the product, of which the first `wanted` rows exist. Meanwhile
+ * it asks for a cache line of `ahead` for each input. */
+INLINE void multiply(uint32_t rows, uint32_t wanted, float *y, const float *x, const float *panel,
+                     const float *ahead, struct product product)
+{
+    const vec *w = (const vec *)panel;
+    const float *from[ROWS];
+    vec sums[ROWS][VECTORS];
+
+    UNROLLED (r, rows) {
+        from[r] = x + (size_t)least(r, wanted - 1) * product.x_width;
+        UNROLLED (v, VECTORS)
+            sums[r][v] = w[v];
+    }
+    for (size_t k = 0; k < product.inputs; k++) {
+        w += PANEL / LANES;
+        __builtin_prefetch(ahead + k * LINE, 0, 2);
+        UNROLLED (r, rows)
+            UNROLLED (v, VECTORS)
+                sums[r][v] += from[r][k] * w[v];
+    }
+    UNROLLED (r, rows)
+        UNROLLED (v, VECTORS)
+            if (r < wanted)
+                ((vec *)(y + (size_t)r * product.y_width))[v] = sums[r][v];
+}
+
+static int linear(const struct evgpu_grid *grid, const uint32_t block[3], void *const *args)
+{
+    const struct batch *batch = args[0];
+    const struct product product = *(const struct product *)args[4];
+    size_t first = (size_t)block[0] * LINEAR_ROWS, floats = PANEL_FLOATS(product.inputs);
+
+    if (first >= batch->tokens)
+        return 0;
+
+    uint32_t rows = least(LINEAR_ROWS, batch->tokens - (uint32_t)first), passes = 0;
+    float *y = (float *)args[1] + first * product.y_width + block[1] * PANEL;
+    const float *x = (const float *)args[2] + first * product.x_width;
+    const float *panel = (const float *)args[3] + block[1] * floats;
+    /* The weights outgrow the caches, so the next panel is fetched while this one is in use. */
+    const float *next = block[1] + 1 < grid->blocks[1] ? panel + floats : panel;
+
+    for (uint32_t row = 0; row < rows; row += ROWS) {
+        for (size_t column = 0; column < PANEL; column += VECTORS * LANES) {
+            float *to = y + (size_t)row * product.y_width + column;
+            const float *from = x + (size_t)row * product.x_width;
+            const float *ahead = next + passes++ % (PANEL / LINE) * (floats / (PANEL / LINE));
+            uint32_t left = rows - row;
+
+            if (left > 4)
+                multiply(ROWS, least(left, ROWS), to, from, panel + column, ahead, product);
+            else if (left > 2)
+                multiply(4, left, to, from, panel + column, ahead, product);
+            else
+                multiply(2, left, to, from, panel + column, ahead, product);
+        }
+    }
+    for (size_t row = 0; row < rows && product.gelu; row++) {
+        vec *out = (vec *)(y + row * product.y_width);
+
+        for (int v = 0; v < PANEL / LANES; v++)
+            out[v] = gelu(out[v]);
+    }
+    return 0;
+}
+
+/* out[i] = the sum over j < depth of matrix[i * across + j * down] * in[j], for i < count, where
+ * each element of out and in is `wide` vectors. It writes whole groups: the last i repeats. */
+INLINE void combine(size_t wide, vec *out, uint32_t count, const float *matrix, size_t across,
+                    size_t down, const vec *in, uint32_t depth)
+{
+    for (uint32_t i = 0; i < count; i += GROUP) {
+        const float *from[GROUP];
+        vec sums[GROUP][WIDEST];
+
+        UNROLLED (g, GROUP) {
+            from[g] = matrix + least(i + g, count - 1) * across;
+            UNROLLED (v, wide)
+                sums[g][v] = splat(0);
+        }
+        for (size_t j = 0; j < depth; j++) {
+            UNROLLED (g, GROUP)
+                UNROLLED (v, wide)
+                    sums[g][v] += from[g][j * down] * in[j * wide + v];
+        }
+        UNROLLED (g, GROUP)
+            UNROLLED (v, wide)
+                out[(i + g) * wide + v] = sums[g][v];
+    }
+}
+
+/* One head of one text. */
+struct head {
+    const float *queries, *keys, *values;
+    float *y;
+    uint32_t length, size;
+    size_t width;
+};
+
+/* Each lane has a query of its own, so the softmax never works across lanes. */
+INLINE void attend_lanes(size_t wide, struct head head, size_t first, uint32_t count, vec *columns,
+                         vec *scores)
+{
+    float *floats = (float *)columns, scale = 1 / sqrtf((float)head.size);
+    size_t lanes = wide * LANES, stride = 3 * head.width;
+    vec highest[WIDEST] = {splat(-INFINITY), splat(-INFINITY)}, totals[WIDEST] = {{0}};
+
+    memset(floats, 0, head.size * lanes * sizeof(float));
+    for (size_t lane = 0; lane < count; lane++)
+        for (size_t i = 0; i < head.size; i++)
+            floats[i * lanes + lane] = head.queries[(first + lane) * stride + i] * scale;
+    combine(wide, scores, head.length, head.keys, stride, 1, columns, head.size);
+    for (size_t key = 0; key < head.length; key++)
+        UNROLLED (v, wide)
+            highest[v] = larger(scores[key * wide + v], highest[v]);
+    for (size_t key = 0; key < head.length; key++)
+        UNROLLED (v, wide)
+            totals[v] += scores[key * wide + v] = exponential(scores[key * wide + v] - highest[v]);
+    combine(wide, columns, head.size, head.values, 1, stride, scores, head.length);
+    for (size_t i = 0; i < head.size; i++)
+        UNROLLED (v, wide)
+            columns[i * wide + v] *= 1 / totals[v];
+    for (size_t lane = 0; lane < count; lane++)
+        for (size_t i = 0; i < head.size; i++)
+            head.y[(first + lane) * head.width + i] = floats[i * lanes + lane];
+}
+
+static int attend(const struct evgpu_grid *grid, const uint32_t block[3], void *const *args)
+{
+    const struct batch *batch = args[0];
+    const struct shape shape = *(const struct shape *)args[3];
+
+    (void)grid;
+    if (block[0] >= batch->tiles)
+        return 0;
+
+    struct tile tile = BATCH_TILES(batch)[block[0]];
+    struct text text = BATCH_TEXTS(batch)[tile.text];
+    size_t width = shape.width, column = (size_t)block[1] * shape.head_size;
+    const float *row = (const float *)args[2] + text.first_row * 3 * width + column;
+    struct head head = {row,
+                        row + width,
+                        row + 2 * width,
+                        (float *)args[1] + text.first_row * width + column,
+                        text.length,
+                        shape.head_size,
+                        width};
+    uint32_t end = least(tile.first_query + QUERIES, text.length);
+    _Alignas(64) vec columns[MAX_HEAD_SIZE * WIDEST], scores[MAX_TEXT_TOKENS * WIDEST];
+
+    for (uint32_t first = tile.first_query; first < end; first += WIDEST * LANES) {
+        if (end - first > LANES)
+            attend_lanes(WIDEST, head, first, least(WIDEST * LANES, end - first), columns, scores);
+        else
+            attend_lanes(1, head, first, end - first, columns, scores);
+    }
+    return 0;
+}
+
+INLINE float sum_of_lanes(vec sums, float sum)
+{
+    for (int lane = 0; lane < LANES; lane++)
+        sum += sums[lane];
+    return sum;
+}
+
+#define AT(floats, i) (*(vec *)((floats) + (i)))
+
+static void add_norm_row(float *x, const float *y, const float *gain, const float *bias,
+                         struct shape shape)
+{
+    uint32_t whole = shape.hidden / LANES * LANES;
+    vec sums = splat(0), squares = splat(0);
+    float sum = 0, square = 0;
+
+    for (uint32_t i = 0; i < whole; i += LANES)
+        sums += AT(x, i) += AT(y, i);
+    for (uint32_t i = whole; i < shape.hidden; i++)
+        sum += x[i] += y[i];
+
+    float mean = sum_of_lanes(sums, sum) / (float)shape.hidden;
+
+    for (uint32_t i = 0; i < whole; i += LANES)
+        squares += (AT(x, i) - mean) * (AT(x, i) - mean);
+    for (uint32_t i = whole; i < shape.hidden; i++)
+        square += (x[i] - mean) * (x[i] - mean);
+
+    float scale = 1 / sqrtf(sum_of_lanes(squares, square) / (float)shape.hidden + shape.epsilon);
+
+    for (uint32_t i = 0; i < whole; i += LANES)
+        AT(x, i) = (AT(x, i) - mean) * scale * AT(gain, i) + AT(bias, i);
+    for (uint32_t i = whole; i < shape.hidden; i++)
+        x[i] = (x[i] - mean) * scale * gain[i] + bias[i];
+}
+
+static int add_norm(const struct evgpu_grid *grid, const uint32_t block[3], void *const *args)
+{
+    const struct batch *batch = args[0];
+    const struct shape shape = *(const struct shape *)args[5];
+    uint32_t first = block[0] * NORM_ROWS;
+
+    (void)grid;
+    for (size_t row = first; row < least(first + NORM_ROWS, batch->tokens); row++)
+        add_norm_row((float *)args[1] + row * shape.width,
+                     (const float *)args[2] + row * shape.width, args[3], args[4], shape);
+    return 0;
+}
+
+const struct tuned_forms TUNED_FORMS = {linear, attend, add_norm};
