@@ -6,6 +6,10 @@ if [[ ! -x probe ]]; then
     echo "needs the CUDA toolkit"
     exit 77
 fi
+if [[ ${SANITIZER-} ]]; then
+    echo "the kit is packed from a plain build"
+    exit 77
+fi
 export LD_LIBRARY_PATH=${top_builddir:?}/tests/standin/lib
 export EVGPU_STANDIN_KERNELS=$top_builddir/tests/support
 
