@@ -39,8 +39,9 @@ def wait_for(peer: "subprocess.Popen[bytes]", port: int) -> None:
 def mosec(packages: Path, model: Path, shape: tuple[int, int, int]) -> Iterator[int]:
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
+    # mosec looks for its own program in the user base's bin.
     environment = dict(os.environ, PYTHONPATH=str(packages), PEER_MODEL=str(model), PEER_ONNX=ONNX,
-                       PATH=f"{packages}/bin:{os.environ['PATH']}", OPENBLAS_NUM_THREADS="1",
+                       PYTHONUSERBASE=str(packages), OPENBLAS_NUM_THREADS="1",
                        PEER_SHAPE=" ".join(map(str, shape)), TOKENIZERS_PARALLELISM="false")
     command = [sys.executable, str(Path(__file__).with_name("mosec_peer.py")), "--address",
                "127.0.0.1", "--port", str(port), "--timeout", "60000", "--log-level", "error"]
