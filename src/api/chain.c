@@ -1,5 +1,4 @@
-/* The public calls on a chain as a whole: its settings, its reports, and submitting it. Loop only.
- */
+/* The public calls on a chain as a whole: its settings, its scratch, and submitting it. */
 #include "sched/accept.h"
 #include "steps/add.h"
 
@@ -28,15 +27,6 @@ evgpu_id evgpu_submit(struct evgpu_chain *chain, evgpu_cb done, void *arg)
     return LIKELY(chain) ? evg_chain_accept(chain, done, arg) : EVGPU_ENOMEM;
 }
 
-/* A mistake that is not a step's. */
-static void misuse(struct evgpu_chain *chain, int status, const char *call, const char *sentence)
-{
-    struct why why;
-
-    chain->mistake = evg_fail(&why, status, "%s: %s", call, sentence);
-    evg_chain_explain(chain, why.text);
-}
-
 static bool begin_setting(struct evgpu_chain *chain)
 {
     if (building(chain))
@@ -60,7 +50,7 @@ struct evgpu_buf *evgpu_scratch(struct evgpu_chain *chain, unsigned flags, size_
                      : evgpu_buf_new(chain->dev, flags, size, &scratch->buf);
 
     if (status) {
-        misuse(chain, status, "scratch", device_loop(chain->dev)->why.text);
+        evg_misuse(chain, status, "scratch", device_loop(chain->dev)->why.text);
         return NULL;
     }
     scratch->next = chain->extras->scratch;
@@ -77,9 +67,9 @@ void evgpu_chain_set_stream(struct evgpu_chain *chain, unsigned kinds, struct ev
     if (!begin_setting(chain))
         return;
     if (kinds & ~(unsigned)STEP_KINDS)
-        misuse(chain, EVGPU_EINVAL, "set_stream", "unknown flags in kinds; use EVGPU_STEP_*");
+        evg_misuse(chain, EVGPU_EINVAL, "set_stream", "unknown flags in kinds; use EVGPU_STEP_*");
     else if (stream && stream->dev != chain->dev)
-        misuse(chain, EVGPU_EINVAL, "set_stream", "the stream belongs to another device");
+        evg_misuse(chain, EVGPU_EINVAL, "set_stream", "the stream belongs to another device");
     if (chain->mistake || !evg_chain_extras(chain))
         return;
     for (size_t role = 0; role < COUNT_OF(kind_of); role++) {
@@ -96,7 +86,7 @@ void evgpu_chain_set_flags(struct evgpu_chain *chain, unsigned flags)
     if (!begin_setting(chain))
         return;
     if (flags & ~(unsigned)CHAIN_FLAGS)
-        misuse(chain, EVGPU_EINVAL, "set_flags", "unknown flags; use EVGPU_CHAIN_*");
+        evg_misuse(chain, EVGPU_EINVAL, "set_flags", "unknown flags; use EVGPU_CHAIN_*");
     chain->after_all = flags & EVGPU_CHAIN_AFTER_ALL;
     chain->before_all = flags & EVGPU_CHAIN_BEFORE_ALL;
 }
@@ -106,7 +96,7 @@ void evgpu_chain_set_priority(struct evgpu_chain *chain, int priority)
     if (!begin_setting(chain))
         return;
     if (priority < -MAX_PRIORITY || priority > MAX_PRIORITY)
-        misuse(chain, EVGPU_EINVAL, "set_priority", "a priority is from -100 to 100");
+        evg_misuse(chain, EVGPU_EINVAL, "set_priority", "a priority is from -100 to 100");
     else
         chain->priority = priority;
 }
@@ -119,7 +109,7 @@ void evgpu_chain_set_label(struct evgpu_chain *chain, const char *label)
     size_t length = label ? strnlen(label, TRACE_TEXT) : 0;
 
     if (length == TRACE_TEXT) {
-        misuse(chain, EVGPU_EINVAL, "set_label", "a label holds at most 63 bytes");
+        evg_misuse(chain, EVGPU_EINVAL, "set_label", "a label holds at most 63 bytes");
         return;
     }
 
@@ -133,43 +123,7 @@ void evgpu_chain_measure(struct evgpu_chain *chain, uint64_t *nanoseconds)
     if (!begin_setting(chain))
         return;
     if (!nanoseconds)
-        misuse(chain, EVGPU_EINVAL, "measure", "nanoseconds is NULL");
+        evg_misuse(chain, EVGPU_EINVAL, "measure", "nanoseconds is NULL");
     else if (evg_chain_extras(chain))
         chain->extras->measure = nanoseconds;
-}
-
-static void add_report(struct evgpu_chain *chain, bool release, evgpu_cb cb, void *arg)
-{
-    const char *call = release ? "on_release" : "notify";
-
-    if (!can_add(&(struct step_title){chain, call, NULL}))
-        return;
-    if (!cb) {
-        misuse(chain, EVGPU_EINVAL, call, "the callback is NULL");
-        return;
-    }
-
-    struct extras *extras = evg_chain_extras(chain);
-    struct report *report = extras ? chain_alloc(chain, sizeof *report) : NULL;
-
-    if (!report)
-        return;
-
-    struct reports *reports = release ? &extras->releases : &extras->notices;
-
-    *report = (struct report){NULL, cb, arg, chain->step_count, extras->report_count++};
-    *(reports->first ? &reports->last->next : &reports->first) = report;
-    reports->last = report;
-    if (chain->last)
-        atomic_store_explicit(&chain->last->task.awaited, true, memory_order_relaxed);
-}
-
-void evgpu_notify(struct evgpu_chain *chain, evgpu_cb cb, void *arg)
-{
-    add_report(chain, false, cb, arg);
-}
-
-void evgpu_on_release(struct evgpu_chain *chain, evgpu_cb cb, void *arg)
-{
-    add_report(chain, true, cb, arg);
 }

@@ -49,17 +49,11 @@ static struct evgpu_buf *new_buf(struct evgpu_device *dev, unsigned flags, size_
     return buf;
 }
 
-void evg_buf_forget(struct evgpu_buf *buf)
-{
-    free(buf->parts);
-    cell_free(&buf->dev->gpu->loop.cells, buf);
-}
-
 static void free_buf(struct evgpu_buf *buf)
 {
     struct evgpu *gpu = buf->dev->gpu;
 
-    evg_buf_forget(buf);
+    buf_forget(buf);
     handle_unref(gpu);
 }
 

@@ -38,7 +38,7 @@ struct parts {
 /* Beside the public flags. */
 enum {
     /* With BUF_WRAPPED: a module's variable. When it is no longer used its release function is
-     * called at once, and its struct stays until evg_buf_forget(). */
+     * called at once, and its struct stays until buf_forget(). */
     BUF_VARIABLE = 1 << 23,
     BUF_WRAPPED = 1 << 24,
     BUF_FILE = 1 << 25, /* with EVGPU_BUF_HOST, since it is the host that reads and writes it */
@@ -70,8 +70,6 @@ int evg_buf_wrap(struct evgpu_device *dev, unsigned flags, void *memory, size_t 
                  evgpu_cb release, void *arg, struct evgpu_buf **out);
 int evg_buf_partition(struct evgpu_buf *buf, size_t part_size);
 void evg_buf_destroy(struct evgpu_buf *buf);
-/* Frees the struct of a buffer that does not hold its handle any more. */
-void evg_buf_forget(struct evgpu_buf *buf);
 /* Gives buf other memory, if that is possible and would spare its next write a wait. */
 void evg_buf_rename(struct evgpu_buf *buf);
 /* A version that is not current any more has lost its last use. */
@@ -80,6 +78,13 @@ void evg_version_destroy(struct version *version);
 void evg_version_retry(struct version *version);
 /* 0, or EVGPU_EDEPEND with a sentence. No write to that range is unfinished. */
 int evg_check_sound(const struct evgpu_buf *buf, size_t offset, size_t size);
+
+/* Frees the struct of a buffer that does not hold its handle any more. */
+static inline void buf_forget(struct evgpu_buf *buf)
+{
+    free(buf->parts);
+    cell_free(&device_loop(buf->dev)->cells, buf);
+}
 
 static inline void buf_unref(struct evgpu_buf *buf)
 {

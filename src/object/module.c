@@ -39,7 +39,7 @@ void evg_module_destroy(struct evgpu_module *module)
 {
     for (struct module_variable *variable; (variable = module->variables); free(variable)) {
         module->variables = variable->next;
-        evg_buf_forget(variable->buf);
+        buf_forget(variable->buf);
     }
     for (uint32_t i = 0; i < module->be.kernel_count; i++)
         free(module->be.kernels[i].param_sizes);

@@ -15,6 +15,7 @@ struct module_variable {
 struct evgpu_module {
     struct be_module be; /* a struct evgpu_kernel is one of its kernels */
     struct evgpu_device *dev;
+    CACHE_GAP(gap); /* submitters read be, and the loop writes refs for each launch */
     size_t refs;
     struct list link;
     struct module_variable *variables;

@@ -19,6 +19,14 @@ bool evg_mistake(const struct step_title *title, int status, const char *format,
     return false;
 }
 
+void evg_misuse(struct evgpu_chain *chain, int status, const char *call, const char *sentence)
+{
+    struct why why;
+
+    chain->mistake = evg_fail(&why, status, "%s: %s", call, sentence);
+    evg_chain_explain(chain, why.text);
+}
+
 void evg_step_choose_stream(struct step *step)
 {
     const struct extras *extras = chain_of(step)->extras;

@@ -25,6 +25,8 @@ struct step_title {
 /* Records the chain's first mistake. Returns false. */
 bool evg_mistake(const struct step_title *title, int status, const char *format, ...)
     PRINTF_LIKE(3, 4);
+/* The same for a mistake that is not a step's. */
+void evg_misuse(struct evgpu_chain *chain, int status, const char *call, const char *sentence);
 /* Puts the step on the stream that its chain has chosen for its role, if any. */
 void evg_step_choose_stream(struct step *step);
 

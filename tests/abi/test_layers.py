@@ -1,7 +1,9 @@
-"""Each folder of src/ uses only those before it in LAYERS, by its includes and by its symbols."""
+"""Each folder of src/ uses only those before it in LAYERS, by its includes and by its symbols,
+and its files call each other one way only."""
 
 import re
 import unittest
+from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 
 from abi import BUILD, SOURCE, output
@@ -48,6 +50,20 @@ def references():
     return [(file, defined_in[name], name) for file, name in wanted if name in defined_in]
 
 
+def circles(uses):
+    """Files, taken with their headers, from which the uses lead back to themselves."""
+    used_by = {}
+    for user, used, _ in uses:
+        user, used = (str(Path(file).with_suffix("")) for file in (user, used))
+        if user != used:
+            used_by.setdefault(user, set()).add(used)
+    try:
+        TopologicalSorter(used_by).prepare()
+    except CycleError as error:
+        return error.args[1]
+    return []
+
+
 class Layers(unittest.TestCase):
     maxDiff = None
 
@@ -63,6 +79,12 @@ class Layers(unittest.TestCase):
 
     def test_symbols_go_one_way(self):
         self.assert_one_way(references())
+
+    def test_files_call_each_other_in_no_circle(self):
+        self.assertEqual(circles(references()), [])
+
+    def test_a_circle_is_noticed(self):
+        self.assertNotEqual(circles([("api/a.c", "api/b.c", "f"), ("api/b.c", "api/a.c", "g")]), [])
 
     def test_an_upward_use_is_noticed(self):
         uses = [("api/a.c", "base/b.h", "down"), ("backend/cpu/a.c", "exec/b.h", "up")]
