@@ -7,10 +7,10 @@ TEST_EXTENSIONS = .py
 PY_LOG_COMPILER = $(SHELL) $(srcdir)/run-python
 SCRIPT_TESTS = test_cublas.py test_hello.py test_loops.py test_pipeline.py test_transfers.py \
 	test_tutorial.py
-TESTS = readme deadline $(SCRIPT_TESTS)
+TESTS = readme batch graph deadline $(SCRIPT_TESTS)
 EXTRA_DIST += $(SCRIPT_TESTS) programs.py run-python
 
-check_PROGRAMS = readme deadline transfers
+check_PROGRAMS = readme batch graph deadline transfers
 LDADD = $(EVGPU_LIBS)
 transfers_LDADD = pages.module.o $(LDADD) -lm
 AM_LDFLAGS = -no-install
@@ -20,8 +20,9 @@ readme.inc: $(top_srcdir)/README.md
 	$(AM_V_GEN)sed -n '/^```c$$/,$${/^```$$/q;/^```/!p;}' $(top_srcdir)/README.md >$@
 
 # NAME.inc is the manual's block that starts with the line /* NAME */.
-PAGES = $(top_srcdir)/docs/servers.md $(top_srcdir)/docs/transfers.md
-EXCERPTS = deadline.inc pages.inc rows.inc socket.inc weights.inc
+PAGES = $(top_srcdir)/docs/servers.md $(top_srcdir)/docs/transfers.md \
+	$(top_srcdir)/docs/batching.md $(top_srcdir)/docs/graphs.md
+EXCERPTS = batch.inc deadline.inc graph.inc pages.inc rows.inc socket.inc weights.inc
 $(EXCERPTS): %.inc: $(PAGES)
 	$(AM_V_GEN)sed -n '/^\/\* $* \*\/$$/,/^```$$/{/^```/!p;}' $(PAGES) >$@
 BUILT_SOURCES += readme.inc $(EXCERPTS)
