@@ -303,3 +303,20 @@ POOL_TEST(a_shareable_buffer_whose_slab_was_refused_is_not_frozen_but_asks_again
     cr_assert_eq(driver_count("device_bytes"), 34 * MIB);
     evgpu_buf_unref(copy);
 }
+
+POOL_TEST(a_staged_copy_is_work_too, "", 0)
+{
+    struct evgpu_buf *from = used(device_buf(8 * MIB));
+    struct evgpu_buf *to = wrap(EVGPU_BUF_HOST, memory_new(8 * MIB), 8 * MIB, NULL);
+
+    driver_set("pause=download");
+
+    struct outcome *work = submit(step_copy(chain_new(), to, from));
+
+    RUN_UNTIL(driver_count("cuMemcpyDtoHAsync") > 0);
+    drop(used(device_buf(64 * MIB)));
+    outlast_the_idle_time();
+    cr_assert_eq(frees(), 0);
+    end_work(work);
+    WAIT_UNTIL(frees() == 1);
+}
