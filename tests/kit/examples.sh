@@ -1,7 +1,8 @@
 #!/usr/bin/env bash
-# examples.sh hello | pipeline BYTES | thumbnail-server
+# examples.sh hello | pipeline BYTES | thumbnail-server | embedding-server
 # The kit's checks of the examples that do not check themselves, on $EVGPU_DEVICE.
 set -euo pipefail
+export LC_ALL=C # for awk's decimal point
 
 kit=$(dirname "$0")
 program=(env "LD_LIBRARY_PATH=${KIT_LIBRARIES:?}" "$kit/bin/$1")
@@ -65,6 +66,24 @@ check_thumbnail_server() {
     [[ -s $work/cpu.jpg ]]
     cmp "$work"/{cpu,"$device"}.jpg
     echo "the thumbnails from cpu and $device are the same $(wc -c <"$work/cpu.jpg") bytes"
+}
+
+# Two loops share the weights, and later requests run the graphs that the first has built.
+check_embedding_server() {
+    local data=$kit/data/embedding round
+    start_server "$EVGPU_DEVICE" --model "$data/model" --threads 2 --batch-tokens 96
+    for round in 1 2 3; do
+        post /v1/embeddings "$data/request.json" | grep -o '"embedding":\[[^]]*' | cut -d[ -f2 |
+            tr , '\n' | paste - "$data/expected.txt" | awk -v round=$round '
+                NF != 2 || $1 !~ /^-?[0-9]/ { unpaired++ }
+                { off = $1 > $2 ? $1 - $2 : $2 - $1; if (off > worst) worst = off }
+                END {
+                    printf "request %d: %d numbers, at most %g from the reference, %d missing\n",
+                        round, NR, worst, unpaired
+                    exit unpaired || worst > 1e-4
+                }'
+    done
+    stop_server
 }
 
 "check_${1//-/_}" "${@:2}"

@@ -13,10 +13,10 @@ skip() {
 [[ -x probe ]] || skip "needs the CUDA toolkit"
 [[ -z $SANITIZER ]] || skip "the kit is packed from a plain build"
 for program in tests/{cuda/cuda-tests,model/model,compile/edges} bench/evgpu-bench \
-    examples/thumbnail-server/thumbnail-server; do
+    examples/{thumbnail-server/thumbnail,embedding-server/embedding}-server; do
     [[ -x $top_builddir/$program ]] || skip "needs $program"
 done
-"$PYTHON" -c 'import PIL' 2>/dev/null || skip "needs Python with Pillow"
+"$PYTHON" -c 'import PIL, numpy' 2>/dev/null || skip "needs Python with Pillow and numpy"
 
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
@@ -57,7 +57,7 @@ reported() {
 
 # The program's own libraries, not those of the build or of this machine.
 outside=$(LD_LIBRARY_PATH=$PWD/lib ldd bin/* |
-    grep -E 'lib(evgpu|event|criterion|jemalloc|turbojpeg)' | grep -vF "$PWD/lib/" || true)
+    grep -E 'lib(evgpu|event|criterion|jemalloc|turbojpeg|jansson|utf8proc)' | grep -vF "$PWD/lib/" || true)
 [[ ! $outside ]] || { echo "not packed: $outside" && exit 1; }
 
 parts=(faults Examples suite-1 model)
@@ -68,6 +68,7 @@ reported '^- Start-up beside an idle .*: cuInit [0-9]+ ms'
 reported '^- Persistence mode: asked for .*persistence_mode of 0000:E0'
 reported '^- example thumbnail-server: passed'
 reported '^- example pipeline: passed'
+reported '^- example embedding-server: passed'
 reported '^- kernel shapes: passed'
 [[ ! -e bin/gemm ]] || reported '^- example cublas: skipped .* found .*/site/nvidia/cu13/lib/'
 reported '^- model check, .* cuda cuda: passed'
@@ -76,12 +77,18 @@ reported '^\| suite-1 \| [3-9] \|'
 [[ $(grep '^## Part' report.md | sed -n '1p;$p' | xargs) == "## Part examples ## Part faults" ]] ||
     reported 'the parts in their order'
 
+# One number is off by just over what is allowed.
+awk 'NR == 300 { $1 += 0.00012 } 1' data/embedding/expected.txt >off
+mv off data/embedding/expected.txt
+"${bare[@]}" "KIT_LIBRARIES=$PWD/lib" EVGPU_DEVICE=cpu ./examples.sh embedding-server >said && exit 1
+grep 'at most 0.0001[12]' said
+
 run_kit REFUSE=1 -- sanitizer
 reported '^- compute-sanitizer: skipped .*Device not supported'
 
 broken=EVGPU_STANDIN=fail_on=cuMemcpyDtoHAsync,fail_at=1,fail_for_good=1
 run_kit "$broken" -- examples sanitizer && exit 1
-for name in 'example '{hello,epoll,pipeline,thumbnail-server} 'memcheck on hello'; do
+for name in 'example '{hello,epoll,pipeline,{thumbnail,embedding}-server} 'memcheck on hello'; do
     reported "^- $name: FAILED \(exit status"
 done
 

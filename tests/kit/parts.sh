@@ -46,6 +46,7 @@ cublas_example() {
 
 part_examples() {
     on='' portable_examples
+    on='' example embedding-server 90
     program "kernel shapes" 60 shapes
     program "example epoll" 30 epoll
     if [[ -e $kit/bin/libuv ]]; then
@@ -130,6 +131,7 @@ part_sanitizer() {
     fi
     for tool in memcheck racecheck synccheck; do
         sanitize $tool "kernel shapes" "${with_libraries[@]}" "$kit/bin/shapes"
+        sanitize $tool embedding-server "$kit/examples.sh" embedding-server
     done
     sanitize memcheck hello "$kit/examples.sh" hello
     sanitize memcheck pipeline "$kit/examples.sh" pipeline 1000003
