@@ -4,6 +4,7 @@ Servers take turns in each round. mosec runs in several shapes, and each row tak
 
 import argparse
 import contextlib
+import math
 import os
 import socket
 import statistics
@@ -67,9 +68,8 @@ def measure(ports: dict[str, int], texts: list[str], connections: int, seconds: 
     for turn in range(rounds):
         for name in list(ports)[::-1 if turn % 2 else 1]:
             result = load.run(ports[name], texts, seconds, connections, warm_up=seconds / 5)
-            if result.others or not result.latencies:
-                raise OSError(f"{name} failed {result.others} requests and answered "
-                              f"{len(result.latencies)}")
+            if result.others:
+                raise OSError(f"{name} failed {result.others} requests")
             results[name].append(result)
     return results
 
@@ -85,7 +85,10 @@ def report(title: str, results: dict[str, list[load.Result]],
     ours = medians.pop(OURS)
     if not medians:
         return True
-    ratio = ours / (max if target > 1 else min)(medians.values())
+    best = (max if target > 1 else min)(medians.values())
+    if not 0 < best < math.inf:
+        raise OSError("mosec answered nothing within a turn; give more --seconds")
+    ratio = ours / best
     met = ratio >= target if target > 1 else ratio <= target
     print(f"  ratio to mosec's best: {ratio:.2f}; target {target}: {'met' if met else 'MISSED'}",
           flush=True)
@@ -102,6 +105,8 @@ def overload(server: str, model: Path, kind: str, seconds: float) -> bool:
     texts, deadline = load.make_texts(model, kind == "mixed"), DEADLINE_MS[kind]
     with load.embedding_server(server, model, "--device=cpu") as (port, _, _):
         calm = load.run(port, texts, seconds / 2, connections=32)
+    if not calm.rate:
+        raise OSError("nothing was answered within a turn; give more --seconds")
     with load.embedding_server(server, model, "--device=cpu",
                                f"--deadline-ms={deadline}") as (port, pid, _):
         memory: list[float] = []
@@ -151,7 +156,7 @@ def main() -> bool:
                for kind, texts in (("short", short), ("mixed", mixed))]
         met.append(report("p50 in ms: 1 connection, short texts",
                           measure(ports, short, 1, args.seconds / 3, args.rounds),
-                          lambda result: 1000 * statistics.median(result.latencies), 0.7))
+                          lambda result: result.p50_ms, 0.7))
     return all(met + [overload(args.server, model, kind, 3 * args.seconds) for kind in DEADLINE_MS])
 
 

@@ -2,7 +2,6 @@
 
 import argparse
 import math
-import statistics
 import sys
 from pathlib import Path
 
@@ -32,9 +31,8 @@ def show_rate(port: int, model: Path, seconds: float) -> None:
     result = load.run(port, load.make_texts(model, mixed=False), seconds, connections=32)
     if result.others:
         raise OSError(f"{result.others} requests failed")
-    median = statistics.median(result.latencies or [math.nan])
     print(f"\n32 connections, texts of 5 to 20 words: {result.rate:.0f} requests a second, "
-          f"p50 {1000 * median:.1f} ms")
+          f"p50 {result.p50_ms:.1f} ms")
 
 
 def main() -> None:

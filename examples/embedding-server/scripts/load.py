@@ -7,6 +7,7 @@ import random
 import re
 import select
 import socket
+import statistics
 import subprocess
 import time
 import urllib.request
@@ -42,27 +43,39 @@ def embed(port: int, texts: str | list[str]) -> list[list[float]]:
 
 def make_texts(model: Path, mixed: bool) -> list[str]:
     """Random whole words of the vocabulary, so a token each. Short texts have 5 to 20; mixed ones
-    are log-normal around 40, up to 250."""
+    are log-normal around 40, up to 250. Each 32 have the same lengths, in another order, so that a
+    slow server and a fast one get the same mix."""
     vocabulary = json.loads((model / "tokenizer.json").read_text("utf-8-sig"))["model"]["vocab"]
     words = [word for word in vocabulary if word.isascii() and word.isalpha()][:8000]
-    rng = random.Random(1)
-    lengths = [min(250, math.ceil(rng.lognormvariate(math.log(40), 1))) if mixed
-               else rng.randint(5, 20) for _ in range(256)]
-    return [" ".join(rng.choices(words, k=length)) for length in lengths]
+    rng, spread = random.Random(1), statistics.NormalDist(math.log(40), 1)
+    lengths = [min(250, round(math.exp(spread.inv_cdf((i + 0.5) / 32)))) if mixed else 5 + i % 16
+               for i in range(32)]
+    return [" ".join(rng.choices(words, k=length))
+            for _ in range(8) for length in rng.sample(lengths, 32)]
 
 
 @dataclass
 class Result:
-    """Of the requests that ended with 200 after the warm-up."""
-    seconds: float
+    """Of the requests that ended with 200 after the warm-up. Replies come a batch at a time, so the
+    time runs from the last one before that to the last one that counts."""
+    first: float
+    last: float = math.inf
     latencies: list[float] = field(default_factory=list)
     tokens: list[int] = field(default_factory=list)
     others: int = 0  # those that ended with another status
     unsent: int = 0  # arrivals that found every connection busy
 
     @property
+    def seconds(self) -> float:
+        return self.last - self.first
+
+    @property
     def rate(self) -> float:
         return len(self.latencies) / self.seconds
+
+    @property
+    def p50_ms(self) -> float:
+        return 1000 * statistics.median(self.latencies or [math.inf])
 
 
 class Connection:
@@ -97,7 +110,7 @@ def run(port: int, texts: list[str], seconds: float, connections: int = MAX_CONN
         arrivals: float = 0, warm_up: float = 0.5) -> Result:
     """Keeps the connections busy or, given arrivals a second, sends that many whatever the server
     does. Then waits for every reply, so that the server is idle afterwards."""
-    requests, result, sent = [make_request(text) for text in texts], Result(seconds), 0
+    requests, sent = [make_request(text) for text in texts], 0
     with contextlib.ExitStack() as stack:
         poller = stack.enter_context(select.epoll())
         idle = [Connection(port) for _ in range(connections)]
@@ -105,7 +118,7 @@ def run(port: int, texts: list[str], seconds: float, connections: int = MAX_CONN
         for fd in by_fd:
             poller.register(fd, select.EPOLLIN)
         now = start = last_reply = time.perf_counter()
-        begin, end = start + warm_up, start + warm_up + seconds
+        begin, end, result = start + warm_up, start + warm_up + seconds, Result(start)
         while now < end or len(idle) < connections:
             due = int((now - start) * arrivals) - sent if arrivals else len(idle)
             for _ in range(due if now < end else 0):
@@ -119,7 +132,10 @@ def run(port: int, texts: list[str], seconds: float, connections: int = MAX_CONN
                 if status := connection.status():
                     last_reply = time.perf_counter()
                     idle.append(connection)
-                    if begin <= last_reply < end and status == 200:
+                    if last_reply < begin and status == 200:
+                        result.first = last_reply
+                    elif last_reply < end and status == 200:
+                        result.last = last_reply
                         result.latencies.append(last_reply - connection.sent_at)
                         result.tokens.append(connection.tokens)
                     elif begin <= last_reply < end:
