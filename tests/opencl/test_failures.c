@@ -2,6 +2,7 @@
 #include "layered.h"
 
 #include <pthread.h>
+#include <string.h>
 
 enum { CL_MEM_OBJECT_ALLOCATION_FAILURE = -4, CL_OUT_OF_RESOURCES = -5 };
 
@@ -42,6 +43,8 @@ OPENCL_TEST(refused, a_launch_fails_its_chain_and_dependants_only)
 OPENCL_TEST(failed, a_command_loses_the_device_and_ends_every_chain)
 {
     need_layer();
+    skip_unless(!strstr(evgpu_device_describe(dev), "through Intel"),
+                "Intel's runtime crashes when asked about a read behind a failed user event");
 
     struct evgpu_buf *x = device_buf(256), *host = host_buf(256);
     struct outcome *lost = on_lost(), *chains[40];
