@@ -23,38 +23,41 @@ struct be_result {
 #define BE_OK ((struct be_result){0, 0})
 #define BE_PENDING 1
 #define BE_MAX_ARGS 256
-/* Bytes of values that a launch takes: on every device, and on the most generous. Both are CUDA's.
- */
+/* Bytes of values that a launch takes on every device, and on the best. Both are CUDA's limits. */
 #define BE_BASIC_VALUE_BYTES 4096
 #define BE_MAX_VALUE_BYTES 32764
 
-/* The start of each back end's own device struct. open fills in all but backend. */
+/* The first member of each back end's own device struct. open fills in all but backend, and only
+ * fault changes after that. */
 struct be_device {
     const struct backend *backend;
     char name[24];    /* "cuda:0" */
     char model[320];  /* for people */
     uint64_t memory;  /* bytes */
     size_t alignment; /* of a device buffer in its slab: a power of two, at least 256 */
-    uint32_t compute_streams, stream_depth; /* defaults */
-    uint32_t max_depth;     /* steps that a stream takes without blocking its feeder */
-    bool may_hide_failures; /* a marker may succeed although an earlier one of its stream failed */
-    uint32_t max_blocks[3], max_threads[3];
-    /* NULL, or what the back end can add about a fault. Set once, before the fault is returned. */
-    const char *_Atomic fault;
-    uint32_t max_value_bytes; /* of one launch's arguments, in all */
+    int numa_node;    /* the host memory that is nearest to it; -1 if there is no such node */
+    bool integrated;  /* its memory comes out of the host's RAM */
     /* Its memory is the host's, and its commands reach all of that, pinned or not. */
     bool host_memory;
     /* Memory that exists cannot be pinned for it, so every transfer goes through staging memory. */
     bool stages_transfers;
-    bool integrated; /* its memory comes out of the host's RAM */
-    int numa_node;   /* the host memory that is nearest to it; -1 if there is no such node */
+    bool may_hide_failures; /* a marker may succeed although an earlier one of its stream failed */
+
+    uint32_t compute_streams, stream_depth; /* defaults */
+    uint32_t max_depth; /* steps that a stream takes before the driver blocks the submitter */
+    uint32_t max_blocks[3], max_threads[3];
+    uint32_t max_value_bytes; /* of one launch's arguments, in all */
     /* A list of up to this many spans takes no more room in the driver's queue than MAX_COMMANDS
      * copies would: MAX_COMMANDS, or up to MAX_BATCH_SPANS where the driver has batch copies. */
     uint32_t max_spans;
     size_t max_pitch; /* of rows that it copies in one call; 0 if it has no such call */
+
+    /* NULL, or what the back end can add to the sentence about a fault. The thread that meets the
+     * first fault stores it before run returns, and the loop reads it once the device is lost. */
+    const char *_Atomic fault;
 };
 
-/* A span of memory: a pool's slab, or what the caller wrapped. */
+/* A range of memory: a pool's slab, or what the caller wrapped. */
 struct be_slab {
     struct be_device *owner;
     char *address; /* for device memory, NULL if the back end has no addresses */
@@ -73,7 +76,7 @@ struct be_kernel {
     int param_count; /* -1 if the driver cannot tell */
     /* From malloc, and freed for the back end. NULL, or an entry of 0: not known. */
     uint32_t *param_sizes;
-    /* Kept by a back end whose run is synchronous, and read by the loop as a hint. Launches of
+    /* A synchronous back end's submitters write this, and the loop reads it as a hint. Launches of
      * up to this many blocks have lately cost less than waking another thread would. */
     atomic_uint quick_blocks;
 };
@@ -118,10 +121,11 @@ struct be_native {
     void *arg;
 };
 
-/* A copy's arguments are its destination and its source, as are those of BE_SPANS, whose sizes are
- * the spans' total; a fill's is its destination. None of those is
- * empty, but an argument of a launch may be. Unless run is synchronous, each has device memory of
- * this device on one side, and on the other that too, a peer's, or host memory pinned for it. */
+/* One thing for a stream to do. The arguments of BE_COPY and BE_SPANS are the destination and the
+ * source, and for BE_SPANS their sizes are the spans' total. That of BE_FILL is the destination.
+ * None of those is empty, but a launch's may be. Unless the back end is synchronous, a copy has
+ * this device's memory on one side, and on the other that too, a peer's, or host memory pinned for
+ * it. */
 struct be_command {
     uint8_t kind; /* enum be_command_kind */
     uint8_t byte; /* of a fill */
@@ -136,8 +140,8 @@ struct be_command {
     };
 };
 
-/* Everything up to the given stream's present end. A marker is marked again only once nobody is
- * in sync or query on it, but earlier waits for it may be pending. */
+/* A marker is CUDA's event: it stands for all that was on a stream when it was marked. It is marked
+ * again only once no thread is in sync or query on it, but streams may still be waiting for it. */
 enum be_marker_kind {
     BE_MARKER_ORDER, /* for wait and query */
     BE_MARKER_SLEEP, /* also for sync */
@@ -145,7 +149,7 @@ enum be_marker_kind {
     BE_MARKER_KINDS
 };
 
-/* What enter replaced on its thread. */
+/* The context and capture mode that enter replaced on its thread, for leave to restore. */
 struct be_visit {
     void *context;
     int mode;
@@ -162,13 +166,12 @@ struct backend {
      * own command has ended, and queries go on being answered. */
     bool survives_faults;
 
-    /* NULL, as all below, if configure left the back end out.
-     * A status, with a sentence. *absent: the machine has no such hardware, and nothing is broken.
-     */
+    /* NULL, like all that follows, if configure left the back end out. Gives a status, with a
+     * sentence. *absent: the machine has no such hardware, and nothing is broken. */
     int (*open)(uint32_t index, struct be_device **out, bool *absent, struct why *why);
     /* abandoned: a thread is stuck in sync for good, so what it may touch has to stay. */
     void (*close)(struct be_device *dev, bool abandoned);
-    /* Both optional. */
+    /* Both optional. They make the device current on the calling thread, and undo that. */
     struct be_result (*enter)(struct be_device *dev, struct be_visit *visit);
     void (*leave)(const struct be_visit *visit);
     const char *(*code_name)(int code);
@@ -202,8 +205,9 @@ struct backend {
     struct be_result (*run)(struct be_device *dev, struct be_stream *stream,
                             const struct be_command *command);
 
-    /* Both optional. Builds and uploads a graph of the driver's, and sets its handle. After any
-     * failure but a loss, EVGPU_ENOTSUP for one too short to gain, its commands are run in turn. */
+    /* Both optional, and both may wait for the whole device. graph_new builds and uploads a graph
+     * of the driver's, and sets the handle. It gives EVGPU_ENOTSUP if that would gain nothing.
+     * After any failure but a loss, the caller runs the graph's commands one by one. */
     struct be_result (*graph_new)(struct be_device *dev, struct be_graph *graph);
     void (*graph_free)(struct be_device *dev, struct be_graph *graph);
     /* Optional. EVGPU_ELOST if the device has faulted. It needs no work to ask about. */
@@ -214,7 +218,7 @@ struct backend {
     struct be_result (*marker_new)(struct be_device *dev, enum be_marker_kind kind,
                                    struct be_marker **out);
     void (*marker_free)(struct be_marker *marker);
-    /* What is marked gets under way with no further call. */
+    /* Records the marker, and sees to it that the stream's work starts with no further call. */
     struct be_result (*mark)(struct be_stream *stream, struct be_marker *marker);
     struct be_result (*wait)(struct be_stream *stream, struct be_marker *marker);
     /* For these three, any failure means that the device is lost. sync sleeps, and touches

@@ -103,9 +103,9 @@
 
 /* ---- OpenCL ---- */
 
-/* NVIDIA's and Intel's clWaitForEvents() spins, so a waiter asks and naps instead. Each nap is
- * this fraction of the time waited so far, within these bounds: a wait ends about an eighth late,
- * and a long one costs a thousand queries a second. Guesses. */
+/* NVIDIA's and Intel's clWaitForEvents() is reported to spin, so a waiter asks and naps instead.
+ * Each nap is this fraction of the time waited so far, within these bounds: a wait ends about an
+ * eighth late, and a long one costs a thousand queries a second. Guesses. */
 #define OPENCL_NAP_DIVISOR 8
 #define OPENCL_MIN_NAP (10 * MICROSECOND)
 #define OPENCL_MAX_NAP MILLISECOND

@@ -1,8 +1,9 @@
 /* Slabs as OpenCL buffers, and the sub-buffers that commands name. Runs on the submitter and on
  * workers.
  *
- * No command names a slab's buffer itself. A kernel cannot be given an offset, so it needs a
- * sub-buffer, and OpenCL leaves using a buffer and its sub-buffers at once undefined. */
+ * Commands do not name a slab's buffer itself, but see rect_copies_need_parents. A kernel cannot be
+ * given an offset, so it needs a sub-buffer, and OpenCL leaves using a buffer and its sub-buffers
+ * at once undefined. */
 #include "backend/opencl/memory.h"
 
 #include "backend/opencl/context.h"
