@@ -5,6 +5,7 @@
 #define CL_TARGET_OPENCL_VERSION 300
 #define CL_USE_DEPRECATED_OPENCL_1_2_APIS
 #include <CL/cl_layer.h>
+#include <stdlib.h>
 #include <string.h>
 
 static const cl_icd_dispatch *next;
@@ -313,6 +314,8 @@ cl_int clInitLayer(cl_uint entries, const cl_icd_dispatch *target, cl_uint *our_
     next = target;
     *table = &ours;
     *our_entries = sizeof ours / sizeof ours.clGetPlatformIDs;
+    if (getenv("LAYER_POSE_AS_GPU"))
+        layer.pose_as_gpu = true;
     layer.loaded = true;
     return CL_SUCCESS;
 }

@@ -43,6 +43,10 @@ for prefix in $prefixes; do
     echo "on $prefix"
     on_runtime suite ./suite || status=1
     on_runtime opencl ./runtime || status=1
-    on_runtime model ./model --seed "${EVGPU_TORTURE_SEED:-1}" --chains "$chains" opencl || status=1
+    set -- ./model --seed "${EVGPU_TORTURE_SEED:-1}" --chains "$chains"
+    on_runtime model "$@" opencl || status=1
+    echo "and posing as a GPU, whose transfers are staged"
+    on_runtime model env OPENCL_LAYERS="$top_builddir/tests/opencl/layer.so" LAYER_POSE_AS_GPU=1 \
+        "$@" opencl opencl || status=1
 done
 exit $status
