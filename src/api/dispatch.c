@@ -105,7 +105,7 @@ static bool work_until(struct evgpu *gpu, uint64_t deadline)
 
         evg_flush(gpu, more && !late && loop->now - before <= NEWS_INTERVAL);
         if (late)
-            return has_work(gpu) || has_news(gpu);
+            return more || has_news(gpu);
         if (more || has_news(gpu))
             continue;
         if (!in_flight(gpu) || !evg_spin(&gpu->spinner, has_news, gpu))
