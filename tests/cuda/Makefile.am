@@ -10,8 +10,8 @@ AM_CPPFLAGS += $(CUDA_CPPFLAGS) $(CRITERION_CFLAGS)
 AM_LDFLAGS = -no-install
 AM_TESTS_ENVIRONMENT += export EVGPU_DEVICE=cuda CUDA_LIBDIR='$(CUDA_LIBDIR)' \
 	LD_LIBRARY_PATH="$(STANDIN)$${LD_LIBRARY_PATH:+:$$LD_LIBRARY_PATH}"; unset EVGPU_STANDIN;
-EXTRA_DIST += stub-driver.sh without-controls.sh
-TESTS = stub-driver.sh
+EXTRA_DIST += other-toolkits.sh stub-driver.sh without-controls.sh
+TESTS = other-toolkits.sh stub-driver.sh
 
 if HAVE_CUDA
 check_PROGRAMS = first-device

@@ -306,7 +306,7 @@ MODE(only_a_relaxed_thread_spares_a_global_capture, "")
 MODE(an_older_driver_lacks_the_newer_calls, "version=12030")
 {
     size_t offset, size;
-    __typeof__(&cuFuncGetParamInfo) param_info;
+    CUresult (*param_info)(CUfunction, size_t, size_t *, size_t *);
 
     cr_assert_null(dlsym(RTLD_DEFAULT, "cuFuncGetParamInfo"));
     driver_set("version=12040");

@@ -5,6 +5,8 @@
 
 #include "backend/cuda/context.h"
 
+#define CALL_REQUIRES_NEWER_DRIVER ((CUresult)36) /* toolkits before 13.0 lack its name */
+
 static CUresult copy_span(CUstream stream, const struct be_command *command, struct evgpu_span span)
 {
     const struct be_slab *to = command->where[0].slab, *from = command->where[1].slab;
@@ -113,7 +115,7 @@ static CUresult copy_list(CUstream stream, const struct be_command *command)
             queued += count;
     }
     /* A driver may export a call that its kernel module or its platform lacks. */
-    if (code == CUDA_ERROR_NOT_SUPPORTED || code == CUDA_ERROR_CALL_REQUIRES_NEWER_DRIVER)
+    if (code == CUDA_ERROR_NOT_SUPPORTED || code == CALL_REQUIRES_NEWER_DRIVER)
         code = CUDA_SUCCESS;
     while (queued < spans->count && !code)
         code = copy_span(stream, command, be_span_at(spans, queued++));
