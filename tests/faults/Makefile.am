@@ -2,7 +2,7 @@ include $(top_srcdir)/build-aux/tests.mk
 
 AM_CPPFLAGS += -I$(top_srcdir)/src $(OPENCL_CPPFLAGS)
 
-WRAPPED = malloc calloc realloc free mmap munmap madvise eventfd open read write \
+WRAPPED = malloc calloc realloc free mmap munmap madvise eventfd open read write pread pwrite \
 	poll syscall pthread_create pthread_join pthread_tryjoin_np dlopen evg_cell_heap_take
 
 # The static library, because --wrap works only within one link.

@@ -15,6 +15,7 @@
 #include <stdlib.h>
 #include <sys/eventfd.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -33,7 +34,6 @@ static struct {
 
 static _Atomic uint64_t calls;
 static atomic_long blocks, mapped_bytes, threads;
-static atomic_int doorbell = -1;
 
 /* The test frees its own memory through the same wrapper, so the library's is kept in a set. */
 static pthread_mutex_t set_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -137,10 +137,7 @@ WRAP(int, madvise, void *address, size_t size, int advice)
 
 WRAP(int, eventfd, unsigned count, int flags)
 {
-    int fd = fails(RESOURCE_SYSTEM, EMFILE, true) ? -1 : __real_eventfd(count, flags);
-
-    doorbell = fd;
-    return fd;
+    return fails(RESOURCE_SYSTEM, EMFILE, true) ? -1 : __real_eventfd(count, flags);
 }
 
 WRAP(int, open, const char *path, int flags, ...)
@@ -156,7 +153,11 @@ WRAP(int, open, const char *path, int flags, ...)
 /* A file can fail for good. The worst that an eventfd can do is to be interrupted. */
 static bool transfer_fails(int fd)
 {
-    return fails(RESOURCE_SYSTEM, fd == doorbell ? EINTR : EIO, fd != doorbell);
+    struct stat file;
+    bool doorbell =
+        plan.resource == RESOURCE_SYSTEM && !fstat(fd, &file) && !(file.st_mode & S_IFMT);
+
+    return fails(RESOURCE_SYSTEM, doorbell ? EINTR : EIO, !doorbell);
 }
 
 WRAP(ssize_t, read, int fd, void *bytes, size_t size)
@@ -167,6 +168,28 @@ WRAP(ssize_t, read, int fd, void *bytes, size_t size)
 WRAP(ssize_t, write, int fd, const void *bytes, size_t size)
 {
     return transfer_fails(fd) ? -1 : __real_write(fd, bytes, size);
+}
+
+/* Every other single fault only cuts the transfer short, or interrupts it. */
+static bool file_transfer_fails(size_t *size)
+{
+    if (!fails(RESOURCE_SYSTEM, EIO, true))
+        return false;
+    if (plan.for_good || plan.nth % 2)
+        return true;
+    errno = EINTR;
+    *size /= 2;
+    return *size == 0;
+}
+
+WRAP(ssize_t, pread, int fd, void *bytes, size_t size, off_t offset)
+{
+    return file_transfer_fails(&size) ? -1 : __real_pread(fd, bytes, size, offset);
+}
+
+WRAP(ssize_t, pwrite, int fd, const void *bytes, size_t size, off_t offset)
+{
+    return file_transfer_fails(&size) ? -1 : __real_pwrite(fd, bytes, size, offset);
 }
 
 WRAP(int, poll, struct pollfd *fds, nfds_t count, int milliseconds)
@@ -230,7 +253,6 @@ void inject_arm(enum resource resource, uint64_t nth, bool for_good)
     plan.nth = nth;
     plan.for_good = for_good;
     calls = 0;
-    doorbell = -1;
 }
 
 bool inject_disarm(void)
@@ -242,4 +264,19 @@ bool inject_disarm(void)
 struct holdings inject_holdings(void)
 {
     return (struct holdings){blocks, mapped_bytes, threads, inject_opencl_objects()};
+}
+
+__attribute__((weak)) void __asan_describe_address(void *address);
+
+static void describe(const void *node, VISIT visit, int depth)
+{
+    (void)depth;
+    if (visit == postorder || visit == leaf)
+        __asan_describe_address(*(void *const *)node);
+}
+
+void inject_describe_blocks(void)
+{
+    if (__asan_describe_address)
+        twalk(block_set, describe);
 }

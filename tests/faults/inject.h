@@ -9,7 +9,7 @@
 enum resource {
     RESOURCE_NONE,
     RESOURCE_MEMORY, /* malloc, calloc, realloc; libevent's too */
-    RESOURCE_SYSTEM, /* mmap, madvise, eventfd, open, read, write, poll, futex */
+    RESOURCE_SYSTEM, /* mmap, madvise, eventfd, open, read, write, pread, pwrite, poll, futex */
     RESOURCE_THREAD, /* pthread_create */
     RESOURCE_LOADER, /* dlopen */
     RESOURCE_OPENCL
@@ -25,6 +25,8 @@ void inject_arm(enum resource resource, uint64_t nth, bool for_good);
 /* Returns whether any did. */
 bool inject_disarm(void);
 struct holdings inject_holdings(void);
+/* Under AddressSanitizer, prints where each of the blocks was allocated. */
+void inject_describe_blocks(void);
 
 /* opencl.c */
 void inject_into_opencl(void); /* once the library has loaded it, and while no handle exists */

@@ -14,7 +14,7 @@
 #include <string.h>
 
 static const char usage[] =
-    "usage: sweep FAULT once|for-good SEED SEEDS FIRST STRIDE DEVICE [DEVICE]\n"
+    "usage: sweep [--big] FAULT once|for-good SEED SEEDS FIRST STRIDE DEVICE [DEVICE]\n"
     "FAULT is memory, system, thread, loader or opencl, or on the stand-in: driver (a call runs\n"
     "out of memory), context (one that enters a context does), driver-lost (a call reports\n"
     "a fault) or kernel (a kernel faults the device).\n"
@@ -59,10 +59,25 @@ static void make_brief(struct config *config)
     config->host_odds = config->report_odds = config->nested_odds = 4;
     config->scratch_odds = config->borrow_odds = config->chore_odds = 3;
     config->dawdle_odds = 0;
+    config->big = false;
+    config->priority_odds = config->list_odds = config->part_odds = 3;
+    config->variable_odds = config->graph_odds = 2;
+    config->file_odds = config->share_odds = config->async_odds = config->item_odds = 6;
+}
+
+/* Copies that are staged in chunks or cut into pieces, and little else. */
+static void make_brief_and_big(struct config *config)
+{
+    make_brief(config);
+    config->big = true;
+    config->actions = 8;
+    config->shared = 4;
+    config->max_size = config->usual_size = 4500000;
+    config->share_odds = config->graph_odds = config->item_odds = config->variable_odds = 0;
 }
 
 /* The calls that enter a context have a sweep of their own, since it has to allow for leaks.
- * The others leave out some that the library has no use for, to fit the length of an option. */
+ * The others leave out some that the library has no use for. */
 static void choose_driver_calls(bool entering)
 {
 #define AS_TEXT(name, rules) #name,
@@ -71,7 +86,7 @@ static void choose_driver_calls(bool entering)
     char *end = entering ? strchr(option, '\0') : strchr(option, '=') + 1;
 
     for (size_t i = 0; i < sizeof calls / sizeof *calls && !entering; i++)
-        if (fnmatch("cu@(CtxPush*|*Capture*|Graph*|GetError*|*HostFunc|*WriteValue*)", calls[i],
+        if (fnmatch("cu@(CtxPush*|*Capture*|GetError*|*HostFunc|*WriteValue*)", calls[i],
                     FNM_EXTMATCH) != 0)
             end = stpcpy(stpcpy(end, calls[i]), "+");
     end[-1] = '\0';
@@ -116,6 +131,7 @@ static bool run_once(struct sweep *sweep)
                 "FAILED: %ld blocks, %ld mapped bytes, %ld threads and %ld OpenCL objects "
                 "were left behind\n",
                 left.blocks, left.mapped_bytes, left.threads, left.opencl_objects);
+        inject_describe_blocks();
         exit(1);
     }
     return met;
@@ -132,6 +148,10 @@ static int run_sweep(void *arg)
     }
     if (sweep->fault->driver_options)
         choose_driver_calls(sweep->episode.contexts_fail);
+    /* Where no thread can ever enter the context again, nothing can learn when work ends, and the
+     * library gives up waiting. So there it has always ended. */
+    if (sweep->episode.contexts_fail && sweep->for_good)
+        standin()->set("order=eager");
     /* The library loads a driver only once, and that must be under the fault. */
     int status = sweep->fault->resource == RESOURCE_LOADER ? 0 : check_devices(&sweep->episode);
 
@@ -167,9 +187,12 @@ int main(int argc, char **argv)
     static struct sweep settings = {
         .episode = {.wait = NONE, .faulty = true, .adjust = make_brief}};
     struct sweep *sweep = &settings;
+    bool big = argc > 1 && strcmp(argv[1], "--big") == 0;
     char replay[256];
 
-    if (!parse_arguments(argc, argv, sweep)) {
+    if (big)
+        sweep->episode.adjust = make_brief_and_big;
+    if (!parse_arguments(argc - big, argv + big, sweep)) {
         fputs(usage, stderr);
         return 2;
     }
@@ -180,8 +203,8 @@ int main(int argc, char **argv)
                sweep->faulty_runs, sweep->tally.chains, sweep->tally.succeeded);
         return sweep->faulty_runs == 0; /* then the calls are not being caught */
     }
-    snprintf(replay, sizeof replay, "%s %s %s %" PRIu64 " 1 %" PRIu64 " 1", argv[0], argv[1],
-             argv[2], sweep->episode.seed, sweep->nth);
+    snprintf(replay, sizeof replay, "%s%s %s %s %" PRIu64 " 1 %" PRIu64 " 1", argv[0],
+             big ? " --big" : "", argv[1 + big], argv[2 + big], sweep->episode.seed, sweep->nth);
     if (status != SKIPPED)
         print_replay(replay, &sweep->episode);
     return status;

@@ -5,8 +5,9 @@ include $(top_srcdir)/build-aux/kernels.mk
 
 # The fault sweeps run the same programs.
 check_LTLIBRARIES = libmodel.la
-libmodel_la_SOURCES = actions.c buffers.c driver.c episode.c generate.c journal.c judge.c mix.h \
-	model.h print.c process.c process.h program.h submit.c world.h
+libmodel_la_SOURCES = actions.c async.c batches.c buffers.c dice.c driver.c episode.c generate.c \
+	journal.c judge.c meaning.c mix.h model.h print.c process.c process.h program.h settings.c \
+	sources.c submit.c world.h
 libmodel_la_LIBADD = mixers.module.lo -lm
 
 check_PROGRAMS = model
@@ -14,6 +15,19 @@ model_SOURCES = main.c
 model_LDADD = libmodel.la $(EVGPU_LIBS) $(DL_LIBS)
 model_LDFLAGS = -no-install
 
-TESTS = model.test
+if HAVE_CRITERION
+check_PROGRAMS += progress
+progress_SOURCES = progress.c
+progress_LDADD = $(top_builddir)/tests/support/libharness.la $(EVGPU_LIBS)
+progress_LDFLAGS = -no-install
+AM_CPPFLAGS += $(CRITERION_CFLAGS)
+endif
+
+# The runs are not files: they name the device for the progress tests.
+RUNS = cpu.run standin.run opencl.run
+$(RUNS):
+TESTS = model.test $(RUNS)
+TEST_EXTENSIONS = .test .run
+RUN_LOG_COMPILER = env PROGRAM=./progress $(top_srcdir)/tests/suite/on-device
 TEST_LOG_DRIVER = $(TAP_DRIVER)
-EXTRA_DIST += $(TESTS) tap.sh
+EXTRA_DIST += model.test tap.sh

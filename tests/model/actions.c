@@ -2,11 +2,6 @@
  * only on the seed and its number, so that a replay makes the same ones whatever the timing. */
 #include "world.h"
 
-static bool interrupted(int status)
-{
-    return status == EVGPU_ECANCELED || status == EVGPU_ETIMEDOUT;
-}
-
 /* Mostly the newest, or the one whose offload is running: those are likeliest to be in a race. */
 static struct entry *pick_recent(struct world *world, struct rng *rng)
 {
@@ -99,6 +94,8 @@ static void on_module(int status, void *arg)
             "the module is to be set for done(0), and only then");
     if (status == 0) {
         evgpu_module_free(device->module);
+        if (device->module == entry->world->variable.module)
+            entry->world->variable.module = NULL;
         device->module = entry->module;
     }
     leave_request(entry, status);
@@ -161,6 +158,8 @@ static void do_rare_chore(struct world *world, struct rng *rng)
         replace_ballast(world, rng, device);
     else if (choice == 4 && one_in(rng, compiles ? 10 : 1))
         request(world, rng, ENTRY_MODULE);
+    else if (choice == 5 && world->config.item_odds)
+        free_batcher(world);
     else if (choice > 4 && !world->awaiting_idle)
         request(world, rng, ENTRY_IDLE);
 }
@@ -170,12 +169,16 @@ static void do_chore(struct world *world, struct rng *rng)
     uint32_t slot = below(rng, world->config.shared);
     uint32_t choice = below(rng, 20);
 
-    if (choice < 8 || !world->buf[slot])
+    if (one_in(rng, world->config.part_odds * 3))
+        partition_buffer(world, rng, slot % PARTED_SLOTS);
+    else if (world->shape[slot].memory == MEMORY_SHAREABLE && one_in(rng, 2))
+        share_buffer(world, rng, slot);
+    else if (choice < 8 || !world->buf[slot])
         replace_buffer(world, rng, slot);
     else if (choice < 12)
         probe_buffer(world, rng, slot);
     else if (choice < 13)
-        lend_buffer(world, slot);
+        lend_buffer(world, rng, slot);
     else if (choice < 16)
         take_back_buffer(world);
     else if (choice < 18)
@@ -195,17 +198,25 @@ void act(struct world *world)
         free_handle(world);
     } else if (one_in(&rng, config->cancel_odds)) {
         struct entry *entry = pick_recent(world, &rng);
+        if (config->big) /* so that a copy may be under way */
+            usleep(below(&rng, config->max_size / 2000));
         if (entry && one_in(&rng, 3))
             set_timeout(world, entry, &rng);
         else if (entry)
             cancel(world, entry);
     } else if (one_in(&rng, config->chore_odds)) {
         do_chore(world, &rng);
-    } else if (one_in(&rng, 24)) {
+    } else if (one_in(&rng, config->big ? 4 : 24)) {
         dispatch(world);
+    } else if (one_in(&rng, 8) && world->async_held) {
+        finish_async(world, below(&rng, UINT32_MAX));
+    } else if (one_in(&rng, config->graph_odds * 4)) {
+        record_graph(world, &rng);
+    } else if (one_in(&rng, config->item_odds) && !world->batching.freed) {
+        add_item(world, &rng);
     } else {
         struct entry *entry = add_entry(world, ENTRY_CHAIN);
-        generate_chain(&rng, config, world->shape, &entry->chain);
+        generate_chain(&rng, config, world->shape, world->graph, &entry->chain);
         submit_chain(entry);
     }
 }

@@ -1,172 +1,62 @@
-/* Makes, drops, inspects and lends the buffers in the shared slots. Memory that the library
- * hands back is scribbled on and freed at once, so that any later use shows. Runs on the loop. */
+/* Replaces, inspects, lends, partitions and shares the buffers in the shared slots. Runs on the
+ * loop. */
 #include "world.h"
 
 #include <event2/buffer.h>
+#include <evgpu/cuda_interop.h>
 #include <evgpu/libevent.h>
 
 #include <stdlib.h>
 #include <string.h>
 
-struct loan {
-    struct loan *next;
-    struct world *world;
-    struct shape shape;
-    void *memory;
-    struct evgpu_buf *buf; /* NULL once it has been released */
-    bool from_driver;
-};
-
-static void end_loan(struct loan *loan)
-{
-    struct world *world = loan->world;
-    struct loan **link = &world->loans;
-
-    while (*link != loan)
-        link = &(*link)->next;
-    *link = loan->next;
-    if (loan->from_driver) {
-        driver_take_back(world->episode->device_names[loan->shape.device], &loan->shape,
-                         loan->memory);
-    } else {
-        explicit_bzero(loan->memory, loan->shape.size);
-        free(loan->memory);
-    }
-    free(loan);
-}
-
-static void on_returned(int status, void *arg)
-{
-    struct loan *loan = arg;
-    struct world *world = loan->world;
-
-    if (!world->closed)
-        enter_callback(world, NULL);
-    REQUIRE(world, NULL, loan->buf, "wrapped memory was released twice");
-    REQUIRE(world, NULL, status == 0 || excused(world, status), "a release got %d", status);
-    for (uint32_t slot = 0; slot < MAX_SHARED; slot++)
-        REQUIRE(world, NULL, world->buf[slot] != loan->buf, "b%u was released while held", slot);
-    loan->buf = NULL;
-    if (status == 0)
-        end_loan(loan);
-    if (!world->closed)
-        leave_callback(world, false);
-}
-
-void close_loans(struct world *world)
-{
-    while (world->loans) {
-        REQUIRE(world, NULL, !world->loans->buf, "wrapped memory was never released");
-        end_loan(world->loans);
-    }
-}
-
-static int wrap(struct world *world, struct shape *shape, uint32_t salt, struct evgpu_buf **out)
-{
-    static const unsigned flags[] = {[MEMORY_DEVICE_WRAPPED] = EVGPU_BUF_DEVICE,
-                                     [MEMORY_PAGEABLE] = EVGPU_BUF_HOST,
-                                     [MEMORY_PINNED] = EVGPU_BUF_HOST | EVGPU_BUF_PINNED,
-                                     [MEMORY_READONLY] = EVGPU_BUF_HOST | EVGPU_BUF_READONLY};
-    struct loan *loan = allocate(sizeof *loan);
-    bool from_driver = world->config.backend[shape->device] == BACKEND_CUDA &&
-                       (on_device(shape) || shape->memory == MEMORY_PINNED);
-
-    if (from_driver && world->episode->faulty) { /* only the library's calls are to fail */
-        from_driver = false;
-        *shape = (struct shape){MEMORY_PAGEABLE, shape->device, shape->size, false};
-    }
-    *loan = (struct loan){world->loans, world, *shape, .from_driver = from_driver};
-    world->loans = loan;
-    if (from_driver)
-        REQUIRE(world, NULL,
-                driver_lend(world->episode->device_names[shape->device], shape, &loan->memory) == 0,
-                "the driver would not give the test memory of its own");
-    else
-        loan->memory = allocate(shape->size);
-    if (!on_device(shape))
-        pattern(loan->memory, shape->size, salt);
-
-    int status = evgpu_buf_wrap(world->device[shape->device].dev, flags[shape->memory],
-                                loan->memory, shape->size, on_returned, loan, out);
-    if (status)
-        end_loan(loan);
-    else
-        loan->buf = *out;
-    return status;
-}
-
-static void free_segment(const void *bytes, size_t size, void *arg)
-{
-    (void)bytes;
-    explicit_bzero(arg, size);
-    free(arg);
-}
-
-/* In up to four segments. NULL if libevent was refused memory. */
-static struct evbuffer *segmented_pattern(uint32_t total, uint32_t salt)
-{
-    uint32_t segment = total / (1 + salt / 3 % 4) + 1;
-    unsigned char *bytes = allocate(total);
-    struct evbuffer *input = evbuffer_new();
-
-    pattern(bytes, total, salt);
-    for (uint32_t at = 0; input && at < total; at += segment) {
-        uint32_t size = total - at < segment ? total - at : segment;
-        void *copy = memcpy(allocate(size), bytes + at, size);
-
-        if (evbuffer_add_reference(input, copy, size, free_segment, copy) != 0) {
-            free(copy);
-            evbuffer_free(input);
-            input = NULL;
-        }
-    }
-    free(bytes);
-    return input;
-}
-
-static int from_evbuffer(struct world *world, const struct shape *shape, uint32_t salt,
-                         struct evgpu_buf **out)
-{
-    uint32_t total = shape->size + salt % 3;
-    struct evbuffer *input = segmented_pattern(total, salt);
-
-    if (!input)
-        return EVGPU_EAGAIN;
-    int status = evgpu_buf_from_evbuffer(world->device[shape->device].dev, input, shape->size, out);
-
-    REQUIRE(world, NULL, evbuffer_get_length(input) == (status ? total : total - shape->size),
-            "evgpu_buf_from_evbuffer() gave %d and left %zu of %u bytes", status,
-            evbuffer_get_length(input), total);
-    evbuffer_free(input);
-    return status;
-}
-
-static int from_pool(struct world *world, const struct shape *shape, uint32_t salt,
-                     struct evgpu_buf **out)
-{
-    struct evgpu_device *dev = world->device[shape->device].dev;
-    struct evgpu_device_stats stats = {.size = sizeof stats};
-    bool device = on_device(shape);
-    int status = evgpu_buf_new(dev, device ? EVGPU_BUF_DEVICE : EVGPU_BUF_HOST, shape->size, out);
-
-    if (status == EVGPU_EAGAIN && evgpu_device_stats(dev, &stats) == 0) {
-        uint64_t room =
-            device ? stats.device_limit - stats.device_used : stats.host_limit - stats.host_used;
-        REQUIRE(world, NULL, shape->size > room, "%u bytes were refused below the limit",
-                shape->size);
-    }
-    if (status == 0 && !device)
-        pattern(evgpu_buf_data(*out), shape->size, salt);
-    return status;
-}
-
 void drop_buffer(struct world *world, uint32_t slot)
 {
     struct evgpu_buf *buf = world->buf[slot];
 
+    free_graphs(world, (int)slot);
     world->buf[slot] = NULL;
     world->shape[slot] = (struct shape){.memory = MEMORY_NONE};
     evgpu_buf_unref(buf);
+}
+
+static struct entry *put(struct world *world, enum entry_kind kind, uint32_t slot,
+                         const struct shape *shape, struct evgpu_buf *buf)
+{
+    struct entry *entry = add_entry(world, kind);
+
+    entry->slot = slot;
+    entry->shape = world->shape[slot] = *shape;
+    world->buf[slot] = buf;
+    return entry;
+}
+
+/* The same module gives the same buffer, whose bytes and spoil mark outlast its references. */
+static void replace_variable(struct world *world, uint32_t slot)
+{
+    struct evgpu_module *module = world->device[0].module;
+    struct evgpu_buf *old = world->buf[slot];
+    struct evgpu_buf *buf = NULL;
+    bool same = module == world->variable.module;
+
+    if (same && world->episode->faulty)
+        return;
+    if (same)
+        evgpu_buf_unref(old);
+    else
+        drop_buffer(world, slot);
+    if (!succeeded(world, evgpu_cuda_module_buf(module, "mix_variable", &buf), "a module's buffer"))
+        return;
+    REQUIRE(world, NULL, evgpu_buf_size(buf) == VARIABLE_SIZE && (!same || buf == old),
+            "the variable's buffer is another, or of another size");
+    world->variable.module = module;
+    if (!same)
+        put(world, ENTRY_BUFFER, slot,
+            &(struct shape){MEMORY_VARIABLE, 0, VARIABLE_SIZE, .blank = true}, buf);
+}
+
+static bool is_for_variable(const struct world *world, uint32_t slot)
+{
+    return world->variable.wanted && slot == world->config.shared - 1;
 }
 
 /* The old one goes first, so that the new one would get its block if that were freed early. */
@@ -175,33 +65,52 @@ void replace_buffer(struct world *world, struct rng *rng, uint32_t slot)
     struct shape shape = generate_shape(rng, &world->config);
     uint32_t salt = below(rng, UINT32_MAX);
     struct evgpu_buf *buf = NULL;
-    int status;
 
+    if (is_for_variable(world, slot)) {
+        replace_variable(world, slot);
+        return;
+    }
     drop_buffer(world, slot);
-    if (shape.memory == MEMORY_DEVICE || shape.memory == MEMORY_HOST)
-        status = from_pool(world, &shape, salt, &buf);
-    else if (shape.memory == MEMORY_EVBUFFER)
-        status = from_evbuffer(world, &shape, salt, &buf);
-    else
-        status = wrap(world, &shape, salt, &buf);
+    int status = make_buffer(world, &shape, salt, &buf);
     if (status == EVGPU_EAGAIN || !succeeded(world, status, "making a buffer"))
         return;
-
-    struct entry *entry = add_entry(world, ENTRY_BUFFER);
-    entry->slot = slot;
-    entry->salt = salt;
-    entry->shape = world->shape[slot] = shape;
-    world->buf[slot] = buf;
+    put(world, ENTRY_BUFFER, slot, &shape, buf)->salt = salt;
+    if (slot < PARTED_SLOTS && one_in(rng, world->config.part_odds))
+        partition_buffer(world, rng, slot);
 }
 
-static void record_probe(struct world *world, uint32_t slot, int status)
+static void record_probe(struct world *world, struct use range, int status)
 {
     struct entry *entry = add_entry(world, ENTRY_PROBE);
+    const struct shape *shape = &world->shape[range.slot];
+    struct evgpu_buf *buf = world->buf[range.slot];
 
-    entry->slot = slot;
+    entry->slot = range.slot;
     entry->status = status;
-    if (status == 0 && addressable(&world->shape[slot]))
-        entry->digest = digest(evgpu_buf_data(world->buf[slot]), world->shape[slot].size);
+    range.reads = status == 0 && (addressable(shape) || (in_file(shape) && !shape->missing));
+    entry->range = range;
+    if (range.reads && in_file(shape)) {
+        unsigned char *bytes = allocate(shape->size);
+
+        read_file(world, buf, bytes);
+        entry->digest = digest(bytes, shape->size);
+        free(bytes);
+    } else if (range.reads) {
+        entry->digest = digest((unsigned char *)evgpu_buf_data(buf) + range.offset, range.size);
+    }
+}
+
+static struct use whole(const struct world *world, uint32_t slot)
+{
+    return (struct use){.slot = slot, .size = world->shape[slot].size};
+}
+
+static void allow_busy(struct world *world, uint32_t slot, bool has_cause)
+{
+    REQUIRE(world, NULL,
+            has_cause || world->buf[slot] == world->lent.buf || world->in_callback ||
+                (!world->closed && evgpu_pending(world->gpu)),
+            "b%u is busy, but nothing is pending", slot);
 }
 
 static bool awaits_peek(const struct world *world, const struct evgpu_buf *buf)
@@ -222,14 +131,11 @@ void probe_buffer(struct world *world, struct rng *rng, uint32_t slot)
     int status = evgpu_buf_status(buf);
 
     if (status == EVGPU_EBUSY) {
-        REQUIRE(world, NULL,
-                buf == world->lent.buf || world->in_callback ||
-                    (!world->closed && evgpu_pending(world->gpu)),
-                "b%u is busy, but nothing is pending", slot);
+        allow_busy(world, slot, false);
         return;
     }
     REQUIRE(world, NULL, buf != world->lent.buf, "b%u is in an evbuffer, but not busy", slot);
-    record_probe(world, slot, status);
+    record_probe(world, whole(world, slot), status);
     if (status != EVGPU_EDEPEND || one_in(rng, 3) || awaits_peek(world, buf))
         return;
 
@@ -237,6 +143,9 @@ void probe_buffer(struct world *world, struct rng *rng, uint32_t slot)
     entry->slot = slot;
     entry->salt = below(rng, UINT32_MAX);
     shape->blank = on_device(shape);
+    entry->shape = *shape;
+    if (in_file(shape))
+        write_file(world, buf, entry->salt);
     if (addressable(shape))
         pattern(evgpu_buf_data(buf), shape->size, entry->salt);
     entry->status = evgpu_buf_mark_valid(buf);
@@ -257,9 +166,10 @@ void take_back_buffer(struct world *world)
     evbuffer_free(output);
 }
 
-void lend_buffer(struct world *world, uint32_t slot)
+void lend_buffer(struct world *world, struct rng *rng, uint32_t slot)
 {
     const struct shape *shape = &world->shape[slot];
+    struct use range = whole(world, slot);
 
     take_back_buffer(world);
     if (!addressable(shape) || shape->size == 0)
@@ -267,16 +177,89 @@ void lend_buffer(struct world *world, uint32_t slot)
     struct evbuffer *output = evbuffer_new();
     if (!output)
         return;
-    int status = evgpu_evbuffer_add(output, world->buf[slot], 0, shape->size);
+    if (shape->part_size) {
+        range.offset = below(rng, shape->size);
+        range.size = 1 + below(rng, shape->size - range.offset);
+    }
+    int status = evgpu_evbuffer_add(output, world->buf[slot], range.offset, range.size);
 
     if (status != EVGPU_EBUSY && !excused(world, status))
-        record_probe(world, slot, status);
+        record_probe(world, range, status);
     if (status) {
         evbuffer_free(output);
         return;
     }
     world->lent.output = output;
     world->lent.buf = world->buf[slot];
-    world->lent.size = shape->size;
-    world->lent.digest = digest(evbuffer_pullup(output, -1), shape->size);
+    world->lent.size = range.size;
+    world->lent.parts = parts_touched(shape, &range);
+    world->lent.digest = digest(evbuffer_pullup(output, -1), range.size);
+}
+
+void partition_buffer(struct world *world, struct rng *rng, uint32_t slot)
+{
+    struct shape shape = world->shape[slot];
+    struct evgpu_buf *buf = world->buf[slot];
+    uint32_t least = (shape.size + MAX_PARTS - 1) / MAX_PARTS;
+
+    if (!shape.size || awaits_peek(world, buf))
+        return;
+    shape.part_size = least + (one_in(rng, 2) ? 0 : below(rng, shape.size));
+    bool held = buf == world->lent.buf || graphs_use(world, slot, false);
+    int status = evgpu_buf_partition(buf, shape.part_size);
+
+    if (status == EVGPU_EBUSY) {
+        allow_busy(world, slot, held);
+    } else if (world->shape[slot].part_size) {
+        REQUIRE(world, NULL, status == EVGPU_EINVAL, "a second partition gave %d", status);
+    } else if (succeeded(world, status, "evgpu_buf_partition()")) {
+        REQUIRE(world, NULL, !held, "b%u was partitioned under a graph or an evbuffer", slot);
+        put(world, ENTRY_PARTITION, slot, &shape, buf);
+        world->tally->partitions++;
+    }
+}
+
+static void freeze(struct world *world, uint32_t slot)
+{
+    struct shape *shape = &world->shape[slot];
+    int status = evgpu_buf_freeze(world->buf[slot]);
+
+    if (status == EVGPU_EBUSY) {
+        allow_busy(world, slot, graphs_use(world, slot, false));
+    } else if (status == EVGPU_EINVAL) {
+        REQUIRE(world, NULL, !shape->written, "b%u has been written, but cannot be frozen", slot);
+    } else if (status == EVGPU_EDEPEND || succeeded(world, status, "evgpu_buf_freeze()")) {
+        REQUIRE(world, NULL, !graphs_use(world, slot, true), "a graph writes b%u", slot);
+        record_probe(world, whole(world, slot), status);
+        shape->frozen = status == 0;
+        shape->blank &= !shape->frozen;
+    }
+}
+
+/* Freezes it, and then gives another slot its memory. */
+void share_buffer(struct world *world, struct rng *rng, uint32_t slot)
+{
+    const struct shape *from = &world->shape[slot];
+    struct shape shape = {MEMORY_IMPORTED, below(rng, world->config.devices), from->size,
+                          .frozen = true};
+    struct evgpu_device *dev = world->device[shape.device].dev;
+    uint32_t other = below(rng, world->config.shared);
+    struct evgpu_buf *buf = NULL;
+
+    if (!from->frozen)
+        freeze(world, slot);
+    if (!from->frozen || other == slot || is_for_variable(world, other))
+        return;
+    int status = evgpu_buf_import(dev, world->buf[slot], &buf);
+
+    if (world->config.backend[shape.device] == BACKEND_OPENCL ||
+        strcmp(evgpu_device_name(dev), evgpu_device_name(world->device[from->device].dev)) != 0) {
+        REQUIRE(world, NULL,
+                status == EVGPU_ENOTSUP || status == EVGPU_EINVAL || excused(world, status),
+                "an import that cannot work gave %d", status);
+    } else if (succeeded(world, status, "evgpu_buf_import()")) {
+        drop_buffer(world, other);
+        put(world, ENTRY_IMPORT, other, &shape, buf)->range = whole(world, slot);
+        world->tally->imports++;
+    }
 }

@@ -43,6 +43,7 @@ static void note_closed(struct world *world)
 {
     REQUIRE(world, NULL, world->state == EVGPU_STATE_CLOSED, "the hook was not told of the close");
     world->gpu = NULL;
+    memset(world->graph, 0, sizeof world->graph);
     world->closed = true;
 }
 
@@ -80,6 +81,7 @@ static bool is_busy(struct world *world)
 
     REQUIRE(world, NULL, world->state == (busy ? EVGPU_STATE_BUSY : EVGPU_STATE_IDLE),
             "the hook was last told %d, with %zu pending", world->state, evgpu_pending(world->gpu));
+    REQUIRE(world, NULL, busy || !world->async_held, "an async step lasts, but nothing is pending");
     REQUIRE(world, NULL, busy || !world->owed, "nothing is pending, but %u callbacks are owed",
             world->owed);
     return busy;
@@ -88,9 +90,12 @@ static bool is_busy(struct world *world)
 static void wait_and_dispatch(struct world *world)
 {
     struct epoll_event event;
-    int ready;
+    int ready = world->batching.batcher ? epoll_wait(world->epoll, &event, 1, 0) : 0;
 
-    while ((ready = epoll_wait(world->epoll, &event, 1, PATIENCE_MS)) < 0 && errno == EINTR)
+    if (ready == 0)
+        check_batcher_rests(world);
+    while (ready <= 0 && (ready = epoll_wait(world->epoll, &event, 1, PATIENCE_MS)) < 0 &&
+           errno == EINTR)
         continue;
     REQUIRE(world, NULL, ready == 1, "no wake-up, with %zu pending and %u callbacks owed",
             evgpu_pending(world->gpu), world->owed);
@@ -105,6 +110,8 @@ static void play(struct world *world, uint32_t actions)
 
         if (world->action < world->round_end && world->open_chains < world->config.window)
             act(world);
+        else if (world->async_held)
+            finish_async(world, world->action);
         else if (busy)
             wait_and_dispatch(world);
         else
@@ -122,16 +129,20 @@ static void read_back(struct world *world)
             continue;
         struct entry *entry = add_entry(world, ENTRY_CHAIN);
         struct chain *chain = &entry->chain;
+        struct shape shapes[MAX_SLOTS];
 
         chain->device = shape->device;
         chain->scratch[chain->scratches++] =
-            (struct shape){MEMORY_HOST, shape->device, shape->size, true};
+            (struct shape){MEMORY_HOST, shape->device, shape->size, .blank = true};
         chain->adopt = NONE;
-        chain->peek = shape->size ? MAX_SHARED : NONE;
+        chain->peek = (struct use){MAX_SHARED, 0, shape->size, .reads = shape->size > 0};
         chain->step[chain->count++] =
             (struct step){STEP_COPY, .uses = 2,
                           .use = {{MAX_SHARED, 0, shape->size, .writes = true},
                                   {slot, 0, shape->size, .reads = true}}};
+        memcpy(shapes, world->shape, sizeof world->shape);
+        shapes[MAX_SHARED] = chain->scratch[0];
+        trace_step(chain->step, shapes);
         submit_chain(entry);
     }
     play(world, 0);
@@ -175,6 +186,8 @@ static bool play_round(struct world *world, uint32_t round)
         if (!world->buf[slot])
             replace_buffer(world, &rng, slot);
     play(world, world->config.actions);
+    free_graphs(world, NONE);
+    end_batching_round(world);
     read_back(world);
     for (uint32_t slot = 0; slot < MAX_SHARED; slot++)
         probe_buffer(world, &rng, slot);
@@ -182,6 +195,7 @@ static bool play_round(struct world *world, uint32_t round)
         check_stats(world, &world->device[i]);
     if (!world->closed && any_device_lost(world))
         free_handle(world); /* until then, its kernels may still be writing their witnesses */
+    end_async_round(world);
     judge_journal(world);
     return !world->closed;
 }
@@ -265,12 +279,16 @@ static void configure(struct world *world)
                              : strncmp(name, "opencl", 6) == 0 ? BACKEND_OPENCL
                                                                : BACKEND_CPU;
     }
+    if (episode->big)
+        make_big(&rng, config);
     if (episode->wait != NONE)
         config->opts.wait = (uint32_t)episode->wait;
     if (episode->adjust)
         episode->adjust(config);
     for (uint32_t i = 0; i < config->devices; i++)
         generate_device(&rng, config, &config->device_opts[i]);
+    world->variable.wanted =
+        config->backend[0] == BACKEND_CUDA && one_in(&rng, config->variable_odds);
     if (config->free_early)
         world->free_at = config->rounds * config->actions - below(&rng, config->actions / 2);
 }

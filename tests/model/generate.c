@@ -1,141 +1,10 @@
-/* Turns a seed into an episode's settings, its buffers' shapes and its chains.
- * Nothing here calls the library. */
+/* Turns a seed into chains. Nothing here calls the library. */
 #include "program.h"
 
 #include <stddef.h>
 #include <string.h>
 
-enum { ALIGNMENT = 256 }; /* of a launch's ranges, which OpenCL needs */
-
-#define PICK(rng, ...)   \
-    ((const uint32_t[]){ \
-        __VA_ARGS__})[below(rng, sizeof((const uint32_t[]){__VA_ARGS__}) / sizeof(uint32_t))]
-
-/* SplitMix64. */
-static uint64_t next(struct rng *rng)
-{
-    uint64_t z = rng->state += 0x9e3779b97f4a7c15U;
-
-    z = (z ^ z >> 30) * 0xbf58476d1ce4e5b9U;
-    z = (z ^ z >> 27) * 0x94d049bb133111ebU;
-    return z ^ z >> 31;
-}
-
-struct rng rng_new(uint64_t seed, uint64_t sequence)
-{
-    struct rng rng = {seed};
-
-    rng.state = next(&rng) + sequence;
-    rng.state = next(&rng);
-    return rng;
-}
-
-uint32_t below(struct rng *rng, uint32_t bound)
-{
-    return (uint32_t)((next(rng) >> 32) * bound >> 32);
-}
-
-bool one_in(struct rng *rng, uint32_t odds)
-{
-    return below(rng, odds) == 0 && odds;
-}
-
-void pattern(unsigned char *bytes, uint32_t size, uint32_t salt)
-{
-    struct mix_job job = {.write = {size}, .salt = salt, .blocks = 1};
-
-    mix_block(&job, (mix_bytes[MIX_BUFFERS]){bytes}, 0);
-}
-
-uint32_t digest(unsigned char *bytes, uint32_t size)
-{
-    struct mix_job job = {.read = {size}, .blocks = 1};
-
-    return mix_block(&job, (mix_bytes[MIX_BUFFERS]){bytes}, 0);
-}
-
-struct mix_job step_job(const struct step *step)
-{
-    struct mix_job job = {.salt = step->salt, .blocks = step->blocks, .dawdle_us = step->dawdle_us};
-
-    for (uint32_t i = 0; i < step->uses && !step->use[i].hidden; i++) {
-        job.read[i] = step->use[i].reads ? step->use[i].size : 0;
-        job.write[i] = step->use[i].writes ? step->use[i].size : 0;
-    }
-    return job;
-}
-
-void generate_device(struct rng *rng, const struct config *config, struct evgpu_device_opts *opts)
-{
-    *opts = (struct evgpu_device_opts){.size = sizeof *opts};
-    opts->compute_streams = PICK(rng, 0, 1, 2, 3);
-    opts->stream_depth = PICK(rng, 0, 0, 1, 2, 5);
-    opts->max_chains = PICK(rng, 0, 0, 0, 4, 24);
-    opts->device_reserve = one_in(rng, 2) ? EVGPU_NO_RESERVE : 1 << 20;
-    opts->host_reserve = one_in(rng, 2) ? EVGPU_NO_RESERVE : 1 << 20;
-    if (config->tight) {
-        /* Every slot, one buffer lent to an evbuffer and one more: room always comes in the end. */
-        uint64_t largest = (config->max_size + ALIGNMENT - 1) / ALIGNMENT * (uint64_t)ALIGNMENT;
-        opts->device_limit = opts->host_limit = (config->shared + 2) * largest;
-        opts->device_reserve = one_in(rng, 2) ? EVGPU_NO_RESERVE : opts->device_limit;
-        opts->host_reserve = one_in(rng, 2) ? EVGPU_NO_RESERVE : opts->host_limit;
-    }
-}
-
-void generate_config(struct rng *rng, struct config *config, uint32_t devices)
-{
-    *config = (struct config){.opts = {.size = sizeof config->opts}};
-    config->opts.wait = PICK(rng, EVGPU_WAIT_ADAPTIVE, EVGPU_WAIT_SLEEP, EVGPU_WAIT_SPIN);
-    config->opts.dispatch_us = PICK(rng, 0, 0, 1, 5000);
-    config->opts.worker_threads = PICK(rng, 0, 1, 3);
-    config->devices = one_in(rng, 3) ? 1 : devices;
-    config->shared = 2 + below(rng, MAX_SHARED - 1);
-    config->streams = below(rng, MAX_STREAMS + 1);
-    config->max_size = PICK(rng, 16, 64, 256, 700);
-    config->rounds = 1 + below(rng, 6);
-    config->actions = PICK(rng, 8, 40, 200, 400);
-    config->window = PICK(rng, 2, 8, 32, 400);
-    config->max_steps = PICK(rng, 1, 2, 3, 4, 6, 10);
-    config->cancel_odds = PICK(rng, 0, 4, 12, 50);
-    config->fail_odds = PICK(rng, 0, 6, 40);
-    config->report_odds = PICK(rng, 0, 2, 8);
-    config->host_odds = PICK(rng, 0, 3, 8, 20);
-    config->barrier_odds = PICK(rng, 0, 0, 5, 40);
-    config->dawdle_odds = PICK(rng, 0, 20, 200);
-    config->scratch_odds = PICK(rng, 0, 2, 8);
-    config->discard_odds = PICK(rng, 0, 5, 25);
-    config->borrow_odds = PICK(rng, 0, 2, 5);
-    config->nested_odds = PICK(rng, 0, 1, 4);
-    config->chore_odds = PICK(rng, 0, 3, 12);
-    config->tight = one_in(rng, 3);
-    config->free_early = one_in(rng, 3);
-    if (one_in(rng, 100)) { /* copies of several staging chunks */
-        config->max_size = 2500000;
-        config->rounds = 1;
-        config->actions = 8;
-    }
-    config->usual_size = 1 + below(rng, config->max_size);
-}
-
-struct shape generate_shape(struct rng *rng, const struct config *config)
-{
-    struct shape shape = {.device = below(rng, config->devices), .size = config->usual_size};
-
-    if (one_in(rng, 2))
-        shape.size = one_in(rng, 6) ? 0 : below(rng, config->max_size + 1);
-    shape.memory = one_in(rng, 3) ? MEMORY_HOST : MEMORY_DEVICE;
-    if (one_in(rng, config->borrow_odds))
-        shape.memory = PICK(rng, MEMORY_DEVICE_WRAPPED, MEMORY_PAGEABLE, MEMORY_PAGEABLE,
-                            MEMORY_PINNED, MEMORY_READONLY, MEMORY_EVBUFFER);
-    if (config->backend[shape.device] == BACKEND_OPENCL) {
-        if (shape.memory == MEMORY_DEVICE_WRAPPED)
-            shape.memory = MEMORY_DEVICE;
-        if (shape.memory == MEMORY_PINNED)
-            shape.memory = MEMORY_PAGEABLE;
-    }
-    shape.blank = on_device(&shape);
-    return shape;
-}
+enum { MAX_MIXED = 4096 }; /* bytes; mixing is slow, so big buffers are left to the copies */
 
 /* A chain in the making. */
 struct draft {
@@ -143,25 +12,34 @@ struct draft {
     const struct config *config;
     struct chain *chain;
     struct shape shape[MAX_SLOTS];
+    struct entry *const *graphs; /* NULL if it is to be recorded as one itself */
 };
 
+static uint32_t smaller(uint32_t a, uint32_t b)
+{
+    return a < b ? a : b;
+}
+
 typedef bool (*filter)(const struct draft *draft, const struct shape *shape);
-
-static bool any(const struct draft *draft, const struct shape *shape)
-{
-    (void)draft;
-    return shape->memory != MEMORY_NONE;
-}
-
-static bool for_writing(const struct draft *draft, const struct shape *shape)
-{
-    (void)draft;
-    return writable(shape);
-}
 
 static bool for_kernel(const struct draft *draft, const struct shape *shape)
 {
     return on_device(shape) && shape->device == draft->chain->device;
+}
+
+static bool for_source(const struct draft *draft, const struct shape *shape)
+{
+    return draft->graphs ? shape->memory != MEMORY_NONE : for_kernel(draft, shape);
+}
+
+static bool for_target(const struct draft *draft, const struct shape *shape)
+{
+    return for_source(draft, shape) && writable(shape);
+}
+
+static bool for_filling(const struct draft *draft, const struct shape *shape)
+{
+    return for_target(draft, shape) && !in_file(shape);
 }
 
 static bool for_host(const struct draft *draft, const struct shape *shape)
@@ -172,7 +50,7 @@ static bool for_host(const struct draft *draft, const struct shape *shape)
 
 static bool for_hiding(const struct draft *draft, const struct shape *shape)
 {
-    return addressable(shape) ||
+    return addressable(shape) || in_file(shape) ||
            (on_device(shape) && draft->config->backend[shape->device] != BACKEND_OPENCL);
 }
 
@@ -188,11 +66,15 @@ static bool pick_use(struct draft *draft, filter fits, struct use *use)
     if (count == 0)
         return false;
     *use = (struct use){.slot = slots[below(draft->rng, count)]};
-    uint32_t size = use->size = draft->shape[use->slot].size;
-    if (one_in(draft->rng, 4)) {
+    const struct shape *shape = &draft->shape[use->slot];
+    uint32_t size = use->size = shape->size;
+    if (shape->part_size && one_in(draft->rng, 2)) {
+        use->offset = below(draft->rng, size) / shape->part_size * shape->part_size;
+        use->size = smaller(size - use->offset, shape->part_size * PICK(draft->rng, 1, 1, 2));
+    } else if (one_in(draft->rng, shape->part_size ? 2 : 4)) {
         use->offset = below(draft->rng, size + 1);
-        if (fits == for_kernel)
-            use->offset -= use->offset % ALIGNMENT;
+        if (fits == for_kernel && !shape->part_size)
+            use->offset -= use->offset % RANGE_ALIGNMENT;
         use->size = below(draft->rng, size - use->offset + 1);
     }
     return true;
@@ -207,23 +89,54 @@ static bool draft_fill(struct draft *draft, struct step *step, filter fits)
     return true;
 }
 
+/* Cuts the two ranges into rows. Those of the source may overlap, and the others may touch. */
+static void draft_rows(struct draft *draft, struct step *step)
+{
+    struct rng *rng = draft->rng;
+    struct use *use = step->use;
+    bool parted = draft->shape[use[0].slot].part_size || draft->shape[use[1].slot].part_size;
+
+    step->kind = PICK(rng, STEP_ROWS, STEP_LIST);
+    step->rows = smaller(use->size, PICK(rng, 1, 2, 2, 3, 5, 16, MAX_SPANS));
+    step->pitch[0] = use->size / step->rows;
+    use[0].size = use[1].size = one_in(rng, 2) ? step->pitch[0] : 1 + below(rng, step->pitch[0]);
+    step->pitch[1] =
+        one_in(rng, 3) ? below(rng, step->pitch[0] + 1) : PICK(rng, step->pitch[0], use->size);
+    if (!parted && one_in(rng, 30))
+        step->rows = 0;
+}
+
 static bool draft_copy(struct draft *draft, struct step *step)
 {
     struct use *to = &step->use[0];
     struct use *from = &step->use[1];
 
-    if (!draft_fill(draft, step, for_writing) || !pick_use(draft, any, from))
+    if (!draft_fill(draft, step, for_target) || !pick_use(draft, for_source, from) ||
+        (in_file(&draft->shape[to->slot]) && in_file(&draft->shape[from->slot])))
         return false;
     from->reads = true;
     step->uses = 2;
-    to->size = from->size = to->size < from->size ? to->size : from->size;
+    to->size = from->size = smaller(to->size, from->size);
     if (to->slot == from->slot) {
         uint32_t size = draft->shape[to->slot].size;
         to->size = from->size = to->size / 2;
         to->offset = one_in(draft->rng, 2) ? 0 : size - to->size;
         from->offset = to->offset ? 0 : size - to->size;
     }
+    if (to->size && one_in(draft->rng, draft->config->list_odds))
+        draft_rows(draft, step);
     return true;
+}
+
+static void draft_hidden(struct draft *draft, struct step *step, filter fits)
+{
+    struct use *extra = &step->use[step->uses];
+
+    if (one_in(draft->rng, 10) && pick_use(draft, fits, extra)) {
+        extra->hidden = extra->reads = true;
+        extra->writes = writable(&draft->shape[extra->slot]) && one_in(draft->rng, 2);
+        step->uses++;
+    }
 }
 
 static void draft_mix(struct draft *draft, struct step *step)
@@ -239,51 +152,78 @@ static void draft_mix(struct draft *draft, struct step *step)
         struct use *use = &step->use[step->uses++];
         use->writes = writable(&draft->shape[use->slot]) && one_in(rng, 2);
         use->reads = !use->writes || one_in(rng, 2);
+        use->by_address = draft->shape[use->slot].part_size &&
+                          (one_in(rng, 2) || (launch && use->offset % RANGE_ALIGNMENT));
+        use->size = smaller(use->size, MAX_MIXED);
         if (seen & 1U << use->slot && step->blocks > 1)
             step->blocks = 1; /* blocks would race on a buffer that is passed twice */
         seen |= 1U << use->slot;
     }
-    struct use *extra = &step->use[step->uses];
-    if (one_in(rng, 10) && pick_use(draft, launch ? for_kernel : for_hiding, extra)) {
-        extra->hidden = extra->reads = true;
-        extra->writes = writable(&draft->shape[extra->slot]) && one_in(rng, 2);
-        step->uses++;
-    }
+    draft_hidden(draft, step, launch ? for_kernel : for_hiding);
     uint32_t odds = draft->config->dawdle_odds;
     if (one_in(rng, step->kind == STEP_OFFLOAD ? odds / 10 : odds))
         step->dawdle_us = 1 + below(rng, 300);
 }
 
-static bool draft_work(struct draft *draft, struct step *step)
+static enum step_kind pick_kind(struct draft *draft)
 {
     struct rng *rng = draft->rng;
     const struct config *config = draft->config;
     bool cuda = config->backend[draft->chain->device] == BACKEND_CUDA;
 
-    if (one_in(rng, config->discard_odds)) {
-        step->kind = STEP_DISCARD;
-        return draft_fill(draft, step, for_writing);
-    }
-    if (one_in(rng, config->host_odds)) {
-        step->kind = cuda ? PICK(rng, STEP_CALL, STEP_OFFLOAD, STEP_ENQUEUE, STEP_FOREIGN)
-                          : PICK(rng, STEP_CALL, STEP_OFFLOAD);
-        step->fails = step->kind != STEP_FOREIGN && one_in(rng, config->fail_odds);
-    } else {
-        step->kind = PICK(rng, STEP_LAUNCH, STEP_LAUNCH, STEP_COPY, STEP_COPY, STEP_FILL);
-    }
+    if (one_in(rng, config->discard_odds))
+        return STEP_DISCARD;
+    if (draft->graphs && one_in(rng, config->graph_odds))
+        return STEP_GRAPH;
+    if (draft->graphs && one_in(rng, config->async_odds))
+        return STEP_ASYNC;
+    if (draft->graphs && one_in(rng, config->host_odds))
+        return cuda ? PICK(rng, STEP_CALL, STEP_OFFLOAD, STEP_ENQUEUE, STEP_FOREIGN)
+                    : PICK(rng, STEP_CALL, STEP_OFFLOAD);
+    if (config->big && !one_in(rng, 3))
+        return STEP_COPY;
+    return PICK(rng, STEP_LAUNCH, STEP_LAUNCH, STEP_COPY, STEP_COPY, STEP_FILL);
+}
+
+static bool draft_work(struct draft *draft, struct step *step)
+{
+    struct use *use = step->use;
+
+    step->kind = pick_kind(draft);
+    step->fails = step->kind >= STEP_CALL && step->kind <= STEP_ENQUEUE &&
+                  one_in(draft->rng, draft->config->fail_odds);
     switch (step->kind) {
+    case STEP_DISCARD:
+        if (!draft_fill(draft, step, for_filling))
+            return false;
+        *use = (struct use){use->slot, 0, draft->shape[use->slot].size, .writes = true};
+        return true;
     case STEP_COPY:
         return draft_copy(draft, step);
     case STEP_FILL:
-        return draft_fill(draft, step, for_writing);
+        return draft_fill(draft, step, for_filling);
     case STEP_ENQUEUE:
-        return draft_fill(draft, step, for_kernel);
+        return draft_fill(draft, step, for_kernel) && writable(&draft->shape[use->slot]);
     case STEP_FOREIGN:
         return true;
+    case STEP_GRAPH:
+        step->graph = draft->graphs[below(draft->rng, MAX_GRAPHS)];
+        draft_hidden(draft, step, for_kernel);
+        return step->graph && step->graph->chain.device == draft->chain->device;
     default:
+        step->finisher = below(draft->rng, FINISHERS);
         draft_mix(draft, step);
         return true;
     }
+}
+
+/* The contract does not say which part an empty range uses. */
+static bool is_specified(const struct draft *draft, const struct step *step)
+{
+    for (const struct use *use = step->use; use < step->use + step->uses; use++)
+        if (draft->shape[use->slot].part_size && !use->size)
+            return false;
+    return true;
 }
 
 static struct step blank_step(struct draft *draft, enum step_kind kind)
@@ -294,8 +234,9 @@ static struct step blank_step(struct draft *draft, enum step_kind kind)
     return step;
 }
 
-static void append(struct draft *draft, const struct step *step)
+static void append(struct draft *draft, struct step *step)
 {
+    trace_step(step, draft->shape);
     if (draft->chain->count < MAX_STEPS)
         draft->chain->step[draft->chain->count++] = *step;
 }
@@ -316,6 +257,8 @@ static void fill_blanks(struct draft *draft, const struct step *step)
 
 static void draft_extras(struct draft *draft)
 {
+    if (!draft->graphs)
+        return;
     while (one_in(draft->rng, draft->config->report_odds * 2)) {
         struct step report = blank_step(draft, PICK(draft->rng, STEP_NOTIFY, STEP_RELEASE));
         append(draft, &report);
@@ -326,53 +269,92 @@ static void draft_extras(struct draft *draft)
     }
 }
 
-static int pick_peek(const struct draft *draft)
+/* The parts that the last write to host memory begins in. Later writes wait only for those. */
+static struct use pick_peek(const struct draft *draft)
 {
+    struct evgpu_span spans[MAX_SPANS];
+
     for (uint32_t i = draft->chain->count; i-- > 0;) {
         const struct step *step = &draft->chain->step[i];
-        for (const struct use *use = step->use; use < step->use + step->uses; use++)
-            if (step->kind != STEP_DISCARD && use->writes && use->size &&
-                addressable(&draft->shape[use->slot]))
-                return (int)use->slot;
+        if (step->kind == STEP_DISCARD || (is_copy(step) && !step_spans(step, spans)))
+            continue;
+        for (const struct use *use = step->use; use < step->use + step->uses; use++) {
+            const struct shape *shape = &draft->shape[use->slot];
+            uint32_t part = shape->part_size ? shape->part_size : shape->size;
+            if (use->writes && use->size && addressable(shape)) {
+                uint32_t offset = use->offset / part * part;
+                return (struct use){use->slot, offset, smaller(part, shape->size - offset),
+                                    .reads = true};
+            }
+        }
     }
-    return NONE;
+    return (struct use){0};
+}
+
+static void begin(struct draft *draft, const struct shape *shared, uint32_t most_scratches)
+{
+    struct rng *rng = draft->rng;
+    const struct config *config = draft->config;
+    struct chain *chain = draft->chain;
+
+    memset(chain, 0, offsetof(struct chain, step));
+    memcpy(draft->shape, shared, MAX_SHARED * sizeof *shared);
+    chain->fate = one_in(rng, 50) ? PICK(rng, FATE_ABANDON, FATE_MALFORMED) : FATE_SUBMIT;
+    chain->device = below(rng, config->devices);
+    chain->adopt = NONE;
+    while (chain->scratches < most_scratches && one_in(rng, config->scratch_odds)) {
+        struct shape shape = generate_shape(rng, config);
+        shape = (struct shape){on_device(&shape) || !draft->graphs ? MEMORY_DEVICE : MEMORY_HOST,
+                               chain->device, shape.size, .blank = true};
+        draft->shape[MAX_SHARED + chain->scratches] = chain->scratch[chain->scratches] = shape;
+        chain->scratches++;
+    }
+}
+
+static void draft_steps(struct draft *draft, uint32_t most)
+{
+    draft_extras(draft);
+    for (uint32_t n = one_in(draft->rng, 40) ? 0 : 1 + below(draft->rng, most); n > 0; n--) {
+        struct step step = blank_step(draft, STEP_FILL);
+        if (!draft_work(draft, &step) || !is_specified(draft, &step))
+            continue;
+        fill_blanks(draft, &step);
+        append(draft, &step);
+        draft_extras(draft);
+    }
+}
+
+int generate_priority(struct rng *rng, const struct config *config)
+{
+    return one_in(rng, config->priority_odds) ? (int)PICK(rng, 0, 99, 101, 101, 102, 200) - 100 : 0;
 }
 
 void generate_chain(struct rng *rng, const struct config *config, const struct shape *shared,
-                    struct chain *chain)
+                    struct entry *const *graphs, struct chain *chain)
 {
-    struct draft draft = {.rng = rng, .config = config, .chain = chain};
+    struct draft draft = {.rng = rng, .config = config, .chain = chain, .graphs = graphs};
 
-    memset(chain, 0, offsetof(struct chain, step));
-    memcpy(draft.shape, shared, MAX_SHARED * sizeof *shared);
-    chain->fate = one_in(rng, 50) ? PICK(rng, FATE_ABANDON, FATE_MALFORMED) : FATE_SUBMIT;
-    chain->device = below(rng, config->devices);
+    begin(&draft, shared, MAX_SCRATCH);
     chain->flags = (one_in(rng, config->barrier_odds) ? EVGPU_CHAIN_AFTER_ALL : 0) |
                    (one_in(rng, config->barrier_odds) ? EVGPU_CHAIN_BEFORE_ALL : 0);
+    chain->priority = generate_priority(rng, config);
     chain->silent = one_in(rng, 16);
     chain->nests = one_in(rng, config->nested_odds);
     chain->measured = one_in(rng, 24);
-    while (chain->scratches < MAX_SCRATCH && one_in(rng, config->scratch_odds)) {
-        struct shape shape = generate_shape(rng, config);
-        shape.memory = on_device(&shape) ? MEMORY_DEVICE : MEMORY_HOST;
-        shape.device = chain->device;
-        shape.blank = true;
-        draft.shape[MAX_SHARED + chain->scratches] = chain->scratch[chain->scratches] = shape;
-        chain->scratches++;
-    }
-    chain->adopt = chain->scratches && one_in(rng, 6) ? (int)below(rng, config->shared) : NONE;
+    if (chain->scratches && one_in(rng, 6))
+        chain->adopt = (int)below(rng, config->shared);
+    if (chain->adopt != NONE && shared[chain->adopt].memory == MEMORY_VARIABLE)
+        chain->adopt = NONE;
+    draft_steps(&draft, config->max_steps);
+    if (!chain->silent && one_in(rng, 2))
+        chain->peek = pick_peek(&draft);
+}
 
-    draft_extras(&draft);
-    for (uint32_t n = one_in(rng, 40) ? 0 : 1 + below(rng, config->max_steps); n > 0; n--) {
-        struct step step = blank_step(&draft, STEP_FILL);
-        if (!draft_work(&draft, &step))
-            continue;
-        if (step.kind == STEP_DISCARD)
-            step.use[0] = (struct use){step.use[0].slot, 0, draft.shape[step.use[0].slot].size,
-                                       .writes = true};
-        fill_blanks(&draft, &step);
-        append(&draft, &step);
-        draft_extras(&draft);
-    }
-    chain->peek = !chain->silent && one_in(rng, 2) ? pick_peek(&draft) : NONE;
+void generate_recording(struct rng *rng, const struct config *config, const struct shape *shared,
+                        struct chain *chain)
+{
+    struct draft draft = {.rng = rng, .config = config, .chain = chain};
+
+    begin(&draft, shared, 1);
+    draft_steps(&draft, PICK(rng, 3, 2 * MAX_STEPS));
 }

@@ -49,8 +49,19 @@ struct entry *add_entry(struct world *world, enum entry_kind kind)
 
 bool excused(const struct world *world, int status)
 {
-    return world->episode->faulty && (status == EVGPU_ENOMEM || status == EVGPU_EDRIVER ||
-                                      status == EVGPU_ELOST || status == EVGPU_ENODEV);
+    return world->episode->faulty &&
+           (status == EVGPU_ENOMEM || status == EVGPU_EDRIVER || status == EVGPU_ELOST ||
+            status == EVGPU_ENODEV || status == EVGPU_EIO);
+}
+
+bool interrupted(int status)
+{
+    return status == EVGPU_ECANCELED || status == EVGPU_ETIMEDOUT;
+}
+
+bool crowded(const struct world *world, uint32_t device)
+{
+    return world->config.tight || world->config.device_opts[device].max_chains;
 }
 
 bool succeeded(const struct world *world, int status, const char *call)
@@ -114,7 +125,8 @@ void enter_done(struct entry *entry, int status)
     if (entry->cancelled_at)
         REQUIRE(world, entry, status == EVGPU_ECANCELED, "cancel gave 0, but done another status");
     else
-        REQUIRE(world, entry, status != EVGPU_ECANCELED || world->closing, "nothing cancelled it");
+        REQUIRE(world, entry, status != EVGPU_ECANCELED || world->closing || entry->item.dropped,
+                "nothing cancelled it");
     REQUIRE(world, entry, status != EVGPU_ETIMEDOUT || entry->timed, "it had no timeout");
     REQUIRE(world, entry, status == 0 || *evgpu_last_error(world->gpu), "there is no sentence");
 }

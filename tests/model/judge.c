@@ -10,22 +10,22 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MARK_SETS = 1 << MAX_SLOTS };
+enum { MARK_SETS = 1 << ALL_PARTS };
 
 struct contents {
     struct shape shape;
     unsigned char *bytes, *known;
-    uint32_t written_at, read_at;
 };
 
 struct candidates {
     uint32_t count;
-    uint16_t marks[MARK_SETS]; /* each has a bit for every spoiled slot */
+    uint16_t marks[MARK_SETS]; /* each has a bit for every spoiled part */
     uint64_t listed[MARK_SETS / 64];
 };
 
 struct reference {
-    struct contents slot[MAX_SLOTS];
+    struct contents slot[MAX_SLOTS + 1]; /* the last is for the scratch of graphs */
+    uint32_t written_at[ALL_PARTS], read_at[ALL_PARTS];
     struct candidates candidates[2], *now, *next;
     uint32_t ended_at[MAX_DEVICES], barrier_at[MAX_DEVICES];
 };
@@ -52,15 +52,15 @@ static void advance_candidates(struct reference *reference)
 
     reference->now = reference->next;
     reference->next = old;
-    old->count = 0;
-    memset(old->listed, 0, sizeof old->listed);
+    while (old->count)
+        old->listed[old->marks[--old->count] / 64] = 0;
 }
 
 struct reference *reference_new(uint32_t max_size)
 {
     struct reference *reference = memset(allocate(sizeof *reference), 0, sizeof *reference);
 
-    for (struct contents *at = reference->slot; at < reference->slot + MAX_SLOTS; at++) {
+    for (struct contents *at = reference->slot; at <= reference->slot + MAX_SLOTS; at++) {
         at->bytes = allocate(max_size);
         at->known = allocate(max_size);
     }
@@ -72,7 +72,7 @@ struct reference *reference_new(uint32_t max_size)
 
 void reference_free(struct reference *reference)
 {
-    for (struct contents *at = reference->slot; at < reference->slot + MAX_SLOTS; at++) {
+    for (struct contents *at = reference->slot; at <= reference->slot + MAX_SLOTS; at++) {
         free(at->bytes);
         free(at->known);
     }
@@ -84,14 +84,35 @@ static uint32_t later(uint32_t a, uint32_t b)
     return a > b ? a : b;
 }
 
+static uint32_t latest(const uint32_t times[ALL_PARTS], uint32_t parts)
+{
+    uint32_t time = 0;
+
+    for (; parts; parts &= parts - 1)
+        time = later(time, times[__builtin_ctz(parts)]);
+    return time;
+}
+
+static void raise_times(uint32_t times[ALL_PARTS], uint32_t parts, uint32_t time)
+{
+    for (; parts; parts &= parts - 1)
+        times[__builtin_ctz(parts)] = later(times[__builtin_ctz(parts)], time);
+}
+
+static void forget_times(struct reference *reference, uint32_t slot)
+{
+    for (uint32_t parts = slot_parts(slot); parts; parts &= parts - 1)
+        reference->written_at[__builtin_ctz(parts)] = reference->read_at[__builtin_ctz(parts)] = 0;
+}
+
+static uint32_t parts_of(const struct reference *reference, const struct use *range)
+{
+    return parts_touched(&reference->slot[range->slot].shape, range);
+}
+
 static bool is_known(const struct contents *contents, uint32_t offset, uint32_t size)
 {
     return !memchr(contents->known + offset, false, size);
-}
-
-static bool changes(const struct step *step, const struct use *use)
-{
-    return use->writes && (step->kind != STEP_LAUNCH || step->blocks);
 }
 
 static bool ran(const struct step *step)
@@ -103,7 +124,7 @@ static bool was_interrupted(const struct entry *entry)
 {
     if (entry->chain.silent)
         return entry->cancelled_at || entry->timed || entry->world->closed;
-    return entry->status == EVGPU_ECANCELED || entry->status == EVGPU_ETIMEDOUT;
+    return interrupted(entry->status);
 }
 
 /* Nothing waits for what a lost device was still running, so such a step may see anything. */
@@ -117,9 +138,17 @@ static bool was_abandoned(const struct entry *entry)
 static void renew(struct contents *contents, const struct shape *shape, uint32_t salt)
 {
     contents->shape = *shape;
-    contents->written_at = contents->read_at = 0;
-    pattern(contents->bytes, shape->size, salt);
+    if (!shape->blank)
+        pattern(contents->bytes, shape->size, salt);
     memset(contents->known, !shape->blank, shape->size);
+}
+
+static void swap(struct contents *a, struct contents *b)
+{
+    struct contents old = *a;
+
+    *a = *b;
+    *b = old;
 }
 
 static void replay_mix(struct entry *entry, const struct step *step)
@@ -143,7 +172,7 @@ static void replay_mix(struct entry *entry, const struct step *step)
     }
     entry->world->tally->inputs_checked += known && ran(step) && step->uses;
     for (const struct use *use = step->use; use < end; use++)
-        if (changes(step, use))
+        if (use->writes && step->blocks)
             memset(slot[use->slot].known + use->offset, known, use->size);
 }
 
@@ -154,9 +183,14 @@ static void replay_step(struct entry *entry, const struct step *step)
     struct contents *to = &slot[use[0].slot];
     struct contents *from = &slot[use[1].slot];
 
-    if (step->kind == STEP_COPY) {
-        memcpy(to->bytes + use[0].offset, from->bytes + use[1].offset, use->size);
-        memcpy(to->known + use[0].offset, from->known + use[1].offset, use->size);
+    if (is_copy(step)) {
+        struct evgpu_span spans[MAX_SPANS];
+
+        for (uint32_t i = step_spans(step, spans); i-- > 0;) {
+            const struct evgpu_span *at = &spans[i];
+            memcpy(to->bytes + at->dst_offset, from->bytes + at->src_offset, at->size);
+            memcpy(to->known + at->dst_offset, from->known + at->src_offset, at->size);
+        }
     } else if (step->kind == STEP_FILL || step->kind == STEP_ENQUEUE) {
         memset(to->bytes + use->offset, (uint8_t)step->salt, use->size);
         memset(to->known + use->offset, true, use->size);
@@ -167,15 +201,28 @@ static void replay_step(struct entry *entry, const struct step *step)
     }
 }
 
-/* Whether the loop's own reading of a whole buffer differs from the reference. */
-static bool misread(struct entry *entry, uint32_t slot)
+/* A graph is the plain chain that was recorded, with a scratch buffer that is new each time. */
+static void replay_graph(struct entry *entry, const struct chain *recorded)
 {
-    struct contents *contents = &entry->world->reference->slot[slot];
+    struct contents *slot = entry->world->reference->slot;
 
-    if (!addressable(&contents->shape) || !is_known(contents, 0, contents->shape.size))
+    swap(&slot[MAX_SHARED], &slot[MAX_SLOTS]);
+    if (recorded->scratches)
+        renew(&slot[MAX_SHARED], recorded->scratch, 0);
+    for (uint32_t i = 0; i < recorded->count; i++)
+        replay_step(entry, &recorded->step[i]);
+    swap(&slot[MAX_SHARED], &slot[MAX_SLOTS]);
+}
+
+/* Whether the loop's own reading of a range differs from the reference. */
+static bool misread(struct entry *entry, const struct use *range)
+{
+    struct contents *contents = &entry->world->reference->slot[range->slot];
+
+    if (!range->reads || !is_known(contents, range->offset, range->size))
         return false;
     entry->world->tally->reads_checked++;
-    return entry->digest != digest(contents->bytes, contents->shape.size);
+    return entry->digest != digest(contents->bytes + range->offset, range->size);
 }
 
 /* ---- Spoil marks ---- */
@@ -217,33 +264,23 @@ static struct evidence gather_evidence(struct entry *entry)
 static uint32_t spoil_from(const struct chain *chain, uint32_t cut, uint32_t marks)
 {
     for (const struct step *step = chain->step + cut; step < chain->step + chain->count; step++)
-        for (const struct use *use = step->use; use < step->use + step->uses; use++)
-            marks |= (uint32_t)changes(step, use) << use->slot;
-    return marks;
-}
-
-static uint32_t mend(const struct reference *reference, const struct step *step, uint32_t marks)
-{
-    for (const struct use *use = step->use; use < step->use + step->uses; use++)
-        if (changes(step, use) && use->size == reference->slot[use->slot].shape.size)
-            marks &= ~(1U << use->slot);
+        marks |= step->footprint.writes | step->footprint.discards;
     return marks;
 }
 
 /* What the step would end with if nothing cancelled it. */
 static int outcome(const struct step *step, uint32_t marks)
 {
-    for (const struct use *use = step->use; use < step->use + step->uses; use++)
-        if (use->reads && marks >> use->slot & 1)
-            return EVGPU_EDEPEND;
-    return step->fails ? STEP_FAILURE : 0;
+    if (marks & step->footprint.reads)
+        return EVGPU_EDEPEND;
+    return step->fails ? STEP_FAILURE : step->unreadable ? EVGPU_EIO : 0;
 }
 
 static uint32_t without_scratch(const struct chain *chain, uint32_t marks)
 {
     if (chain->adopt != NONE)
-        marks = (marks & ~(1U << chain->adopt)) | (marks >> MAX_SHARED & 1) << chain->adopt;
-    return marks & ((1U << MAX_SHARED) - 1);
+        marks = (marks & ~slot_parts(chain->adopt)) | (marks >> MAX_SHARED & 1) << chain->adopt;
+    return marks & ~(((1U << MAX_SCRATCH) - 1) << MAX_SHARED);
 }
 
 /* Adds every way in which the chain can have ended from these marks. */
@@ -259,13 +296,13 @@ static void follow_marks(const struct entry *entry, const struct evidence *seen,
         bool natural = (last || status) && (chain->silent || status == entry->status) &&
                        (status != STEP_FAILURE || seen->failure == cut);
         bool fits = cut >= seen->least && (seen->failure != cut || status != EVGPU_EDEPEND) &&
-                    (!seen->misread || marks >> chain->peek & 1);
+                    (!seen->misread || marks & parts_of(reference, &chain->peek));
 
         if (fits && (natural || was_interrupted(entry)))
             add_candidate(reference->next, without_scratch(chain, spoil_from(chain, cut, marks)));
         if (last || status)
             return;
-        marks = mend(reference, step, marks);
+        marks &= ~step->footprint.mends;
     }
 }
 
@@ -281,8 +318,9 @@ static void judge_marks(struct entry *entry, const struct evidence *seen)
     if (world->episode->faulty) { /* any buffer may be spoiled, unless this chain mended it */
         uint32_t marks = MARK_SETS - 1;
         for (const struct step *step = chain->step; step < chain->step + chain->count; step++)
-            marks = mend(reference, step, marks);
-        REQUIRE(world, entry, !seen->misread || marks >> chain->peek & 1, "done read wrong data");
+            marks &= ~step->footprint.mends;
+        REQUIRE(world, entry, !seen->misread || marks & parts_of(reference, &chain->peek),
+                "done read wrong data");
         REQUIRE(world, entry,
                 !entry->status || entry->status == STEP_FAILURE || entry->status == EVGPU_EDEPEND ||
                     was_interrupted(entry) || excused(world, entry->status),
@@ -292,7 +330,7 @@ static void judge_marks(struct entry *entry, const struct evidence *seen)
     for (uint32_t i = 0; i < reference->now->count; i++)
         follow_marks(entry, seen, reference->now->marks[i]);
     REQUIRE(world, entry, reference->next->count,
-            "no serial run ends like this%s; spoiled slots: %#x, one of %u possible sets",
+            "no serial run ends like this%s; spoiled parts: %#x, one of %u possible sets",
             seen->misread ? " (done read the wrong data)" : "", reference->now->marks[0],
             reference->now->count);
     advance_candidates(reference);
@@ -326,46 +364,32 @@ static void judge_report(const struct entry *entry, const struct step *step, uin
 /* Returns the earliest that the step can have ended, if it ran. */
 static uint32_t judge_step_time(const struct entry *entry, const struct step *step, uint32_t floor)
 {
-    const struct contents *slot = entry->world->reference->slot;
-    uint32_t end;
+    const struct reference *reference = entry->world->reference;
+    const struct footprint *footprint = &step->footprint;
+    bool may_outlast_done = step->kind == STEP_LAUNCH || entry->chain.silent ||
+                            (step->kind == STEP_ASYNC && was_interrupted(entry));
 
-    for (const struct use *use = step->use; use < step->use + step->uses; use++) {
-        if (step->kind != STEP_DISCARD && (use->reads || changes(step, use)))
-            floor = later(floor, slot[use->slot].written_at);
-        if (step->kind != STEP_DISCARD && changes(step, use))
-            floor = later(floor, slot[use->slot].read_at);
-    }
-    end = floor;
+    floor = later(floor, latest(reference->written_at, footprint->reads | footprint->writes));
+    floor = later(floor, latest(reference->read_at, footprint->writes));
+    uint32_t end = floor;
     for (const struct mix_witness *at = step->witness; at < step->witness + MIX_BLOCKS; at++) {
         REQUIRE(entry->world, entry, !at->start || at->start > floor,
                 "step %td started before %u, which it had to wait for", step - entry->chain.step,
                 floor);
-        REQUIRE(entry->world, entry,
-                step->kind == STEP_LAUNCH || entry->chain.silent || at->end < entry->done_at,
+        REQUIRE(entry->world, entry, may_outlast_done || at->end < entry->done_at,
                 "the function of step %td was running after done", step - entry->chain.step);
         end = later(end, at->end);
     }
     return end;
 }
 
-static void note_uses(struct reference *reference, const struct step *step, uint32_t end)
-{
-    for (const struct use *use = step->use; use < step->use + step->uses; use++) {
-        struct contents *contents = &reference->slot[use->slot];
-        if (use->reads)
-            contents->read_at = later(contents->read_at, end);
-        if (changes(step, use) && step->kind != STEP_DISCARD)
-            contents->written_at = later(contents->written_at, end);
-    }
-}
-
 /* The buffer may have other memory from the submit on, however the chain ends. */
 static void note_discard(struct reference *reference, const struct step *step)
 {
-    struct contents *contents = &reference->slot[step->use[0].slot];
+    const struct shape *shape = &reference->slot[step->use[0].slot].shape;
 
-    if (step->kind == STEP_DISCARD && contents->shape.memory == MEMORY_DEVICE)
-        contents->written_at = contents->read_at = 0;
+    if (step->kind == STEP_DISCARD && shape->memory == MEMORY_DEVICE && !shape->part_size)
+        forget_times(reference, step->use[0].slot);
 }
 
 static void judge_time(const struct entry *entry, const struct evidence *seen)
@@ -384,7 +408,8 @@ static void judge_time(const struct entry *entry, const struct evidence *seen)
             judge_report(entry, step, end);
         } else if (is_work(step) && (i < seen->least || (ran(step) && step->fails))) {
             floor = end = judge_step_time(entry, step, floor);
-            note_uses(reference, step, end);
+            raise_times(reference->read_at, step->footprint.reads, end);
+            raise_times(reference->written_at, step->footprint.writes, end);
         }
         note_discard(reference, step);
     }
@@ -394,34 +419,39 @@ static void judge_time(const struct entry *entry, const struct evidence *seen)
     if (chain->flags & EVGPU_CHAIN_BEFORE_ALL)
         reference->barrier_at[chain->device] = later(reference->barrier_at[chain->device], end);
     if (chain->peeked && entry->status == 0)
-        reference->slot[chain->peek].read_at =
-            later(reference->slot[chain->peek].read_at, entry->done_at);
+        raise_times(reference->read_at, parts_of(reference, &chain->peek), entry->done_at);
 }
 
 /* ---- The journal ---- */
 
 static void judge_chain(struct entry *entry)
 {
-    struct contents *slot = entry->world->reference->slot;
+    struct reference *reference = entry->world->reference;
+    struct contents *slot = reference->slot;
     const struct chain *chain = &entry->chain;
     struct evidence seen = gather_evidence(entry);
 
-    for (uint32_t i = 0; i < chain->scratches; i++)
+    for (uint32_t i = 0; i < chain->scratches; i++) {
         renew(&slot[MAX_SHARED + i], &chain->scratch[i], 0);
+        forget_times(reference, MAX_SHARED + i);
+    }
     if (!was_abandoned(entry))
         judge_time(entry, &seen);
     else
         for (uint32_t i = 0; i < chain->count; i++)
-            note_discard(entry->world->reference, &chain->step[i]);
+            note_discard(reference, &chain->step[i]);
     for (const struct step *step = chain->step; step < chain->step + chain->count; step++)
-        if (is_work(step))
+        if (step->kind == STEP_GRAPH)
+            replay_graph(entry, &step->graph->chain);
+        else if (is_work(step))
             replay_step(entry, step);
-    seen.misread = chain->peeked && entry->status == 0 && misread(entry, chain->peek);
+    seen.misread = chain->peeked && entry->status == 0 && misread(entry, &chain->peek);
     judge_marks(entry, &seen);
     if (chain->adopt != NONE) {
-        struct contents old = slot[chain->adopt];
-        slot[chain->adopt] = slot[MAX_SHARED];
-        slot[MAX_SHARED] = old;
+        swap(&slot[chain->adopt], &slot[MAX_SHARED]);
+        forget_times(reference, chain->adopt);
+        reference->written_at[chain->adopt] = reference->written_at[MAX_SHARED];
+        reference->read_at[chain->adopt] = reference->read_at[MAX_SHARED];
     }
 }
 
@@ -429,12 +459,14 @@ static void judge_probe(struct entry *entry)
 {
     struct world *world = entry->world;
     struct reference *reference = world->reference;
+    uint32_t parts = parts_of(reference, &entry->range);
 
-    REQUIRE(world, entry, entry->status || !misread(entry, entry->slot), "it held the wrong data");
+    REQUIRE(world, entry, entry->status || !misread(entry, &entry->range),
+            "it held the wrong data");
     if (world->episode->faulty)
         return;
     for (uint32_t i = 0; i < reference->now->count; i++)
-        if (entry->status == (reference->now->marks[i] >> entry->slot & 1 ? EVGPU_EDEPEND : 0))
+        if (entry->status == (reference->now->marks[i] & parts ? EVGPU_EDEPEND : 0))
             add_candidate(reference->next, reference->now->marks[i]);
     REQUIRE(world, entry, reference->next->count, "no serial run gives the buffer this status");
     advance_candidates(reference);
@@ -444,12 +476,30 @@ static void judge_refill(struct entry *entry)
 {
     struct reference *reference = entry->world->reference;
     struct contents *contents = &reference->slot[entry->slot];
-    struct shape shape = entry->kind == ENTRY_BUFFER ? entry->shape : contents->shape;
 
-    shape.blank = on_device(&shape);
-    renew(contents, &shape, entry->salt);
+    renew(contents, &entry->shape, entry->salt);
+    forget_times(reference, entry->slot);
+    if (entry->kind == ENTRY_IMPORT) {
+        memcpy(contents->bytes, reference->slot[entry->range.slot].bytes, entry->shape.size);
+        memcpy(contents->known, reference->slot[entry->range.slot].known, entry->shape.size);
+    }
     for (uint32_t i = 0; i < reference->now->count; i++)
-        add_candidate(reference->next, reference->now->marks[i] & ~(1U << entry->slot));
+        add_candidate(reference->next, reference->now->marks[i] & ~slot_parts(entry->slot));
+    advance_candidates(reference);
+}
+
+/* Each part starts as spoiled as the buffer was. */
+static void judge_partition(struct entry *entry)
+{
+    struct reference *reference = entry->world->reference;
+
+    reference->slot[entry->slot].shape = entry->shape;
+    uint32_t parts =
+        parts_of(reference, &(struct use){.slot = entry->slot, .size = entry->shape.size});
+    for (uint32_t i = 0; i < reference->now->count; i++) {
+        uint32_t marks = reference->now->marks[i];
+        add_candidate(reference->next, marks & parts ? marks | parts : marks);
+    }
     advance_candidates(reference);
 }
 
@@ -462,7 +512,9 @@ void judge_journal(struct world *world)
             judge_chain(entry);
         else if (entry->kind == ENTRY_PROBE)
             judge_probe(entry);
-        else if (entry->kind == ENTRY_BUFFER || entry->kind == ENTRY_MEND)
+        else if (entry->kind == ENTRY_PARTITION)
+            judge_partition(entry);
+        else if (entry->kind >= ENTRY_BUFFER && entry->kind <= ENTRY_IMPORT)
             judge_refill(entry);
         for (uint32_t i = 0; entry->kind == ENTRY_REFUSED && i < chain->count; i++)
             REQUIRE(world, entry, !ran(&chain->step[i]), "step %u of a refused chain ran", i);

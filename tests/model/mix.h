@@ -32,7 +32,8 @@ struct mix_witness {
 struct mix_job {
     unsigned long witness, clock;
     unsigned read[MIX_BUFFERS], write[MIX_BUFFERS]; /* bytes */
-    unsigned salt, blocks, dawdle_us, padding;
+    unsigned offset[MIX_BUFFERS];                   /* from the address that is passed */
+    unsigned salt, blocks, dawdle_us;
 };
 
 typedef MIX_SPACE unsigned char *mix_bytes;
@@ -45,12 +46,12 @@ MIX_FN unsigned mix_block(const struct mix_job *job, const mix_bytes *buffer, un
 
     for (int b = 0; b < MIX_BUFFERS; b++)
         for (unsigned i = block; i < job->read[b]; i += job->blocks)
-            digest = digest * 0x01000193U + buffer[b][i] + 1;
+            digest = digest * 0x01000193U + buffer[b][job->offset[b] + i] + 1;
     unsigned noise = digest;
     for (int b = 0; b < MIX_BUFFERS; b++)
         for (unsigned i = block; i < job->write[b]; i += job->blocks) {
             noise = noise * 1664525U + 1013904223U;
-            buffer[b][i] = (unsigned char)(noise >> 24);
+            buffer[b][job->offset[b] + i] = (unsigned char)(noise >> 24);
         }
     return digest;
 }

@@ -3,6 +3,12 @@
 
 #include <stdint.h>
 
+#ifndef __OPENCL_VERSION__
+/* For evgpu_cuda_module_buf(). The kernels get it as an argument, like any other buffer. Not
+ * __device__, or two loads of the module would take turns on the CPU. */
+__constant__ unsigned char mix_variable[16];
+#endif
+
 extern "C" __global__ void mix0(struct mix_job job)
 {
     mix_run(&job, 0, 0, 0, blockIdx.x);

@@ -10,6 +10,7 @@ struct episode {
     const char *device_names[MAX_DEVICES]; /* an episode opens the first, or both */
     uint32_t devices;
     int wait; /* EVGPU_WAIT_*, or NONE to let the seed choose */
+    bool big; /* every episode has big buffers, and not only one in a hundred */
     /* Calls are being made to fail: any step may end for want of memory, driver or device. */
     bool faulty;
     /* So are those that make a CUDA context current, without which nothing in it can be freed. */

@@ -1,10 +1,11 @@
 /* Writes out an episode's settings and journal, for whoever has a failure to explain. */
-#include "program.h"
+#include "world.h"
 
 #include <inttypes.h>
 
-static const char *const memories[] = {"empty",    "device", "wrapped device", "host",
-                                       "pageable", "pinned", "read-only",      "evbuffer"};
+static const char *const memories[] = {
+    "empty",    "device", "wrapped device", "shareable", "imported", "variable",      "host",
+    "pageable", "pinned", "read-only",      "evbuffer",  "file",     "read-only file"};
 
 void print_config(FILE *out, const struct config *config)
 {
@@ -25,23 +26,38 @@ void print_config(FILE *out, const struct config *config)
 
 static void print_shape(FILE *out, uint32_t slot, const struct shape *shape)
 {
-    fprintf(out, "b%u = %u bytes, %s, of device %u\n", slot, shape->size, memories[shape->memory],
+    fprintf(out, "b%u = %u bytes, %s, of device %u", slot, shape->size, memories[shape->memory],
             shape->device);
+    if (shape->part_size)
+        fprintf(out, ", in parts of %u", shape->part_size);
+    if (shape->missing)
+        fprintf(out, ", without its last %u", shape->missing);
+    fputc('\n', out);
 }
 
 static void print_step(FILE *out, const struct step *step, uint32_t index)
 {
-    static const char *const kinds[] = {"copy",    "fill",       "launch",    "call",
-                                        "offload", "enqueue",    "cuda_wait", "discard",
+    static const char *const kinds[] = {"copy",    "copy_2d",    "copy_list",    "fill",
+                                        "launch",  "call",       "offload",      "call_async",
+                                        "enqueue", "cuda_wait",  "launch_graph", "discard",
                                         "notify",  "on_release", "set_stream"};
     const struct mix_witness *witness = step->witness;
 
     fprintf(out, "    %u: %s", index, kinds[step->kind]);
     for (const struct use *use = step->use; use < step->use + step->uses; use++)
-        fprintf(out, " %s%s%s(b%u, %u, %u)", use->hidden ? "hidden " : "", use->reads ? "r" : "",
-                use->writes ? "w" : "", use->slot, use->offset, use->size);
+        fprintf(out, " %s%s%s(b%u, %u, %u)",
+                use->hidden       ? "hidden "
+                : use->by_address ? "address "
+                                  : "",
+                use->reads ? "r" : "", use->writes ? "w" : "", use->slot, use->offset, use->size);
     if (step->kind == STEP_LAUNCH)
         fprintf(out, " in %u blocks", step->blocks);
+    if (is_copy(step) && step->kind != STEP_COPY)
+        fprintf(out, " in %u rows, %u and %u apart", step->rows, step->pitch[0], step->pitch[1]);
+    if (step->kind == STEP_ASYNC)
+        fprintf(out, " with finisher %d", step->finisher);
+    if (step->kind == STEP_GRAPH)
+        fprintf(out, " #%td", step->graph - step->graph->world->journal);
     if (step->fails)
         fputs(" that fails", out);
     if (witness->runs && is_work(step))
@@ -59,8 +75,11 @@ static void print_chain(FILE *out, const struct chain *chain)
             chain->flags & EVGPU_CHAIN_AFTER_ALL ? ", after all" : "",
             chain->flags & EVGPU_CHAIN_BEFORE_ALL ? ", before all" : "",
             chain->silent ? ", with no done" : "");
-    if (chain->peek != NONE)
-        fprintf(out, ", done reads b%d", chain->peek);
+    if (chain->priority)
+        fprintf(out, ", priority %d", chain->priority);
+    if (chain->peek.reads)
+        fprintf(out, ", done reads (b%u, %u, %u)", chain->peek.slot, chain->peek.offset,
+                chain->peek.size);
     if (chain->adopt != NONE)
         fprintf(out, ", b%d then becomes b%d", MAX_SHARED, chain->adopt);
     fputc('\n', out);
@@ -74,8 +93,9 @@ static void print_chain(FILE *out, const struct chain *chain)
 
 void print_entry(FILE *out, const struct entry *entry, size_t index)
 {
-    static const char *const kinds[] = {"chain", "refused chain", "new",       "probe",
-                                        "mend",  "when_room",     "when_idle", "module load"};
+    static const char *const kinds[] = {"chain",  "refused",   "new",       "mend",
+                                        "import", "probe",     "partition", "graph",
+                                        "item",   "when_room", "when_idle", "module load"};
 
     fprintf(out, "#%zu %s", index, kinds[entry->kind]);
     if (entry->cancelled_at)
@@ -84,13 +104,20 @@ void print_entry(FILE *out, const struct entry *entry, size_t index)
         fputs(", with a timeout", out);
     if (entry->done_at)
         fprintf(out, ", done(%d) at %u", entry->status, entry->done_at);
-    if (entry->kind == ENTRY_CHAIN) {
+    if (entry->kind == ENTRY_CHAIN || entry->kind == ENTRY_GRAPH) {
         print_chain(out, &entry->chain);
-    } else if (entry->kind == ENTRY_BUFFER) {
+    } else if (entry->kind == ENTRY_ITEM) {
+        fprintf(out, ", priority %d, key %" PRIx64 ", cost %" PRIu64 "%s\n", entry->chain.priority,
+                entry->item.key, entry->item.cost, entry->item.batch ? ", batched" : "");
+    } else if (entry->kind == ENTRY_BUFFER || entry->kind == ENTRY_PARTITION ||
+               entry->kind == ENTRY_IMPORT) {
+        if (entry->kind == ENTRY_IMPORT)
+            fprintf(out, " of b%u as", entry->range.slot);
         fputc(' ', out);
         print_shape(out, entry->slot, &entry->shape);
     } else if (entry->kind == ENTRY_PROBE || entry->kind == ENTRY_MEND) {
-        fprintf(out, " b%u: %d\n", entry->slot, entry->status);
+        fprintf(out, " (b%u, %u, %u): %d\n", entry->slot, entry->range.offset, entry->range.size,
+                entry->status);
     } else {
         fputc('\n', out);
     }

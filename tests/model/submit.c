@@ -10,6 +10,8 @@ static struct mix_job watched_job(struct step *step)
 {
     struct mix_job job = step_job(step);
 
+    for (uint32_t i = 0; i < step->uses && !step->use[i].hidden; i++)
+        job.offset[i] = step->use[i].by_address ? step->use[i].offset : 0;
     if (step->watched) {
         job.witness = (uintptr_t)step->witness;
         job.clock = (uintptr_t)&step->entry->world->clock;
@@ -17,17 +19,23 @@ static struct mix_job watched_job(struct step *step)
     return job;
 }
 
-static int run_offload(void *const *args, void *arg)
+void run_mix(struct step *step, void *const *args)
 {
-    struct step *step = arg;
     struct mix_job job = watched_job(step);
     mix_bytes buffer[MIX_BUFFERS] = {0};
 
     for (uint32_t i = 0; i < step->uses && !step->use[i].hidden; i++)
         buffer[i] = args[i];
+    mix_run(&job, buffer[0], buffer[1], buffer[2], 0);
+}
+
+static int run_offload(void *const *args, void *arg)
+{
+    struct step *step = arg;
+
     if (step->kind == STEP_OFFLOAD)
         atomic_store_explicit(&step->entry->world->offloading, step->entry, memory_order_relaxed);
-    mix_run(&job, buffer[0], buffer[1], buffer[2], 0);
+    run_mix(step, args);
     return step->fails ? STEP_FAILURE : 0;
 }
 
@@ -68,7 +76,8 @@ static void on_report(int status, void *arg)
 static void count_outcome(struct world *world, struct device *device, int status)
 {
     device->succeeded += status == 0;
-    device->failed += status == STEP_FAILURE || status == EVGPU_EDEPEND;
+    device->failed += status == STEP_FAILURE || status == EVGPU_EDEPEND || status == EVGPU_EIO;
+    world->tally->unreadable += status == EVGPU_EIO;
     device->cancelled += status == EVGPU_ECANCELED;
     device->timed_out += status == EVGPU_ETIMEDOUT;
     world->tally->succeeded += status == 0;
@@ -86,6 +95,7 @@ static void on_done(int status, void *arg)
 
     enter_done(entry, status);
     world->open_chains--;
+    check_async_was_told(entry);
     count_outcome(world, &world->device[chain->device], status);
     REQUIRE(world, entry,
             status != EVGPU_ELOST || world->config.devices > 1 || world->device[0].lost_notices,
@@ -93,8 +103,9 @@ static void on_done(int status, void *arg)
     REQUIRE(world, entry, !chain->measured || (chain->nanoseconds != UINT64_MAX) == (status == 0),
             "the time is to be set for done(0), and only then");
     if (chain->peeked && status == 0)
-        entry->digest = digest(evgpu_buf_data(chain->peeked), evgpu_buf_size(chain->peeked));
-    if (chain->peeked && chain->peek < MAX_SHARED)
+        entry->digest = digest((unsigned char *)evgpu_buf_data(chain->peeked) + chain->peek.offset,
+                               chain->peek.size);
+    if (chain->peeked && chain->peek.slot < MAX_SHARED)
         evgpu_buf_unref(chain->peeked);
     leave_callback(world, chain->nests);
 }
@@ -108,17 +119,49 @@ static struct evgpu_arg as_arg(const struct use *use, struct evgpu_buf *const *b
     return EVGPU_RANGE(kind, buf[use->slot], use->offset, to_end ? EVGPU_TO_END : use->size);
 }
 
+static size_t as_args(const struct step *step, struct evgpu_buf *const *buf, struct evgpu_arg *args)
+{
+    size_t count = step->uses;
+
+    for (uint32_t i = 0; i < step->uses; i++) {
+        args[i] = as_arg(&step->use[i], buf);
+        if (step->use[i].by_address) {
+            args[count] = args[i];
+            args[count++].kind |= EVGPU_ARG_HIDDEN;
+            args[i] = EVGPU_ADDRESS(buf[step->use[i].slot]);
+        }
+    }
+    return count;
+}
+
 static void add_launch(struct evgpu_chain *chain, struct device *device, struct step *step,
-                       struct evgpu_arg *args)
+                       struct evgpu_arg *args, size_t count)
 {
     struct evgpu_grid grid = {.blocks = {step->blocks}, .threads = {1}};
     uint32_t passed = step->uses - (step->uses && step->use[step->uses - 1].hidden);
     const char name[] = {'m', 'i', 'x', (char)('0' + passed), '\0'};
 
-    step->watched = device->watchable && step->blocks;
+    /* All runs of a graph would share the witnesses. */
+    step->watched = device->watchable && step->blocks && step->entry->kind != ENTRY_GRAPH;
     struct mix_job job = watched_job(step);
-    args[step->uses] = EVGPU_VALUE(job);
-    evgpu_launch(chain, evgpu_module_kernel(device->module, name), &grid, args, step->uses + 1);
+    args[count] = EVGPU_VALUE(job);
+    evgpu_launch(chain, evgpu_module_kernel(device->module, name), &grid, args, count + 1);
+}
+
+static void add_copy(struct evgpu_chain *chain, const struct step *step, struct evgpu_buf *to,
+                     struct evgpu_buf *from)
+{
+    struct evgpu_span spans[MAX_SPANS] = {{0}};
+    uint32_t count = step_spans(step, spans);
+
+    if (step->kind == STEP_LIST)
+        evgpu_copy_list(chain, to, from, spans, count);
+    else if (step->kind == STEP_ROWS)
+        evgpu_copy_2d(chain, to, step->pitch[0], from, step->pitch[1], spans, count);
+    else if (spans->size == evgpu_buf_size(to) && spans->size == evgpu_buf_size(from))
+        evgpu_copy(chain, to, from);
+    else
+        evgpu_copy_range(chain, to, spans->dst_offset, from, spans->src_offset, spans->size);
 }
 
 static void add_stream(struct evgpu_chain *chain, struct world *world, struct device *device,
@@ -136,35 +179,36 @@ static void add_step(struct evgpu_chain *chain, struct step *step, struct evgpu_
     struct world *world = step->entry->world;
     struct device *device = &world->device[step->entry->chain.device];
     const struct use *use = step->use;
-    struct evgpu_arg args[MAX_USES + 1];
+    struct evgpu_arg args[MAX_USES + MIX_BUFFERS + 1];
+    size_t count = as_args(step, buf, args);
 
-    for (uint32_t i = 0; i < step->uses; i++)
-        args[i] = as_arg(&use[i], buf);
-    step->watched =
-        step->kind == STEP_CALL || step->kind == STEP_OFFLOAD || step->kind == STEP_ENQUEUE;
+    step->watched = step->kind >= STEP_CALL && step->kind <= STEP_ENQUEUE;
     switch (step->kind) {
     case STEP_COPY:
-        if (use[0].size == evgpu_buf_size(buf[use[0].slot]) &&
-            use[0].size == evgpu_buf_size(buf[use[1].slot]))
-            evgpu_copy(chain, buf[use[0].slot], buf[use[1].slot]);
-        else
-            evgpu_copy_range(chain, buf[use[0].slot], use[0].offset, buf[use[1].slot],
-                             use[1].offset, use[0].size);
+    case STEP_ROWS:
+    case STEP_LIST:
+        add_copy(chain, step, buf[use[0].slot], buf[use[1].slot]);
         break;
     case STEP_FILL:
         evgpu_fill(chain, buf[use->slot], use->offset, use->size, (uint8_t)step->salt);
         break;
     case STEP_LAUNCH:
-        add_launch(chain, device, step, args);
+        add_launch(chain, device, step, args, count);
         break;
     case STEP_CALL:
-        evgpu_call(chain, args, step->uses, run_call, step);
+        evgpu_call(chain, args, count, run_call, step);
         break;
     case STEP_OFFLOAD:
-        evgpu_offload(chain, args, step->uses, run_offload, step);
+        evgpu_offload(chain, args, count, run_offload, step);
+        break;
+    case STEP_ASYNC:
+        add_async(chain, step, args, count);
+        break;
+    case STEP_GRAPH:
+        evgpu_launch_graph(chain, step->graph->graph, args, count);
         break;
     case STEP_ENQUEUE:
-        evgpu_cuda_enqueue(chain, args, step->uses, run_enqueue, step);
+        evgpu_cuda_enqueue(chain, args, count, run_enqueue, step);
         break;
     case STEP_FOREIGN:
         if (device->event && step->salt % 2)
@@ -186,6 +230,20 @@ static void add_step(struct evgpu_chain *chain, struct step *step, struct evgpu_
     }
 }
 
+static void add_mistake(struct world *world, struct evgpu_chain *chain, bool recording)
+{
+    struct evgpu_buf *frozen = NULL;
+
+    for (uint32_t slot = 0; slot < MAX_SHARED; slot++)
+        frozen = world->shape[slot].frozen ? world->buf[slot] : frozen;
+    if (recording)
+        evgpu_offload(chain, NULL, 0, run_offload, NULL);
+    else if (frozen)
+        evgpu_fill(chain, frozen, 0, evgpu_buf_size(frozen), 0);
+    else
+        evgpu_fill(chain, world->buf[0], evgpu_buf_size(world->buf[0]), 1, 0);
+}
+
 /* Fills buf with the buffer of each slot. */
 static struct evgpu_chain *build(struct entry *entry, struct evgpu_buf **buf)
 {
@@ -202,6 +260,8 @@ static struct evgpu_chain *build(struct entry *entry, struct evgpu_buf **buf)
     }
     if (plan->flags)
         evgpu_chain_set_flags(chain, plan->flags);
+    if (plan->priority)
+        evgpu_chain_set_priority(chain, plan->priority);
     if (plan->measured) {
         plan->nanoseconds = UINT64_MAX;
         evgpu_chain_set_label(chain, "measured");
@@ -212,16 +272,17 @@ static struct evgpu_chain *build(struct entry *entry, struct evgpu_buf **buf)
         add_step(chain, step, buf);
     }
     if (plan->fate == FATE_MALFORMED)
-        evgpu_fill(chain, buf[0], evgpu_buf_size(buf[0]), 1, 0);
+        add_mistake(world, chain, entry->kind == ENTRY_GRAPH);
     return chain;
 }
 
 static bool writes_lent(const struct world *world, const struct chain *plan)
 {
-    for (const struct step *step = plan->step; step < plan->step + plan->count; step++)
-        for (const struct use *use = step->use; use < step->use + step->uses; use++)
-            if (use->writes && use->slot < MAX_SHARED && world->buf[use->slot] == world->lent.buf)
-                return true;
+    struct footprint footprint = chain_footprint(plan);
+
+    for (uint32_t slot = 0; slot < MAX_SHARED && world->lent.buf; slot++)
+        if (world->buf[slot] == world->lent.buf)
+            return (footprint.writes | footprint.discards) & world->lent.parts;
     return false;
 }
 
@@ -229,15 +290,28 @@ static void check_verdict(struct entry *entry, evgpu_id id)
 {
     struct world *world = entry->world;
     const struct chain *plan = &entry->chain;
-    bool crowded = world->config.tight || world->config.device_opts[plan->device].max_chains;
     bool malformed = plan->fate == FATE_MALFORMED;
     bool lent = writes_lent(world, plan);
 
     if (id > 0)
         REQUIRE(world, entry, !malformed && !lent, "it should have been refused");
-    else if (!(id == EVGPU_EAGAIN && crowded) && !(id == EVGPU_EINVAL && malformed) &&
-             !(id == EVGPU_EBUSY && lent))
+    else if (!(id == EVGPU_EAGAIN && crowded(world, plan->device)) &&
+             !(id == EVGPU_EINVAL && malformed) && !(id == EVGPU_EBUSY && lent))
         succeeded(world, (int)id, "evgpu_submit()");
+}
+
+static void note_shapes(struct world *world, const struct step *step)
+{
+    bool has_work = step->footprint.writes && (step->rows || !step->pitch[0]);
+
+    for (const struct use *use = step->use; use < step->use + step->uses; use++) {
+        if (use->slot >= MAX_SHARED)
+            continue;
+        struct shape *shape = &world->shape[use->slot];
+        shape->blank = step->kind == STEP_DISCARD;
+        shape->written =
+            !shape->blank && (shape->written || (has_work && use->writes && use->size));
+    }
 }
 
 static void note_accepted(struct entry *entry, struct evgpu_buf *const *buf)
@@ -248,14 +322,16 @@ static void note_accepted(struct entry *entry, struct evgpu_buf *const *buf)
     world->tally->chains++;
     world->device[plan->device].submitted++;
     world->open_chains += !plan->silent;
-    if (plan->peek != NONE)
-        plan->peeked = plan->peek < MAX_SHARED ? evgpu_buf_ref(buf[plan->peek]) : buf[plan->peek];
+    if (plan->peek.reads)
+        plan->peeked = buf[plan->peek.slot];
+    if (plan->peeked && plan->peek.slot < MAX_SHARED)
+        evgpu_buf_ref(plan->peeked);
     for (const struct step *step = plan->step; step < plan->step + plan->count; step++) {
         world->tally->steps[step->kind]++;
         world->owed += step->kind == STEP_NOTIFY || step->kind == STEP_RELEASE;
-        for (const struct use *use = step->use; use < step->use + step->uses; use++)
-            if (use->slot < MAX_SHARED)
-                world->shape[use->slot].blank = step->kind == STEP_DISCARD;
+        note_shapes(world, step);
+        for (uint32_t i = 0; step->graph && i < step->graph->chain.count; i++)
+            note_shapes(world, &step->graph->chain.step[i]);
     }
     if (plan->adopt != NONE) {
         drop_buffer(world, plan->adopt);
@@ -280,4 +356,51 @@ void submit_chain(struct entry *entry)
         note_accepted(entry, buf);
     else
         entry->world->tally->refused++;
+}
+
+/* ---- Graphs ---- */
+
+static bool uses_slot(const struct entry *graph, int slot)
+{
+    const struct chain *plan = &graph->chain;
+
+    for (const struct step *step = plan->step; step < plan->step + plan->count; step++)
+        for (const struct use *use = step->use; use < step->use + step->uses; use++)
+            if ((int)use->slot == slot)
+                return true;
+    return slot == NONE;
+}
+
+bool graphs_use(const struct world *world, uint32_t slot, bool writing)
+{
+    for (struct entry *const *at = world->graph; at < world->graph + MAX_GRAPHS; at++)
+        if (*at && uses_slot(*at, (int)slot) &&
+            (!writing || chain_footprint(&(*at)->chain).writes & slot_parts(slot)))
+            return true;
+    return false;
+}
+
+void free_graphs(struct world *world, int slot)
+{
+    for (struct entry **at = world->graph; at < world->graph + MAX_GRAPHS; at++)
+        if (*at && uses_slot(*at, slot)) {
+            evgpu_graph_free((*at)->graph);
+            *at = NULL;
+        }
+}
+
+/* The old one goes while its runs may still be waiting. */
+void record_graph(struct world *world, struct rng *rng)
+{
+    struct entry **place = &world->graph[below(rng, MAX_GRAPHS)];
+    struct entry *entry = add_entry(world, ENTRY_GRAPH);
+    struct evgpu_buf *buf[MAX_SLOTS] = {0};
+
+    evgpu_graph_free(*place ? (*place)->graph : NULL);
+    *place = NULL;
+    generate_recording(rng, &world->config, world->shape, &entry->chain);
+    entry->status = evgpu_graph_new(build(entry, buf), &entry->graph);
+    check_verdict(entry, entry->status ? entry->status : 1);
+    if (entry->status == 0)
+        *place = entry;
 }

@@ -5,10 +5,9 @@
 
 #include "model.h"
 
-#include <pthread.h>
 #include <stdatomic.h>
 
-enum { MAX_ENTRIES = 1024 };
+enum { MAX_ENTRIES = 1024, MAX_BATCH_SLOTS = 3 };
 
 struct device {
     struct evgpu_device *dev;
@@ -20,6 +19,15 @@ struct device {
     bool lost;
     uint32_t lost_notices;
     uint64_t submitted, succeeded, failed, cancelled, timed_out;
+};
+
+/* A round has one batcher at most. */
+struct batching {
+    struct evgpu_batcher *batcher;
+    struct evgpu_batcher_opts opts;
+    bool freed;
+    struct batch *newest[MAX_BATCH_SLOTS]; /* in each slot */
+    struct evgpu_batcher_stats expected;
 };
 
 struct world {
@@ -36,8 +44,16 @@ struct world {
     struct {
         struct evbuffer *output;
         struct evgpu_buf *buf;
-        uint32_t size, digest;
+        uint32_t size, digest, parts;
     } lent;
+    struct {
+        struct evgpu_module *module; /* whose variable the last shared slot has, or NULL */
+        bool wanted;
+    } variable;
+    struct entry *graph[MAX_GRAPHS];
+    struct step *async; /* those that have started in this round, the newest first */
+    uint32_t async_held;
+    struct batching batching;
 
     pthread_t loop;
     int epoll;
@@ -67,6 +83,8 @@ fail(const struct world *world, const struct entry *entry, const char *format, .
 void *allocate(size_t size);
 struct entry *add_entry(struct world *world, enum entry_kind kind);
 bool excused(const struct world *world, int status);
+bool interrupted(int status);
+bool crowded(const struct world *world, uint32_t device); /* it may answer EVGPU_EAGAIN */
 bool succeeded(const struct world *world, int status, const char *call);
 uint32_t enter_callback(struct world *world, const struct entry *entry);
 void leave_callback(struct world *world, bool nests);
@@ -85,12 +103,36 @@ void free_handle(struct world *world);
 void drop_buffer(struct world *world, uint32_t slot);
 void replace_buffer(struct world *world, struct rng *rng, uint32_t slot);
 void probe_buffer(struct world *world, struct rng *rng, uint32_t slot);
-void lend_buffer(struct world *world, uint32_t slot);
+void lend_buffer(struct world *world, struct rng *rng, uint32_t slot);
 void take_back_buffer(struct world *world);
+void partition_buffer(struct world *world, struct rng *rng, uint32_t slot);
+void share_buffer(struct world *world, struct rng *rng, uint32_t slot);
+
+/* sources.c. make_buffer() may change the shape, and gives EVGPU_EAGAIN for want of room. */
+int make_buffer(struct world *world, struct shape *shape, uint32_t salt, struct evgpu_buf **out);
+void read_file(const struct world *world, const struct evgpu_buf *buf, unsigned char *bytes);
+void write_file(const struct world *world, const struct evgpu_buf *buf, uint32_t salt);
 void close_loans(struct world *world);
 
 /* submit.c */
 void submit_chain(struct entry *entry);
+void run_mix(struct step *step, void *const *args); /* any thread */
+void record_graph(struct world *world, struct rng *rng);
+void free_graphs(struct world *world, int slot); /* those that use it, or with NONE, all */
+bool graphs_use(const struct world *world, uint32_t slot, bool writing);
+
+/* async.c */
+void add_async(struct evgpu_chain *chain, struct step *step, const struct evgpu_arg *args,
+               size_t count);
+void finish_async(struct world *world, uint32_t choice); /* one of those that the loop holds */
+void check_async_was_told(const struct entry *entry);    /* at done */
+void end_async_round(struct world *world);
+
+/* batches.c */
+void add_item(struct world *world, struct rng *rng);
+void free_batcher(struct world *world);
+void check_batcher_rests(struct world *world); /* when the descriptor is quiet */
+void end_batching_round(struct world *world);
 
 /* driver.c: what the model asks of the CUDA driver itself. A status is 0 or EVGPU_EDRIVER. */
 int driver_fill(void *address, uint8_t byte, size_t size, void *stream);

@@ -161,7 +161,7 @@ static void set_listed(const char *name, char *value)
 
 void options_set(const char *text)
 {
-    char copy[1024], *rest = copy;
+    char copy[4096], *rest = copy;
 
     if (snprintf(copy, sizeof copy, "%s", text) >= (int)sizeof copy)
         undefined("more than %zu bytes of options", sizeof copy - 1);

@@ -2,6 +2,8 @@
  * always over, each is a single turn, so the statistics show its size. */
 #include "common.h"
 
+#include <evgpu/batch.h>
+
 enum { MANY = 5000, TURN_LIMIT = 1000 };
 
 static struct tally tally;
@@ -122,6 +124,134 @@ TEST_BARE(bounded, when_the_device_is_lost)
     gate_open(gate);
     drain_in_small_turns();
     cr_assert(tally.failures == 2 * (size_t)MANY && tally.last_failure == EVGPU_ELOST);
+}
+
+static evgpu_id readers[MANY];
+
+/* Gives the chain that they all wait for, which writes once the gate is open. */
+static struct outcome *submit_readers(struct gate *gate)
+{
+    open_hurried();
+
+    struct evgpu_buf *x = device_buf(SMALL);
+    struct outcome *writer = submit(step_set(step_host_gate(chain_new(), gate), x, 1, NULL));
+
+    for (int i = 0; i < MANY; i++)
+        readers[i] = submit_counted(step_hold(chain_new(), EVGPU_IN(x), NULL), &tally);
+    return writer;
+}
+
+TEST_BARE(bounded, when_a_write_that_many_wait_for_ends)
+{
+    submit_readers(counter_new());
+    drain_in_small_turns();
+    cr_assert(tally.calls == MANY && !tally.failures);
+}
+
+TEST_BARE(bounded, when_that_write_is_cancelled)
+{
+    struct gate *gate = gate_new();
+
+    cancel(submit_readers(gate));
+    gate_open(gate);
+    drain_in_small_turns();
+    cr_assert(tally.failures == MANY && tally.last_failure == EVGPU_EDEPEND);
+}
+
+/* One that has timed out can no longer be cancelled, which shows before its done does. */
+TEST_BARE(bounded, when_many_time_out_or_are_cancelled)
+{
+    struct gate *gate = gate_new();
+    size_t dispatches = 0, timed_out = 0;
+
+    submit_readers(gate);
+    for (int i = 0; i < MANY; i++)
+        gives(evgpu_set_timeout(gpu, readers[i], 0), 0);
+    for (; !tally.calls; dispatches++) {
+        WAIT_UNTIL(readable(evgpu_fd(gpu), 0));
+        evgpu_dispatch(gpu);
+    }
+    for (int i = 0; i < MANY; i++)
+        timed_out += evgpu_cancel(gpu, readers[i]) == EVGPU_ENOENT;
+    cr_assert_leq(timed_out, dispatches * TURN_LIMIT);
+    gate_open(gate);
+    drain_in_small_turns();
+    cr_assert_eq(tally.failures, MANY);
+}
+
+TEST_BARE(bounded, when_one_long_chain_starts_and_reports)
+{
+    fixture_open(OPTS(.dispatch_us = 1), DEVICE_OPTS(.stream_depth = MANY));
+
+    struct evgpu_chain *chain = chain_behind(counter_new());
+
+    for (int i = 0; i < MANY; i++)
+        evgpu_notify(step_empty(chain), count_call, &tally);
+    submit(chain);
+    drain_in_small_turns();
+    cr_assert(tally.calls == MANY && !tally.failures);
+}
+
+TEST_BARE(bounded, when_room_comes_and_the_handle_falls_idle)
+{
+    fixture_open(OPTS(.dispatch_us = 1), DEVICE_OPTS(.device_limit = MIB));
+
+    struct evgpu_buf *all = device_buf(MIB);
+
+    for (int i = 0; i < MANY; i++)
+        cr_assert(evgpu_when_room(dev, 1, 0, count_call, &tally) > 0 &&
+                  evgpu_when_idle(gpu, count_call, &tally) > 0);
+    drop(all);
+    drain_in_small_turns();
+    cr_assert(tally.calls == 2 * (size_t)MANY && !tally.failures);
+}
+
+static struct evgpu_completion *completions[MANY];
+
+static void keep_completion(struct evgpu_completion *completion, void *const *args, void *started)
+{
+    (void)args;
+    completions[(*(size_t *)started)++] = completion;
+}
+
+TEST_BARE(bounded, when_async_steps_complete_together)
+{
+    size_t started = 0;
+
+    open_hurried();
+    for (int i = 0; i < MANY; i++) {
+        struct evgpu_chain *chain = chain_new();
+
+        evgpu_call_async(chain, NULL, 0, keep_completion, NULL, &started);
+        submit_counted(chain, &tally);
+    }
+    RUN_UNTIL(started == MANY);
+    for (int i = 0; i < MANY; i++)
+        evgpu_complete(completions[i], 0);
+    drain_in_small_turns();
+    cr_assert(tally.calls == MANY && !tally.failures);
+}
+
+static struct evgpu_chain *build_empty(const struct evgpu_batch *batch, void *arg)
+{
+    (void)batch, (void)arg;
+    return chain_new();
+}
+
+TEST_BARE(bounded, when_a_big_batch_ends_and_a_full_batcher_is_freed)
+{
+    const struct evgpu_batcher_opts opts = {sizeof opts, .max_items = MANY, .max_queued = MANY};
+    struct evgpu_batcher *batcher;
+
+    open_hurried();
+    gives(evgpu_batcher_new(gpu, &opts, build_empty, NULL, &batcher), 0);
+    for (int freed = 0; freed < 2; freed++) {
+        for (int i = 0; i < MANY; i++)
+            cr_assert_gt(evgpu_batcher_add(batcher, NULL, count_call, &tally), 0);
+        evgpu_batcher_free(freed ? batcher : NULL);
+        drain_in_small_turns();
+    }
+    cr_assert(tally.calls == 2 * (size_t)MANY && tally.failures == MANY);
 }
 
 static void turn_heavy(int status, void *arg)
