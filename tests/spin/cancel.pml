@@ -1,5 +1,5 @@
-/* The race between a cancel and a chain's steps (src/exec/task.*, src/exec/issue.c,
- * src/sched/deliver.c, src/sched/errand.c). The chain has a function of the caller's, either an
+/* The race between a cancel and a chain's steps (src/exec/task.*, src/exec/async/issue.c,
+ * src/sched/deliver.c, src/steps/worker.c). The chain has a function of the caller's, either an
  * offload or an enqueue, and then a kernel; a later chain reads what the kernel writes.
  *
  * Whenever the cancel comes, and even if the device hangs: done is called, and only when the
@@ -12,7 +12,7 @@
 #define CANCELLED 1
 #define FAILED 2
 
-bool offload; /* or else an enqueue, on the port */
+bool offload; /* or else an enqueue, on the submitter */
 
 /* Shared with the runners. */
 byte halt;
@@ -21,12 +21,12 @@ bool nudged, nudge_mail, ended_mail;
 byte result[2];
 
 /* The loop's. */
-bool verdict, due, lingering, ended, done;
+bool verdict, woken, due, lingering, ended, done;
 
 /* Only for the assertions. */
 bool ran[2], concluded[2], in_function;
 
-inline fate_halt(status) {
+inline chain_halt(status) {
     d_step { halt = (halt -> halt : status) }
 }
 
@@ -35,7 +35,7 @@ inline task_conclude(step, status) {
     if
     :: status ->
         result[step] = status;
-        fate_halt(status);
+        chain_halt(status);
 #ifndef FAULT_SPOIL_MARK_LOST
         spoiled = spoiled || step == KERNEL
 #endif
@@ -82,7 +82,7 @@ end:
     ended_mail = true
 }
 
-proctype port() {
+proctype submitter() {
     byte status;
     bool halted;
 
@@ -112,16 +112,16 @@ proctype reader() {
     assert(spoiled == !ran[KERNEL])
 }
 
-inline skip_kernel() {
-    task_conclude(KERNEL, status); ended = true; due = true
+/* The chain is parked on its offload, and looks at its kernel in a later turn. */
+inline retire_offload() {
+    woken = true; due = due || verdict
 }
 
-/* The offload has been retired. */
 inline advance() {
-    due = due || verdict;
+    woken = false;
     status = halt;
     if
-    :: status -> skip_kernel()
+    :: status -> task_conclude(KERNEL, status); ended = true; due = true
     :: else -> kernel_handed = true
     fi
 }
@@ -140,13 +140,13 @@ inline advance() {
 
 inline cancel() {
     verdict = true;
-    fate_halt(CANCELLED);
+    chain_halt(CANCELLED);
     due = true;
     if
     :: d_step { recallable; queued = false };
         status = halt;
         task_conclude(FUNCTION, status);
-        skip_kernel()
+        retire_offload()
     :: !recallable
     fi
 }
@@ -166,11 +166,12 @@ active proctype loop() {
     :: offload = true; queued = true
     :: kernel_handed = true
     fi;
-    atomic { run worker(); run port(); run reader() };
+    atomic { run worker(); run submitter(); run reader() };
     do
     :: !verdict && !done -> cancel()
     :: due -> deliver()
-    :: ended_mail -> ended_mail = false; advance()
+    :: ended_mail -> ended_mail = false; retire_offload()
+    :: woken -> advance()
     :: nudge_mail -> nudge_mail = false; nudged = false; due = due || lingering
     :: finished && !ended -> ended = true; due = true
     :: timeout -> break

@@ -1,5 +1,5 @@
-/* The doorbell (src/base/doorbell.*) as evg_run() in src/api/dispatch.c uses it: news that any
- * thread publishes is taken by a loop that dispatches only when its poller wakes it.
+/* The doorbell (src/base/doorbell.*) as evg_dispatch() in src/api/dispatch.c uses it: news that
+ * any thread publishes is taken by a loop that dispatches only when its poller wakes it.
  *
  * Each statement is one sequentially consistent access, as each is in the code. The poller is
  * edge-triggered; a level-triggered one wakes whenever this one does. */
@@ -12,6 +12,7 @@ bool armed = true;
 bool readable, edge; /* the eventfd's counter is not 0; the poller has yet to report a write */
 bool published[PUBLISHERS];
 bool has_work;
+bool backlog; /* news that take_news() has put off, and that has_news() may no longer show */
 
 inline doorbell_write() {
     d_step { readable = true; edge = true }
@@ -50,20 +51,27 @@ inline dispatch() {
     :: else
     fi;
     do
-    :: for (i : 0 .. PUBLISHERS - 1) {
-            d_step { has_work = has_work || published[i]; published[i] = false }
+    :: d_step { has_work = has_work || backlog; backlog = false };
+        for (i : 0 .. PUBLISHERS - 1) {
+            if
+            :: d_step { has_work = has_work || published[i]; published[i] = false }
+            :: d_step { published[i]; published[i] = false; backlog = true }
+            fi
         }
         if
         :: has_work = false
-        :: skip /* a batch need not do all of it */
+        :: skip /* a turn need not do all of it */
         fi;
         unfinished = has_work;
         look_for_news(unfinished);
         if
-        :: unfinished
+        :: unfinished || backlog
         :: break /* with nothing left, or out of time */
         fi
     od;
+#ifndef FAULT_BACKLOG_FORGOTTEN_WHEN_LATE
+    unfinished = unfinished || backlog;
+#endif
     if
     :: unfinished ->
 #ifndef FAULT_NO_WRITE_WHEN_OUT_OF_TIME
@@ -107,10 +115,10 @@ active proctype loop() {
         fi;
         dispatch()
     :: d_step { moves < OWN_MOVES; moves++; has_work = true };
-        doorbell_ring() /* handle_wake() */
+        doorbell_ring() /* loop_wake() */
     :: d_step { moves < OWN_MOVES; moves = OWN_MOVES }
     :: timeout -> break
     od;
     look_for_news(unfinished);
-    assert(!unfinished && !has_work)
+    assert(!unfinished && !has_work && !backlog)
 }

@@ -20,7 +20,7 @@ def digest(name):
 
 def record():
     try:
-        RECORD.write_text(ENTRY.sub(lambda entry: f"{entry[1]:13} {entry[2]:32} {digest(entry[2])}",
+        RECORD.write_text(ENTRY.sub(lambda entry: f"{entry[1]:14} {entry[2]:32} {digest(entry[2])}",
                                     RECORD.read_text()))
     except LookupError as error:
         sys.exit(f"{error}; bring the names in {RECORD} up to date")
