@@ -84,6 +84,30 @@ STANDIN_TEST(graphs, are_built_run_and_freed_off_the_loop)
     cr_assert_eq(standin()->count_here("calls"), before);
 }
 
+/* With one hardware queue, the upload is behind the kernel at the gate. */
+TEST_BARE(graphs, a_fault_ends_the_wait_for_an_upload_that_is_held_up)
+{
+    driver_set("order=fifo,wake=0");
+    fixture_open(NULL, NULL);
+
+    struct evgpu_buf *x = device_words(256, 0), *y = device_words(256, 0);
+    struct gate *gate = gate_new();
+    struct outcome *held = submit(step_add(chain_new(), y, y, 1, gate));
+
+    RUN_UNTIL(driver_count("running") == 1);
+
+    uint64_t queries = driver_count("cuStreamQuery");
+    struct outcome *first = submit(run_of(adding(x, LAUNCHES)));
+
+    RUN_UNTIL(driver_count("cuStreamQuery") > queries + 3);
+    cr_assert(driver_count("cuGraphUpload") == 1 && driver_count("cuGraphLaunch") == 0);
+    driver_set("fault=0");
+    ends_with(held, EVGPU_ELOST);
+    ends_with(first, EVGPU_ELOST);
+    RUN_UNTIL(driver_count("graphs") == 0);
+    driver_set("wake=1");
+}
+
 STANDIN_TEST(graphs, one_of_fewer_than_5_steps_is_replayed)
 {
     struct evgpu_buf *x = device_words(256, 0);

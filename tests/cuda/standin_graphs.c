@@ -45,7 +45,7 @@ ALLOWS(a_graph_to_run_as_it_was_built_after_it_is_destroyed)
     build();
     cu(add_kernel(raw_function("test_empty"), NULL, 1));
     cu(cuGraphDestroy(graph));
-    cu(cuGraphUpload(exec, two));
+    cu(cuGraphUpload(exec, one));
     cu(cuGraphLaunch(exec, one));
     cu(cuGraphExecDestroy(exec));
     must(words[0] == 0xa5a5a5a5 && standin()->count("graphs") == 0);
@@ -63,6 +63,27 @@ ALLOWS(launches_of_one_graph_in_two_streams_which_take_turns)
     cu(cuStreamSynchronize(two));
     cu(cuStreamQuery(one));
     must(standin()->count("kernels_run") == 2 && standin()->count("cold_graphs") == 1);
+}
+
+CATCHES(a_launch_that_is_not_ordered_behind_its_upload, "may be uploading it")
+{
+    build();
+    cu(cuGraphUpload(exec, two));
+    cuGraphLaunch(exec, one);
+}
+
+ALLOWS(a_launch_behind_an_upload_that_was_seen_to_end_or_is_waited_for)
+{
+    build();
+    cu(cuGraphUpload(exec, two));
+    cu(cuStreamQuery(two));
+    cu(cuGraphLaunch(exec, one));
+    cu(cuGraphUpload(exec, two));
+    cu(cuEventRecord(event, two));
+    cu(cuStreamWaitEvent(one, event, 0));
+    cu(cuGraphLaunch(exec, one));
+    run_all();
+    must(standin()->count("kernels_run") == 2);
 }
 
 CATCHES(two_executables_that_write_the_same_memory, "missing wait")

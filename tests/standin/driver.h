@@ -205,6 +205,7 @@ struct queue {
     struct op *head, *tail;
     struct op *unreached; /* after order_reach(): the first that it did not come to */
     uint64_t issued, ended;
+    uint64_t seen; /* the caller has been told that this many have ended */
     struct sleeper *sleepers;
     struct point waited[16]; /* the latest wait on each of some other queues */
 };
@@ -242,6 +243,7 @@ void order_check_itself(const struct op *op);
 void order_reach(struct point point);
 void order_check_races(struct queue *queue, const struct op *op);
 void order_check_unused(uintptr_t start, uintptr_t end, const char *call);
+bool order_follows(const struct queue *queue, struct point point);
 void order_count_wait(struct queue *queue, struct point point);
 const char *op_name(const struct op *op);
 

@@ -23,6 +23,7 @@ struct CUgraphExec_st {
     struct object object;
     struct op *launch; /* each launch is a copy of it */
     struct point last; /* the end of its latest launch or upload */
+    struct point upload;
     bool uploaded;
 };
 
@@ -269,7 +270,9 @@ CUresult cuGraphUpload(CUgraphExec exec, CUstream stream)
     if (status)
         return status;
     exec->uploaded = true;
-    return stream_push(stream, op_new(OP_WAIT, 0, 0), &exec->last);
+    status = stream_push(stream, op_new(OP_WAIT, 0, 0), &exec->last);
+    exec->upload = exec->last;
+    return status;
 }
 
 CUresult cuGraphLaunch(CUgraphExec exec, CUstream stream)
@@ -281,6 +284,10 @@ CUresult cuGraphLaunch(CUgraphExec exec, CUstream stream)
     status = take_turn(exec, stream);
     if (status)
         return status;
+    /* cuda.h orders a launch behind earlier launches, and says nothing of uploads. */
+    if (!order_follows(stream->queue, exec->upload))
+        undefined("missing wait: a graph is launched while another stream may be uploading it");
+    exec->upload = (struct point){0};
     counts[COUNT_cold_graphs] += !exec->uploaded;
     exec->uploaded = true;
     op = launch_new(exec->launch->graph.source, exec->launch->graph.count, exec->launch->use_count);

@@ -125,6 +125,17 @@ void order_check_unused(uintptr_t start, uintptr_t end, const char *call)
                               call, start, op_name(op));
 }
 
+/* Whether the caller has seen the point pass, or has put the queue's next operation behind it. */
+bool order_follows(const struct queue *queue, struct point point)
+{
+    if (!point.queue || point.queue == queue || point.queue->seen >= point.seq)
+        return true;
+    for (size_t i = 0; i < LENGTH(queue->waited); i++)
+        if (queue->waited[i].queue == point.queue && queue->waited[i].seq >= point.seq)
+            return true;
+    return false;
+}
+
 void order_count_wait(struct queue *queue, struct point point)
 {
     struct point *slot = queue->waited;

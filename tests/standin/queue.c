@@ -264,15 +264,23 @@ static void hurry(struct point point)
     queues_advance();
 }
 
+static void note_seen(struct point point)
+{
+    if (point.queue && point.queue->seen < point.seq)
+        point.queue->seen = point.seq;
+}
+
 CUresult point_query(struct point point, CUcontext context)
 {
-    if (context->fault || point_passed(point))
+    if (context->fault || point_passed(point)) {
+        note_seen(point);
         return context->fault;
+    }
     hurry(point);
     return CUDA_ERROR_NOT_READY;
 }
 
-CUresult point_await(struct point point, CUcontext context, bool spin)
+static CUresult sleep_on(struct point point, CUcontext context, bool spin)
 {
     struct sleeper sleeper = {.seq = point.seq, .wake = PTHREAD_COND_INITIALIZER};
 
@@ -296,6 +304,14 @@ CUresult point_await(struct point point, CUcontext context, bool spin)
     return sleeper.failed && !context->fault ? (CUresult)options.fault_with : context->fault;
 }
 
+CUresult point_await(struct point point, CUcontext context, bool spin)
+{
+    CUresult status = sleep_on(point, context, spin);
+
+    note_seen(point);
+    return status;
+}
+
 void device_drain(CUcontext context)
 {
     bool busy = false;
@@ -305,7 +321,7 @@ void device_drain(CUcontext context)
     counts[COUNT_device_waits] += busy;
     for (struct queue *queue = all_queues; queue; queue = queue->next)
         if (queue->context == context)
-            point_await(queue_tail(queue), context, false);
+            sleep_on(queue_tail(queue), context, false);
 }
 
 /* Takes op, whatever the result. */
@@ -317,7 +333,7 @@ CUresult queue_push(struct queue *queue, struct op *op, struct point *out)
 
     counts[COUNT_queue_full] += queue->issued - queue->ended >= options.depth;
     while (!status && queue->issued - queue->ended >= options.depth)
-        status = point_await((struct point){queue, queue->ended + 1}, context, false);
+        status = sleep_on((struct point){queue, queue->ended + 1}, context, false);
     if (status) {
         op_free(op);
         return status;
@@ -338,5 +354,5 @@ CUresult queue_push(struct queue *queue, struct op *op, struct point *out)
         busy_queues = queue;
         queues_advance();
     }
-    return options.order == ORDER_EAGER ? point_await(*out, context, false) : CUDA_SUCCESS;
+    return options.order == ORDER_EAGER ? sleep_on(*out, context, false) : CUDA_SUCCESS;
 }

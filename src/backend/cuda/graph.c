@@ -108,8 +108,19 @@ static bool pays(const struct be_device *dev, const struct be_graph *graph)
     return nodes + listed >= MIN_GRAPH_NODES && listed <= MAX_GRAPH_SPANS;
 }
 
+/* Polls, since cuStreamSynchronize() spins, and a fault may never wake a thread that sleeps. */
+static CUresult wait_for(CUstream stream)
+{
+    uint64_t began = clock_now();
+    CUresult code;
+
+    while ((code = evg_cu.stream_query(stream)) == CUDA_ERROR_NOT_READY)
+        clock_sleep(clock_backoff(clock_now() - began));
+    return code;
+}
+
 /* Spares the first launch the upload. The stream is not kept, since the device's own fill the
- * GPU's hardware queues, and is not waited for, since the driver puts launches after the upload. */
+ * GPU's hardware queues. The driver promises a launch no order with another stream's upload. */
 static CUresult upload(CUgraphExec executable)
 {
     CUstream stream = NULL;
@@ -118,6 +129,8 @@ static CUresult upload(CUgraphExec executable)
     if (code)
         return code;
     code = evg_cu.graph_upload(executable, stream);
+    if (!code)
+        code = wait_for(stream);
     evg_cu.stream_destroy(stream);
     return code;
 }
