@@ -156,19 +156,20 @@ static bool run_row(struct survey *survey, const struct row *row, const char *pr
                     struct series **series, struct finding *finding)
 {
     bool rehearsal = survey->sites[row->place].rehearsal;
+    unsigned rounds = rehearsal && !survey->options->rounds ? 1 : rounds_of(survey->options, row);
     struct series_list discarded = {0};
     const struct series *stopped;
 
     add_row(survey, rehearsal ? &discarded : &survey->results, row, series);
-    stopped =
-        series_interleave(series[0], rehearsal ? 1 : rounds_of(survey->options, row), progress);
+    stopped = series_interleave(series[0], rounds, progress);
     if (stopped) {
         snprintf(finding->why, sizeof finding->why, "%s: %s", stopped->trial.peer->name,
                  stopped->why);
         finding->result = stopped->verdict == TRIAL_FAILED ? FAILED : NOT_MEASURED;
     } else if (rehearsal) {
         snprintf(finding->why, sizeof finding->why,
-                 "ran once on the stand-in driver, whose figures are not a GPU's");
+                 "ran %u round%s on the stand-in driver, whose figures are not a GPU's", rounds,
+                 rounds == 1 ? "" : "s");
     }
     series_free_all(&discarded);
     return !stopped && !rehearsal;

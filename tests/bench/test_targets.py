@@ -184,6 +184,13 @@ class Targets(unittest.TestCase):
             self.assertEqual((target["result"], target["figure"]), ("not measured", None))
             self.assertIn("stand-in", target["reason"])
 
+    @needs_stand_in
+    def test_rehearsal_has_one_round_unless_more_are_asked_for(self):
+        env = {"LD_LIBRARY_PATH": str(STAND_IN.parent)}
+        words = ["targets", "--seconds", "0.01", "--warmup", "0", "gpu-lone-item"]
+        self.assertIn("ran 1 round on", run(*words, env=env).stdout)
+        self.assertIn("ran 2 rounds on", run(*words, "--rounds", "2", env=env).stdout)
+
     @needs_opencl
     def test_opencl_rows(self):
         found = self.measured("opencl")

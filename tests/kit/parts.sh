@@ -64,9 +64,10 @@ part_probes() {
     done
 }
 
+# Unless it is told how many rounds to run, a rehearsal has one, and says nothing of a GPU's time.
 part_bench() {
     program "benchmarks gpu-$1" "$PART_SECONDS" evgpu-bench targets "gpu-$1" \
-        ${quick:+--seconds 0.02 --shrink 64}
+        --rounds $((quick ? 1 : 5)) ${quick:+--seconds 0.02 --shrink 64}
 }
 
 part_suite() {
