@@ -247,6 +247,50 @@ static CUresult load_with_largest_parameters(void)
                             ".visible .entry large(.param .align 4 .b8 a[32764]) { ret; }");
 }
 
+/* evgpu replays a graph that the driver refuses, so no test would show it. */
+static CUresult instantiate_copy(CUDA_MEMCPY3D box)
+{
+    CUcontext context;
+    CUgraph line;
+    CUgraphNode node;
+    CUgraphExec exec;
+
+    must(cuCtxGetCurrent(&context));
+    must(cuGraphCreate(&line, 0));
+
+    CUresult code = cuGraphAddMemcpyNode(&node, line, NULL, 0, &box, context);
+
+    return code ? code : cuGraphInstantiate(&exec, line, 0);
+}
+
+/* The last row ends with its allocation, so a whole last pitch would not fit. */
+static void try_rows_at_the_end(void)
+{
+    enum { ROWS = 4, PITCH = 1001, WIDTH = 77, START = BIG - (ROWS - 1) * PITCH - WIDTH };
+    CUDA_MEMCPY3D box = {.srcMemoryType = CU_MEMORYTYPE_DEVICE,
+                         .srcDevice = device + START,
+                         .dstMemoryType = CU_MEMORYTYPE_DEVICE,
+                         .dstDevice = new_device(BIG) + START,
+                         .WidthInBytes = WIDTH,
+                         .Height = 1,
+                         .Depth = 1};
+    const CUDA_MEMCPY2D upload = {.srcMemoryType = CU_MEMORYTYPE_HOST,
+                                  .srcHost = (char *)host + START,
+                                  .srcPitch = PITCH,
+                                  .dstMemoryType = CU_MEMORYTYPE_DEVICE,
+                                  .dstDevice = device + START,
+                                  .dstPitch = PITCH,
+                                  .WidthInBytes = WIDTH,
+                                  .Height = ROWS};
+
+    say("a graph's flat copy, with no pitch", instantiate_copy(box));
+    box.srcPitch = box.dstPitch = PITCH;
+    box.Height = box.srcHeight = box.dstHeight = ROWS;
+    say("uploading rows that end with their allocation", cuMemcpy2DAsync(&upload, other));
+    say("copying such rows within the device", cuMemcpy3DAsync(&box, other));
+    say("a graph's copy of such rows", instantiate_copy(box));
+}
+
 void probe_edges(void)
 {
     char *pages = new_pages(BIG);
@@ -263,6 +307,7 @@ void probe_edges(void)
     say("loading a kernel with 32,764 bytes of parameters", load_with_largest_parameters());
     printf("a small allocation is aligned to 256: %s\n",
            (new_device(1) | new_device(3)) % 256 ? "no" : "yes");
+    try_rows_at_the_end();
 
     must(cuMemHostRegister(pages, 100, 0));
     say("registering a range that shares only a page", cuMemHostRegister(pages + 200, 100, 0));

@@ -46,7 +46,8 @@ answers waits free_waits=1 '^cuMemFree waits.*: yes' '^cuModuleLoadData waits.*:
     '^cuEventCreate waits.*: no' '^cuGraphInstantiate.*: yes; .* returns and runs'
 answers edges '' '^allocating 0 bytes: .*INVALID_VALUE' 'overlaps: .*ALREADY_REGISTERED' \
     'only a page: CUDA_SUCCESS' 'across two registrations: .*INVALID_VALUE' \
-    'of parameters: CUDA_SUCCESS'
+    'of parameters: CUDA_SUCCESS' 'no pitch: CUDA_SUCCESS' 'their allocation: CUDA_SUCCESS' \
+    'rows within the device: CUDA_SUCCESS' 'copy of such rows: CUDA_SUCCESS'
 answers capture '' 'cuEventQuery on a relaxed thread: yes' 'cuEventQuery on a default thread: no'
 answers queues hardware=1 'are independent: yes' 'stream 1 holds up stream 9,' 'another: yes'
 answers queues queues=7 'stream 1 holds up stream 8$' 'are independent: no'
