@@ -97,6 +97,18 @@ bool evg_pool_has_gap(const struct pool *pool, uint64_t size)
            evg_range_fits(&pool->slabs.growing, size);
 }
 
+/* A block that may not use the gap that it fits in must not be told to wait for room: there is. */
+static int refuse_at_ceiling(const struct pool *pool, size_t size, struct why *why)
+{
+    if (!evg_pool_has_gap(pool, size))
+        return evg_pool_refuse(pool, size, why);
+    return evg_fail(why, EVGPU_ENOMEM,
+                    "%s: %zu bytes need a slab of their own, but the reserve and other slabs have "
+                    "%" PRIu64 " of the %" PRIu64 " that the %s pool may take",
+                    device_name(pool), size, slab_set_active_size(&pool->slabs), pool->ceiling,
+                    kind_name(pool));
+}
+
 /* ---- Placing a block. Each function that succeeds fills in its slab, range and offset. ---- */
 
 static bool use_range(struct block *block, struct range *range)
@@ -185,7 +197,7 @@ static bool cut_from_new(struct pool *pool, struct block *block, bool single)
 static int grow_for(struct pool *pool, struct block *block, bool single, struct why *why)
 {
     if (!pool_under_ceiling(pool, block->size))
-        return evg_pool_refuse(pool, block->size, why);
+        return refuse_at_ceiling(pool, block->size, why);
     if (cut_from_idle(pool, false, block, single) || cut_from_new(pool, block, single))
         return 0;
     return refuse_growth(pool, block->size, why);

@@ -235,6 +235,21 @@ POOL_TEST(room_is_granted_only_once_it_fits_beside_the_survivors_slabs, "memory=
     used(device_buf(99 * MIB));
 }
 
+/* Its caller would wait for room, be granted it at once, and be refused again, for ever. */
+POOL_TEST(a_shareable_buffer_is_not_told_to_wait_for_room_that_is_there, "memory=256M",
+          .device_reserve = 192 * MIB, .device_limit = 192 * MIB)
+{
+    const unsigned flags = EVGPU_BUF_DEVICE | EVGPU_BUF_SHAREABLE;
+    struct evgpu_buf *buf;
+
+    device_buf(KIB);
+    succeeds(when_room(65 * MIB, 0));
+    fails(evgpu_buf_new(dev, flags, 65 * MIB, &buf), EVGPU_ENOMEM, "a slab of their own");
+    gives(evgpu_buf_new(dev, flags, 64 * MIB, &buf), 0);
+    used(keep(buf));
+    fails(evgpu_buf_new(dev, flags, 128 * MIB, &buf), EVGPU_EAGAIN, "device_limit");
+}
+
 POOL_TEST(a_default_limit_leaves_memory_to_others_whatever_survives, "memory=512M", NO_RESERVES)
 {
     struct evgpu_buf *survivors[64], *buf;
