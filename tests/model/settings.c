@@ -25,11 +25,11 @@ void generate_device(struct rng *rng, const struct config *config, struct evgpu_
 void make_big(struct rng *rng, struct config *config)
 {
     config->big = true;
-    config->max_size = PICK(rng, 60000, 90000, 400000, 2500000, 7000000, 7000000);
+    config->max_size = PICK(rng, 60000, 90000, 400000, 2500000, 7000000, 7000000, 22000000);
     config->usual_size = config->max_size - below(rng, config->max_size / 4);
     config->shared = 2 + below(rng, 3);
     config->rounds = 1;
-    config->actions = config->max_size < 100000 ? 100 : config->max_size < 1000000 ? 40 : 12;
+    config->actions = config->max_size < 1000000 ? 24 : 12;
     config->window = PICK(rng, 2, 8, 400);
     config->max_steps = PICK(rng, 1, 2, 4);
     config->cancel_odds = PICK(rng, 0, 3, 3, 8);

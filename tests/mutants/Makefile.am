@@ -12,12 +12,20 @@ TESTS += arming
 endif
 
 if HAVE_PYTHON
-TESTS += test_mutations.py
+# That the plants apply does not depend on the build, so only the plain one checks it.
+if !SANITIZER_ANY
+if !COVERAGE
+TESTS += test_mutations.py test_plants.py
 endif
-TEST_EXTENSIONS = .py
+endif
+TESTS += mutants.test
+endif
+TEST_EXTENSIONS = .py .test
 PY_LOG_COMPILER = $(PYTHON)
+TEST_LOG_DRIVER = $(TAP_DRIVER)
 
-EXTRA_DIST += library.py mutants.py mutations.py plants.py test_mutations.py test_plants.py
+EXTRA_DIST += core_plants.py feature_plants.py library.py load_plants.py mutants.py mutants.test \
+	mutations.py test_mutations.py test_plants.py
 
 # The long form by itself. PLANTS='NAME ...' picks some; PLANTS='--wide NAME' searches all suites.
 .PHONY: mutants

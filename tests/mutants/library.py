@@ -12,6 +12,28 @@ class BuildError(Exception):
     pass
 
 
+def call(command, folder, environment=None):
+    result = subprocess.run(command, cwd=folder, env=environment, text=True, capture_output=True)
+    if result.returncode:
+        raise BuildError(result.stderr)
+    return result.stdout
+
+
+def ask_make(build, variables):
+    environment = {name: value for name, value in os.environ.items() if name != "MAKEFLAGS"}
+    output = call(["make", "-s", "--no-print-directory", f"--eval=answer: ; @: $(info {variables})",
+                   "answer"], build / "src", environment)
+    return shlex.split(output.splitlines()[-1])  # make may first have renewed its Makefile
+
+
+def compiler_for(build, sources):
+    """The command to run in the build's src/, for a file of the folder of sources."""
+    compiler, *flags = ask_make(build, "$(COMPILE)")
+    first = next(i for i, flag in enumerate(flags) if flag.startswith("-"))
+    return [compiler, *flags[:first], f"-I{sources}", *flags[first:], "-O0", "-g0", "-fPIC",
+            "-Wno-error", "-Werror=implicit-function-declaration"]
+
+
 class Library:
     def __init__(self, source, build, folder):
         self.real = build / "src"
@@ -20,29 +42,17 @@ class Library:
         shutil.rmtree(folder, ignore_errors=True)
         shutil.copytree(source / "src", self.src,
                         ignore=shutil.ignore_patterns(".*", "*.o", "*.lo", "*.la"))
-        compiler, *flags = self.ask_make("$(COMPILE)")
-        first = next(i for i, flag in enumerate(flags) if flag.startswith("-"))
-        self.compiler = [compiler, *flags[:first], f"-I{self.src}", *flags[first:],
-                         "-O0", "-g0", "-w", "-Werror=implicit-function-declaration", "-fPIC"]
-        self.libraries = self.ask_make("$(LDFLAGS) $(libevgpu_la_LIBADD) $(LIBS)")
-        self.units = [name.removesuffix(".lo") for name in self.ask_make("$(libevgpu_la_OBJECTS)")]
+        self.compiler = compiler_for(build, self.src)
+        self.libraries = ask_make(build, "$(LDFLAGS) $(libevgpu_la_LIBADD) $(LIBS)")
+        self.units = [name.removesuffix(".lo")
+                      for name in ask_make(build, "$(libevgpu_la_OBJECTS)")]
         self.sound = self.compile(self.units, "sound")
-        self.reads = {unit: {os.path.normpath(word) for word in
+        self.reads = {unit: {os.path.normpath(self.real / word) for word in
                              self.sound[unit].with_suffix(".d").read_text().split()}
                       for unit in self.units}
 
-    def ask_make(self, variables):
-        environment = {name: value for name, value in os.environ.items() if name != "MAKEFLAGS"}
-        output = self.call(["make", "-s", "--no-print-directory",
-                            f"--eval=answer: ; @: $(info {variables})", "answer"], environment)
-        return shlex.split(output.splitlines()[-1])  # make may first have renewed its Makefile
-
-    def call(self, command, environment=None):
-        result = subprocess.run(command, cwd=self.real, env=environment, text=True,
-                                capture_output=True)
-        if result.returncode:
-            raise BuildError(result.stderr)
-        return result.stdout
+    def call(self, command):
+        call(command, self.real)
 
     def compile(self, units, kind):
         objects = {unit: self.folder / kind / (unit.replace("/", "-") + ".o") for unit in units}
@@ -66,12 +76,13 @@ class Library:
         return self.link(self.sound, "sound")
 
     def build_with(self, plant):
-        path = self.src / plant.file
+        file, damaged = plant.applied()
+        path = self.src / file
         units = [unit for unit in self.units if str(path) in self.reads[unit]]
         if not units:
-            raise BuildError(f"this build does not use {plant.file}")
+            raise BuildError(f"this build does not use {file}")
         text = path.read_text()
-        path.write_text(plant.applied_to(text))
+        path.write_text(damaged)
         try:
             return self.link(self.sound | self.compile(units, "planted"), "planted")
         finally:

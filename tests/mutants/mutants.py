@@ -1,5 +1,5 @@
-"""Plants each fault of plants.py in a copy of the library, and requires that its test, which
-passes on the sound copy, fails. Runs in the test environment, with EVGPU_TORTURE=1."""
+"""Plants each fault of *_plants.py in a copy of the library, and requires that its test, which
+passes on the sound copy, fails. Speaks TAP, and runs in the environment of the long forms."""
 
 import argparse
 import functools
@@ -11,10 +11,13 @@ import sys
 import time
 from pathlib import Path
 
+import core_plants
+import feature_plants
+import load_plants
 from library import BuildError, Library
-from plants import PLANTS, StalePlant
 
-SKIPPED = 77
+PLANTS = core_plants.PLANTS + load_plants.PLANTS + feature_plants.PLANTS
+
 # A test hangs once it has taken this long, and this many times as long as on the sound copy.
 HANG_SECONDS, HANG_FACTOR = 4, 10
 SOUND_SECONDS = 600
@@ -26,8 +29,9 @@ RUNS = {"cpu": ("suite", "./suite", "cpu"),
         "standin": ("suite", "./suite", "cuda"),
         "cuda": ("cuda", "./cuda-tests", "cuda"),
         "arming": ("mutants", "./arming", "cpu"),
+        "progress": ("model", "./progress", "cpu"),
         "model": ("model", "./model", "cpu")}
-WIDE = ["cpu */*", "standin */*", "cuda */*", "model cpu cpu", "model cuda cuda"]
+WIDE = ["cpu */*", "standin */*", "cuda */*", "progress */*", "model cpu cpu", "model cuda cuda"]
 
 SOURCE, BUILD = Path(os.environ["top_srcdir"]), Path(os.environ["top_builddir"])
 
@@ -39,8 +43,10 @@ def run_test(test, library_folder, seconds):
     if kind != "model":
         words = ["--jobs=1", "--fail-fast", "--color=never", f"--filter={words[0]}"]
     paths = [library_folder, BUILD / "tests/standin/lib", os.environ.get("LD_LIBRARY_PATH")]
-    environment = dict(os.environ, EVGPU_DEVICE=device, EVGPU_TORTURE="0", EVGPU_STANDIN="",
+    environment = dict(os.environ, EVGPU_DEVICE=device, EVGPU_TORTURE="0",
+                       EVGPU_STANDIN="" if kind == "cuda" else "hardware=1",
                        LD_LIBRARY_PATH=":".join(str(path) for path in paths if path))
+    environment.pop("CRITERION_OUTPUTS", None)  # these failures are not the run's
     log = library_folder / "test.log"
     with log.open("w") as output:
         process = subprocess.Popen([program, *words], cwd=BUILD / "tests" / folder, stdout=output,
@@ -73,15 +79,17 @@ def try_plant(plant, library, tests, sound):
     """Gives whether it was caught, and a line on how."""
     try:
         folder = library.build_with(plant)
-    except (BuildError, StalePlant) as error:
-        return False, f"ERROR {plant.name}: {error}"
+    except (BuildError, LookupError) as error:
+        return False, f"cannot be planted: {error}"
     for test in tests * (TRIES if len(tests) == 1 else 1):
         verdict, output = run_test(test, folder, time_sound(test, sound))
         if verdict != "passes":
             first = re.search(r"\[FAIL\] (\w+)::(\w+)", output)
             name = f"{test.split()[0]} {first[1]}/{first[2]}" if first else test
-            return True, f"caught {plant.name}: {name} {verdict}"
-    return False, f"SURVIVED {plant.name}: {', '.join(tests)}"
+            where = re.search(r"(\w+\.c:\d+): |CRASH", output)
+            how = f"{verdict} ({where[1] or 'a crash'})" if where else verdict
+            return True, f"{name} {how}"
+    return False, f"survives {', '.join(tests)}"
 
 
 def suits_build(test):
@@ -96,8 +104,8 @@ def has(feature):
 
 
 def skip(why):
-    print(f"skipped: {why}")
-    sys.exit(SKIPPED)
+    print(f"1..0 # SKIP {why}")
+    sys.exit()
 
 
 def main():
@@ -118,6 +126,9 @@ def main():
 
     asked = [plant for plant in PLANTS if plant.name in options.names or not options.names]
     plants = [plant for plant in asked if suits_build(plant.test)]
+    if not options.names and not os.environ.get("SANITIZER"):
+        share = int(os.environ.get("EVGPU_TORTURE_PERCENT", 100)) / 100
+        plants = plants[::max(1, round(1 / share))]
     if not plants:
         skip("none of the plants is for this kind of build")
     wide = [test for test in WIDE if suits_build(test)] if options.wide else []
@@ -125,12 +136,13 @@ def main():
     library = Library(SOURCE, BUILD, BUILD / "tests/mutants/copy")
     sound = library.build_sound()
     caught = 0
+    print(f"1..{len(plants)}")
     for plant in plants:
-        was_caught, line = try_plant(plant, library, wide or [plant.test], sound)
+        was_caught, how = try_plant(plant, library, wide or [plant.test], sound)
         caught += was_caught
-        print(line, flush=True)
-    print(f"{caught} of {len(plants)} plants were caught;",
-          f"{len(asked) - len(plants)} more are for another kind of build")
+        print(f"{'ok' if was_caught else 'not ok'} - {plant.name}: {how}", flush=True)
+    print(f"# {caught} of {len(plants)} plants were caught;",
+          f"{len(asked) - len(plants)} more are for another kind of build, or a longer run")
     return caught != len(plants)
 
 

@@ -2,6 +2,25 @@
 They find their place by the names of what is called, tested or stored. If several places fit,
 "having" asks for more names in it, and "nth" picks one, from 0."""
 
+from typing import Callable, NamedTuple
+
+from csyntax import Function
+
+
+class Plant(NamedTuple):
+    name: str
+    function: str
+    mutation: Callable[[Function], str]
+    test: str  # a kind of run from mutants.py, then the test that has to fail
+
+    def applied(self):
+        """Gives the file, under src/, and its text with the fault in it."""
+        function = Function(self.function)
+        try:
+            return function.file, self.mutation(function)
+        except LookupError as error:
+            raise LookupError(f"{self.function}() has changed: {error}") from None
+
 
 def one(places, what, nth):
     if len(places) == 1 and nth is None:
@@ -52,10 +71,18 @@ def store(name, becomes=None, having="", nth=None):
     def mutate(function):
         stores = [pair for pair in function.stores(name)
                   if function.mentions(pair[0], having.split())]
-        whole, value = one(stores, f"stores to {name}", nth)
+        whole, stored = one(stores, f"stores to {name}", nth)
         if becomes is None:
             return function.replaced(whole, "(void)0")
-        return replace(function, value, becomes)
+        return replace(function, stored, becomes)
+    return mutate
+
+
+def value(name, becomes, nth=None):
+    """Puts something else in place of one use of a constant or a variable."""
+    def mutate(function):
+        at = one(function.places(name), f"uses of {name}", nth)
+        return replace(function, range(at, at + 1), becomes)
     return mutate
 
 
@@ -64,5 +91,5 @@ def begins(statements):
     return lambda function: function.replaced(function.body[:1], f"{{\n{statements}")
 
 
-def returns(value=""):
-    return begins(f"return {value};")
+def returns(result=""):
+    return begins(f"return {result};")

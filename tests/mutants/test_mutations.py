@@ -3,7 +3,7 @@
 import unittest
 
 from csyntax import Function
-from mutations import argument, call, condition, returns, store
+from mutations import argument, call, condition, returns, store, value
 
 SOURCE = """static int other(void)
 {
@@ -50,6 +50,8 @@ class Mutations(unittest.TestCase):
                 (store("tail"), "atomic_store(&lane->tail, n + 1)", "(void)0"),
                 (store("tail", "@ - 1"), "n + 1);", "((n + 1) - 1));"),
                 (store("n"), "n++", "(void)0"),
+                (value("2", "@ * 3"), "n > 2", "n > ((2) * 3)"),
+                (value("depth", 0, nth=-1), "n < depth", "n < (0)"),
                 (returns(3), "int n)\n{", "int n)\n{\nreturn 3;")]:
             with self.subTest(old):
                 self.assertEqual(SOURCE.count(old), 1)
@@ -57,7 +59,8 @@ class Mutations(unittest.TestCase):
 
     def test_a_place_that_is_missing_or_ambiguous_is_an_error(self):
         for mutation in [call("wake"), call("sleep"), call("wake", nth=2), condition("open", True),
-                         condition("tail", True), store("open"), argument("wake", 1, 0, nth=0)]:
+                         condition("tail", True), store("open"), argument("wake", 1, 0, nth=0),
+                         value("depth", 0), value("width", 0)]:
             self.assertRaises(LookupError, mutation, sample())
 
     def test_so_is_a_function(self):

@@ -1,46 +1,41 @@
-"""Keeps the table of plants in step with the sources, without building anything."""
+"""Keeps the plants in step with the sources and the tests, without planting any."""
 
-import os
 import re
+import subprocess
 import unittest
-from pathlib import Path
 
-from mutants import RUNS
-from plants import PLANTS, Plant, StalePlant
-
-SOURCE = Path(os.environ["top_srcdir"])
+from library import compiler_for
+from mutants import BUILD, PLANTS, RUNS, SOURCE
 
 
-def tests_in(folder):
+def declarations_in(folder):
+    """What each test's macro starts with: "suite/name", or "name" if the macro has the suite."""
     text = "".join(path.read_text() for path in (SOURCE / "tests" / folder).glob("*.c"))
-    return {f"{suite}/{name}" for suite, name in
-            re.findall(r"^\w*TEST\w*\(\s*(\w+),\s*(\w+)", text, re.MULTILINE)} | {
-        f"interop/{name}" for name in re.findall(r"^INTEROP\((\w+)", text, re.MULTILINE)}
+    return {f"{first}/{second}" if second else first for first, second in
+            re.findall(r"^[A-Z_0-9]+\(\s*(\w+)(?:,\s*(\w+)[,)])?", text, re.MULTILINE)}
 
 
-class Table(unittest.TestCase):
-    def test_each_plant_still_applies(self):
+class Plants(unittest.TestCase):
+    def test_each_finds_its_place_and_compiles(self):
+        compiler = compiler_for(BUILD, SOURCE / "src")
         for plant in PLANTS:
             with self.subTest(plant.name):
-                text = (SOURCE / "src" / plant.file).read_text()
-                self.assertTrue(plant.applied_to(text) != text, "it changes nothing")
+                file, text = plant.applied()
+                self.assertTrue(text != (SOURCE / "src" / file).read_text(), "it changes nothing")
+                result = subprocess.run([*compiler, "-fsyntax-only", "-xc", "-"], input=text,
+                                        cwd=BUILD / "src", text=True, capture_output=True)
+                self.assertFalse(result.returncode, result.stderr)
 
-    def test_each_plant_names_a_test_that_exists(self):
-        known = {kind: tests_in(folder) for kind, (folder, _, _) in RUNS.items()}
+    def test_each_names_a_test_that_exists(self):
+        known = {kind: declarations_in(folder) for kind, (folder, _, _) in RUNS.items()}
         for plant in PLANTS:
             kind, name = plant.test.split(maxsplit=1)
             with self.subTest(plant.name):
-                self.assertTrue(kind == "model" or name in known[kind], f"there is no {name}")
+                self.assertTrue(kind == "model" or {name, name.split("/")[1]} & known[kind],
+                                f"there is no {name}")
 
-    def test_no_two_plants_share_a_name(self):
+    def test_no_two_share_a_name(self):
         self.assertEqual(len({plant.name for plant in PLANTS}), len(PLANTS))
-
-    def test_old_text_that_is_missing_or_ambiguous_is_an_error(self):
-        plant = Plant("example", "file.c", "wait();", "", "cpu suite/name")
-        self.assertEqual(plant.applied_to("{wait();}"), "{}")
-        for text in ("{}", "{wait(); wait();}"):
-            with self.assertRaises(StalePlant):
-                plant.applied_to(text)
 
 
 if __name__ == "__main__":

@@ -158,25 +158,62 @@ TEST_BARE(bounded, when_that_write_is_cancelled)
     cr_assert(tally.failures == MANY && tally.last_failure == EVGPU_EDEPEND);
 }
 
-/* One that has timed out can no longer be cancelled, which shows before its done does. */
-TEST_BARE(bounded, when_many_time_out_or_are_cancelled)
+/* A reader that has been failed can no longer be cancelled, which shows before its done does. */
+static void readers_fail_in_small_turns(struct gate *gate)
 {
-    struct gate *gate = gate_new();
-    size_t dispatches = 0, timed_out = 0;
+    size_t dispatches = 0, failed = 0;
 
-    submit_readers(gate);
-    for (int i = 0; i < MANY; i++)
-        gives(evgpu_set_timeout(gpu, readers[i], 0), 0);
     for (; !tally.calls; dispatches++) {
         WAIT_UNTIL(readable(evgpu_fd(gpu), 0));
         evgpu_dispatch(gpu);
     }
     for (int i = 0; i < MANY; i++)
-        timed_out += evgpu_cancel(gpu, readers[i]) == EVGPU_ENOENT;
-    cr_assert_leq(timed_out, dispatches * TURN_LIMIT);
+        failed += evgpu_cancel(gpu, readers[i]) == EVGPU_ENOENT;
+    cr_assert_leq(failed, dispatches * TURN_LIMIT);
     gate_open(gate);
     drain_in_small_turns();
     cr_assert_eq(tally.failures, MANY);
+}
+
+TEST_BARE(bounded, when_many_time_out_or_are_cancelled)
+{
+    struct gate *gate = gate_new();
+
+    submit_readers(gate);
+    for (int i = 0; i < MANY; i++)
+        gives(evgpu_set_timeout(gpu, readers[i], 0), 0);
+    readers_fail_in_small_turns(gate);
+}
+
+TEST_BARE(bounded, when_a_loss_ends_many_that_wait_in_the_library)
+{
+    struct gate *gate = gate_new();
+
+    needs_faults();
+    submit_readers(gate);
+    submit(step_fault(chain_new(), NULL));
+    WAIT_UNTIL(evgpu_device_status(dev) == EVGPU_ELOST);
+    readers_fail_in_small_turns(gate);
+}
+
+TEST_BARE(bounded, when_a_long_chain_gets_its_turn_on_a_full_stream)
+{
+    skip_unless(target_is_cpu(), "a GPU's streams are not that deep");
+    fixture_open(OPTS(.dispatch_us = 1), DEVICE_OPTS(.stream_depth = MANY));
+
+    struct gate *gate = gate_new();
+    struct evgpu_chain *filler = step_gate(chain_on(0), gate), *chain = step_empty(chain_on(0));
+
+    evgpu_chain_set_stream(chain, EVGPU_STEP_COMPUTE, stream(1));
+    for (int i = 1; i < MANY; i++) {
+        step_empty(filler);
+        step_empty(chain);
+    }
+    submit(filler);
+    submit_counted(chain, &tally);
+    gate_open(gate);
+    drain_in_small_turns();
+    cr_assert(tally.calls == 1 && !tally.failures);
 }
 
 TEST_BARE(bounded, when_one_long_chain_starts_and_reports)

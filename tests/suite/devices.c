@@ -206,6 +206,27 @@ TEST_BARE(two_devices, gpus_that_are_not_peers_exchange_data_in_order)
     two_gpus("gpus=2,peer=0");
 }
 
+TEST_BARE(two_devices, a_gpu_is_not_lost_by_copying_from_a_peer_whose_fault_nobody_has_seen)
+{
+    skip_unless(target_is_standin(), "needs a GPU that faults while it is idle");
+    standin()->set("gpus=2,peer=1");
+    fixture_open(NULL, NULL);
+
+    struct evgpu_device *own = dev;
+    struct evgpu_buf *x = device_words(SMALL, 1);
+
+    dev = open_device("cuda:1", NULL);
+
+    struct evgpu_buf *theirs = device_words(SMALL, 2);
+
+    dev = own;
+    standin()->set("fault=1");
+    ends_with(submit(step_copy(chain_new(), x, theirs)), EVGPU_EDRIVER);
+    gives(evgpu_device_status(dev), 0);
+    run(step_set(chain_new(), x, 3, NULL));
+    holds(x, 3);
+}
+
 TEST(two_devices, fills_and_host_steps_take_the_other_s_buffers)
 {
     struct evgpu_buf *x = device_buf(SMALL), *h = host_buf(SMALL);

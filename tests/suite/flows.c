@@ -14,12 +14,15 @@ static struct evgpu_buf *host_of(enum memory kind, size_t size)
     return kind == PINNED ? host_buf(size) : wrap(EVGPU_BUF_HOST, memory_new(size), size, NULL);
 }
 
+static struct evgpu_buf *last_target;
+
 static struct evgpu_chain *transfer(struct evgpu_chain *chain, bool up, enum memory kind,
                                     size_t size)
 {
     struct evgpu_buf *host = host_of(kind, size), *x = device_buf(size);
 
-    return up ? step_copy(chain, x, host) : step_copy(chain, host, x);
+    last_target = up ? x : host;
+    return step_copy(chain, last_target, up ? host : x);
 }
 
 static uint64_t copies_queued(bool up)
@@ -114,6 +117,27 @@ static void urgent_ends_first(bool up, enum memory kind)
 TEST_BARE(flows, an_urgent_one_overtakes_an_older_one)
 {
     each_kind(urgent_ends_first);
+}
+
+static void borrower_ends_first(bool up, enum memory kind)
+{
+    struct outcome *older = start_big(up, kind);
+    struct outcome *borrower = submit(transfer(chain_new(), up, kind, BIG));
+    struct evgpu_chain *lender = chain_new();
+
+    evgpu_chain_set_priority(lender, 1);
+    evgpu_fill(lender, last_target, 0, 0, 0);
+    submit(lender);
+    settle();
+    standin()->set("pause=none");
+    drain();
+    cr_assert(!older->status && !borrower->status);
+    cr_assert_lt(borrower->turn, older->turn);
+}
+
+TEST_BARE(flows, so_does_one_that_an_urgent_chain_comes_to_wait_for)
+{
+    each_kind(borrower_ends_first);
 }
 
 static void needs_no_dispatch(bool up, enum memory kind)
@@ -240,6 +264,27 @@ TEST(small_copies, need_no_worker_and_no_dispatch_between_their_steps)
     succeeds(done);
     holds(out, 5);
     cr_assert_eq(count_threads("evgpu-copy") + count_threads("evgpu-pacer"), 0);
+}
+
+TEST(small_copies, give_their_slots_back)
+{
+    struct evgpu_buf *pageable = host_of(PAGEABLE, 64 * KIB), *x = device_buf(64 * KIB);
+
+    for (int i = 0; i < 40; i++)
+        run(step_copy(step_copy(chain_new(), x, pageable), pageable, x));
+    cr_assert_eq(count_threads("evgpu-copy") + count_threads("evgpu-pacer"), 0);
+}
+
+TEST(small_copies, what_follows_a_download_waits_until_the_loop_has_put_its_bytes_in_place)
+{
+    struct evgpu_buf *x = device_words(SMALL, 9), *y = device_buf(SMALL);
+    struct evgpu_buf *pinned = host_words(SMALL, 0);
+    struct evgpu_buf *alias = wrap(EVGPU_BUF_HOST, evgpu_buf_data(pinned), SMALL, NULL);
+    struct outcome *done = submit(step_copy(step_copy(chain_new(), alias, x), y, pinned));
+
+    readable(-1, 20); /* an upload that did not wait would run now */
+    succeeds(done);
+    holds(y, 9);
 }
 
 TEST(small_copies, an_upload_sees_what_its_chain_downloaded_through_another_wrap)

@@ -300,11 +300,11 @@ TEST(loss, comes_of_any_one_block_of_a_big_launch_on_the_cpu)
 TEST(loss, a_late_notice_still_precedes_the_chains_that_are_due)
 {
     needs_faults();
-    struct outcome *done = submit(step_fault(chain_new(), NULL));
+    struct outcome *due = submit(chain_new()), *done = submit(step_fault(chain_new(), NULL));
 
     WAIT_UNTIL(evgpu_device_status(dev) == EVGPU_ELOST);
     refused(chain_new(), EVGPU_ELOST, "lost");
     struct outcome *lost = on_lost();
     ends_with(done, EVGPU_ELOST);
-    cr_assert(lost->calls == 1 && lost->turn < done->turn);
+    cr_assert(lost->calls == 1 && lost->turn < due->turn && lost->turn < done->turn);
 }

@@ -110,6 +110,10 @@ TEST(parts, a_list_uses_those_of_its_spans_and_mends_those_that_one_covers)
     chain = chain_new();
     evgpu_copy_2d(chain, x, PART, y, PART, &(struct evgpu_span){0, 0, 1}, 2);
     still_waits(submit(chain));
+    chain = chain_new();
+    evgpu_copy_list(chain, device_buf(2), y, (struct evgpu_span[]){{0, 3 * PART, 1}, {1, PART, 1}},
+                    2);
+    still_waits(submit(chain));
 }
 
 TEST(parts, an_address_orders_nothing_and_hidden_arguments_have_no_limit_of_256)

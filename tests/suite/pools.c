@@ -375,7 +375,12 @@ TEST_BARE(pool, many_handles_one_after_another_each_get_a_working_pool)
 TEST_WITH(pool, idle_slabs_of_ever_other_sizes_do_not_pile_up, .device_reserve = EVGPU_NO_RESERVE)
 {
     for (size_t size = 8 * MIB; size < 100 * MIB; size += size / 3) {
-        drop(device_buf(size));
+        struct evgpu_buf *buf = device_buf(size);
+        struct evgpu_chain *chain = chain_new();
+
+        evgpu_fill(chain, buf, 0, 1, 1); /* a slab that never came would go at once */
+        run(chain);
+        drop(buf);
         cr_assert_leq(stats().device_pooled, size / 2 * 3 + 32 * MIB);
     }
 }

@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "common.h"
+#include "standin/standin.h"
 
 enum place { DEVICE, PINNED, PAGEABLE, OTHER_DEVICE, PLACES };
 
@@ -93,6 +94,7 @@ TEST(spans, short_lists_in_any_order)
         check_list(1000, count, count);
     check_everywhere(100, (struct evgpu_span[]){{15, 25, 5}, {10, 20, 5}, {50, 0, 9}}, 3, NULL);
     check_everywhere(100, (struct evgpu_span[]){{15, 25, 5}, {10, 20, 5}}, 2, NULL);
+    check_everywhere(100, (struct evgpu_span[]){{15, 40, 5}, {10, 20, 5}}, 2, NULL);
 }
 
 TEST(spans, lists_that_are_rows_or_nearly)
@@ -138,6 +140,27 @@ static struct evgpu_chain *list_of(struct evgpu_buf *dst, struct evgpu_buf *src,
 
     evgpu_copy_list(chain, dst, src, spans, count);
     return chain;
+}
+
+TEST_BARE(spans, neighbours_take_one_driver_call_and_so_does_a_list_of_rows)
+{
+    struct evgpu_span list[40];
+
+    skip_unless(target_is_standin(), "needs the stand-in's counts");
+    standin()->set("version=12000"); /* which has no call for a whole list */
+    fixture_open(NULL, NULL);
+
+    struct evgpu_buf *x = device_buf(SMALL), *in = host_buf(SMALL);
+
+    for (size_t i = 0; i < COUNT(list); i++)
+        list[i] = (struct evgpu_span){4 * i, 4 * i + (i < 10 ? 0 : 100), 4};
+    run(list_of(x, in, COUNT(list), list));
+    cr_assert_eq(standin()->count("cuMemcpyHtoDAsync"), 2);
+    for (size_t i = 0; i < COUNT(list); i++)
+        list[i] = (struct evgpu_span){8 * i, 9 * i, 4};
+    run(list_of(x, in, COUNT(list), list));
+    cr_assert(standin()->count("cuMemcpyHtoDAsync") == 2 &&
+              standin()->count("cuMemcpy2DAsync") == 1);
 }
 
 static struct evgpu_chain *rows_of(struct evgpu_buf *dst, struct evgpu_buf *src, struct rows rows,

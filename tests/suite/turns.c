@@ -1,5 +1,7 @@
 /* Whose turn it is: the most urgent chain first, and among equals the oldest, wherever steps
  * compete. */
+#include <evgpu/cuda_interop.h>
+
 #include "common.h"
 
 enum { CHAINS = 6 };
@@ -39,6 +41,26 @@ TEST_WITH(turns, a_full_stream_takes_the_most_urgent_and_then_the_oldest, .strea
     gate_open(gate);
     drain();
     ended_in_order(outcomes, by_rank, CHAINS);
+}
+
+/* The younger is woken by the very step that makes room, before the line is served. */
+TEST_WITH(turns, a_chain_that_comes_just_as_there_is_room_goes_behind_older_ones, .stream_depth = 1)
+{
+    struct evgpu_buf *x = device_buf(SMALL);
+    struct gate *gate = gate_new();
+
+    submit(step_hold(chain_on(0), EVGPU_OUT(x), gate));
+
+    struct outcome *older = submit(step_empty(chain_on(0)));
+    struct evgpu_chain *chain = chain_on(0);
+
+    evgpu_fill(chain, x, 0, 0, 0);
+
+    struct outcome *younger = submit(step_empty(chain));
+
+    gate_open(gate);
+    drain();
+    cr_assert_lt(older->turn, younger->turn);
 }
 
 static int note_order(void *const *args, void *next)
@@ -151,6 +173,40 @@ TEST_WITH(turns, an_urgent_chain_passes_a_flood_with_every_kind_of_step, .comput
     drain();
 }
 
+static int enqueue_gate(struct CUstream_st *stream, void *const *args, void *gate)
+{
+    (void)stream;
+    return gate_step(args, gate);
+}
+
+static int enqueue_note(struct CUstream_st *stream, void *const *args, void *next)
+{
+    (void)stream;
+    return note_order(args, next);
+}
+
+TEST(turns, the_driver_gets_an_urgent_step_before_those_that_were_handed_over_earlier)
+{
+    int order[2], *next = order;
+
+    skip_unless(target_is_cuda(), "only on CUDA can a test see the order of the driver's calls");
+
+    struct gate *gate = gate_new();
+    struct evgpu_chain *chain = chain_new();
+
+    evgpu_cuda_enqueue(chain, NULL, 0, enqueue_gate, gate);
+    submit(chain);
+    reach(gate);
+    for (int priority = 0; priority < 2; priority++) {
+        evgpu_cuda_enqueue(chain = chain_with(priority), &EVGPU_VALUE(priority), 1, enqueue_note,
+                           &next);
+        submit(chain);
+    }
+    gate_open(gate);
+    drain();
+    cr_assert(order[0] == 1 && order[1] == 0);
+}
+
 TEST_WITH(turns, an_urgent_chain_that_waits_for_ordinary_work_holds_up_no_other,
           .compute_streams = 1)
 {
@@ -188,10 +244,12 @@ TEST_WITH(turns, background_work_fills_a_quarter_of_a_stream, .compute_streams =
     gate_open(gate);
 }
 
-/* The one worker is at a gate, with ordinary offloads and then a background one in line. */
-static void background_goes_first_when(void (*wait_for_it)(struct evgpu_buf *x), unsigned flags)
+/* The one worker is at a gate, with ordinary offloads and then a background one in line. If the
+ * loan has to move on, another chain with the same flags has it first. */
+static void background_goes_first_when(void (*wait_for_it)(struct evgpu_buf *x), unsigned flags,
+                                       bool loan_moves_on)
 {
-    struct gate *gate = gate_new();
+    struct gate *gate = gate_new(), *ahead = gate_new();
     int order[2], *next = order, ordinary = 1, background = 2;
 
     fixture_open(OPTS(.worker_threads = 1), NULL);
@@ -209,11 +267,18 @@ static void background_goes_first_when(void (*wait_for_it)(struct evgpu_buf *x),
     evgpu_offload(other, &EVGPU_VALUE(ordinary), 1, note_order, &next);
     submit(other);
     dev = own;
+    if (loan_moves_on) {
+        other = step_gate(chain_new(), ahead);
+        evgpu_chain_set_flags(other, flags);
+        submit(other);
+    }
     evgpu_chain_set_flags(chain, flags);
     evgpu_offload(chain, (struct evgpu_arg[]){EVGPU_VALUE(background), EVGPU_OUT(x)}, 2, note_order,
                   &next);
     submit(chain);
     wait_for_it(x);
+    gate_open(ahead);
+    RUN_UNTIL(stats().chains_succeeded == loan_moves_on);
     settle();
     gate_open(gate);
     drain();
@@ -245,17 +310,27 @@ static void behind_its_barrier(struct evgpu_buf *x)
 
 TEST_BARE(lending, goes_along_the_chains_that_an_urgent_one_waits_for)
 {
-    background_goes_first_when(through_another_chain, 0);
+    background_goes_first_when(through_another_chain, 0, false);
 }
 
 TEST_BARE(lending, goes_from_a_chain_that_waits_for_all_before_it)
 {
-    background_goes_first_when(after_all, 0);
+    background_goes_first_when(after_all, 0, false);
+}
+
+TEST_BARE(lending, moves_on_to_each_of_those_in_turn)
+{
+    background_goes_first_when(after_all, 0, true);
 }
 
 TEST_BARE(lending, goes_to_a_barrier)
 {
-    background_goes_first_when(behind_its_barrier, EVGPU_CHAIN_BEFORE_ALL);
+    background_goes_first_when(behind_its_barrier, EVGPU_CHAIN_BEFORE_ALL, false);
+}
+
+TEST_BARE(lending, moves_on_to_the_next_barrier)
+{
+    background_goes_first_when(behind_its_barrier, EVGPU_CHAIN_BEFORE_ALL, true);
 }
 
 TEST(turns, an_urgent_done_comes_before_those_that_are_due_already)
