@@ -233,7 +233,8 @@ int evgpu_buf_mark_valid(struct evgpu_buf *buf);
  * sound and given to evbuffers like a buffer of their own. They start as spoiled as buf was, and
  * the last may be shorter. A step uses the parts that its ranges touch; evgpu_discard(),
  * evgpu_buf_status() and evgpu_buf_mark_valid() concern them all. EVGPU_EBUSY while a chain,
- * submitted or not, a graph or an evbuffer uses buf; EVGPU_EINVAL the second time. */
+ * submitted or not, a graph or an evbuffer uses buf; a chain uses a host buffer that it writes
+ * until its done has returned. EVGPU_EINVAL the second time. */
 int evgpu_buf_partition(struct evgpu_buf *buf, size_t part_size);
 
 /* Makes a shareable buffer read-only for good: a chain that writes it is refused. EVGPU_EBUSY

@@ -108,7 +108,8 @@ struct be_spans {
 struct be_graph {
     size_t count;
     const struct be_command *commands;
-    void *handle; /* the back end's; NULL until graph_new has succeeded */
+    uint64_t weight; /* of its commands together: see evg_command_weight() */
+    void *handle;    /* the back end's; NULL until graph_new has succeeded */
 };
 
 struct be_launch {

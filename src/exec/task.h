@@ -22,7 +22,10 @@ enum {
     ACCESS_READ = 1 << 0,
     ACCESS_WRITE = 1 << 1,  /* is ordered as a write */
     ACCESS_SPOILS = 1 << 2, /* spoils the buffer unless it succeeds */
-    ACCESS_MENDS = 1 << 3   /* writes all of it */
+    ACCESS_MENDS = 1 << 3,  /* writes all of it */
+    /* Only for the loop, which keeps BUF_UNWRITTEN by them. With both, the discard came first. */
+    ACCESS_DISCARDS = 1 << 4,
+    ACCESS_STORES = 1 << 5 /* writes at least a byte, or all of an empty buffer */
 };
 
 struct access {
@@ -39,7 +42,10 @@ struct task {
     struct chain_status *chain;
     struct access *accesses;
     struct timeline *timeline;
-    uint64_t point;
+    union {
+        uint64_t first_use; /* until it is handed over: see evg_find_blocker() */
+        uint64_t point;
+    };
     int result, code;
     uint32_t access_count;
     uint8_t wait_count;

@@ -65,8 +65,12 @@ static void open_built(struct mail *mail)
 
     graph->state = GRAPH_READY;
     list_splice(&graph->dev->gpu->schedule.woken, &graph->waiting);
-    if (!graph->refs)
+    if (!graph->refs) {
+        struct loop *loop = device_loop(graph->dev);
+
         close_graph(graph);
+        pending_remove(loop);
+    }
 }
 
 /* Until now each buffer argument has pointed to its buffer's placeholder. */
@@ -137,6 +141,8 @@ void evg_graph_unref(struct evgpu_graph *graph)
     disown_buffers(graph);
     if (graph->state != GRAPH_BUILDING || evg_workers_cancel(&graph->dev->loader, &graph->job))
         close_graph(graph);
+    else
+        pending_add(device_loop(graph->dev)); /* its buffers' releases are yet to come */
 }
 
 void evg_graphs_close(struct evgpu_device *dev)

@@ -15,6 +15,7 @@ struct evgpu_stream {
     struct step **steps; /* in flight, by point */
     uint64_t mask;
     uint64_t handed, flushed, retired;
+    uint64_t awaited;     /* its last point that was awaited when it was handed over */
     uint32_t heavy;       /* steps in flight, and flows, that are not known to be quick */
     uint32_t timed;       /* timed steps in flight */
     uint64_t moved_at;    /* when it last started from empty, or retired a step */
@@ -73,11 +74,15 @@ static inline uint64_t stream_load(const struct evgpu_stream *stream)
 
 /* Work below the default priority fills at most a quarter of a stream, so that little of it is
  * ahead of whatever comes next. */
+static inline uint32_t background_share(const struct evgpu_stream *stream)
+{
+    return (stream->dev->streams.depth + 3) / 4;
+}
+
 static inline bool stream_has_room(const struct evgpu_stream *stream, int priority)
 {
-    uint32_t depth = stream->dev->streams.depth;
-
-    return stream_load(stream) < (UNLIKELY(priority < 0) ? (depth + 3) / 4 : depth);
+    return stream_load(stream) <
+           (UNLIKELY(priority < 0) ? background_share(stream) : stream->dev->streams.depth);
 }
 
 /* Where chains wait for room on it. */

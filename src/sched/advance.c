@@ -127,8 +127,9 @@ static inline enum progress try_start(struct step *step)
     struct evgpu_chain *chain = chain_of(step);
     struct be_result obstacle = {atomic_load_explicit(&chain->status.halt, memory_order_relaxed),
                                  0};
+    bool resumes = step->task.first_use;
 
-    if (LIKELY(!obstacle.status)) {
+    if (LIKELY(!obstacle.status && !resumes)) {
         struct list *wait_in = NULL;
 
         obstacle = UNLIKELY(step->dev->loss.seen || chain->dev->loss.seen)
@@ -153,6 +154,8 @@ static inline enum progress try_start(struct step *step)
         evg_park_on(chain, blocker, !on_stream);
         return PARKED;
     }
+    if (UNLIKELY(resumes))
+        return TRY_AGAIN;
     if (on_stream && (step->kind == STEP_STREAM || predecessors.count))
         return try_stream(step, &predecessors);
     start_on_host(step, obstacle);

@@ -47,14 +47,15 @@ static void occupy(struct evgpu *gpu, struct evgpu_stream *stream)
     }
 }
 
-/* A filling stream must be heard from, whatever its steps' chains are waiting for. To work below
- * the default priority it may be full long before that. */
+/* A stream must be heard from, whatever its steps' chains are waiting for: steps that have ended
+ * unheard may not fill even the share of it that background work has. That work refills the share
+ * step by step. */
 static bool is_checkpoint(const struct step *step)
 {
-    uint32_t depth = step->dev->streams.depth;
+    const struct evgpu_stream *stream = step->stream;
 
     return chain_priority(chain_of(step)) < 0 ||
-           (stream_load(step->stream) > depth / 2 && !(step->task.point & step->stream->mask >> 2));
+           stream->handed - max_u64(stream->awaited, stream->retired) >= background_share(stream);
 }
 
 void evg_hand_over(struct step *step, struct evgpu_stream *stream,
@@ -85,9 +86,11 @@ void evg_hand_over(struct step *step, struct evgpu_stream *stream,
         add_waits(step, predecessors);
     if (step_loads_stream(step))
         evg_load_add(step);
-    if (!atomic_load_explicit(&task->awaited, memory_order_relaxed) &&
-        (timed || step_ends_on_loop(step) || is_checkpoint(step)))
+    if (atomic_load_explicit(&task->awaited, memory_order_relaxed) || timed ||
+        step_ends_on_loop(step) || is_checkpoint(step)) {
         atomic_store_explicit(&task->awaited, true, memory_order_relaxed);
+        stream->awaited = task->point;
+    }
     ring_stage(stream->timeline->ring, task);
 }
 

@@ -4,6 +4,8 @@
 
 #include "sched/park.h"
 
+#define FEW_USES 16 /* so few are not worth passing over */
+
 static void link_use(struct use *use, struct access *access, bool hold)
 {
     struct evgpu_buf *buf = use->buf;
@@ -16,9 +18,13 @@ static void link_use(struct use *use, struct access *access, bool hold)
     if (use->writes) {
         history->writer = use->step;
         history->writes++;
-        buf->flags &= ~(unsigned)BUF_UNWRITTEN;
         use->held = hold && buf_has_host_bytes(buf);
     }
+    if (UNLIKELY(access->flags & ACCESS_DISCARDS) && use->part == WHOLE &&
+        buf->flags & EVGPU_BUF_SHAREABLE)
+        buf->flags |= BUF_UNWRITTEN; /* the uses of its parts come after this one */
+    if (access->flags & ACCESS_STORES)
+        buf->flags &= ~(unsigned)BUF_UNWRITTEN;
     use->writer = history->writer;
     use->write = history->writes;
     list_append(&history->uses, &use->link);
@@ -30,14 +36,11 @@ void evg_uses_link(struct step *step)
 {
     const struct extras *extras = chain_of(step)->extras;
     struct use *uses = uses_of(step);
-    struct evgpu_buf *discarded = step->kind == STEP_DISCARD ? uses[0].buf : NULL;
 
-    if (discarded)
-        evg_buf_rename(discarded);
+    if (step->kind == STEP_DISCARD)
+        evg_buf_rename(uses[0].buf);
     for (uint32_t i = 0; i < step->task.access_count; i++)
         link_use(&uses[i], &step->task.accesses[i], extras && extras->holding);
-    if (discarded && discarded->flags & EVGPU_BUF_SHAREABLE)
-        discarded->flags |= BUF_UNWRITTEN;
 }
 
 static void drop_use(struct use *use)
@@ -131,7 +134,7 @@ struct step *evg_find_blocker(struct step *step, struct predecessors *predecesso
 
     if (previous && !can_follow(step, previous, predecessors))
         return previous;
-    for (uint32_t i = 0; i < step->task.access_count; i++) {
+    for (uint32_t i = (uint32_t)step->task.first_use; i < step->task.access_count; i++) {
         const struct use *use = &uses_of(step)[i];
         struct step *blocker = NULL;
 
@@ -140,8 +143,11 @@ struct step *evg_find_blocker(struct step *step, struct predecessors *predecesso
         else if (!write_has_ended(use->history, use->write) &&
                  !can_follow(step, use->writer, predecessors))
             blocker = use->writer;
-        if (blocker)
+        if (blocker) {
+            step->task.first_use = i < FEW_USES ? 0 : i;
             return blocker;
+        }
     }
+    step->task.first_use = 0;
     return NULL;
 }

@@ -16,7 +16,10 @@ void evg_uses_unlink(struct step *step);
 /* After done: lets go of a turn's worth of held uses, and returns whether that was all. */
 bool evg_uses_release_held(struct evgpu_chain *chain);
 /* NULL if step can start, with the steps that it must wait for on the device. Else one that it
- * has to wait for here. With no predecessors, it may not wait on the device at all. */
+ * has to wait for here. With no predecessors, it may not wait on the device at all.
+ *
+ * It looks on from the task's first_use, where it last found one, so that many blockers cost no
+ * more than one look each. If that is not 0, NULL means only that it has to be asked again. */
 struct step *evg_find_blocker(struct step *step, struct predecessors *predecessors);
 
 #endif

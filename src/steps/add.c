@@ -45,6 +45,10 @@ void evg_use_part(struct step *step, uint32_t *number, struct evgpu_buf *buf, ui
     /* A launch with no blocks writes nothing. */
     if (flags & ACCESS_WRITE && !(step->kind == STEP_EMPTY && step->task.command.kind == BE_LAUNCH))
         flags |= ACCESS_SPOILS | (covers ? ACCESS_MENDS : 0);
+    if (step->kind == STEP_DISCARD)
+        flags |= ACCESS_DISCARDS;
+    else if (flags & (step->kind == STEP_EMPTY ? ACCESS_MENDS : ACCESS_WRITE))
+        flags |= ACCESS_STORES;
     step_set_use(step, (*number)++, buf, part, flags);
 }
 

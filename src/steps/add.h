@@ -121,6 +121,7 @@ static inline struct step *step_add(struct evgpu_chain *chain, const struct step
     task->command.args = carve(&memory, shape->args * sizeof(void *));
     task->command.where = carve(&memory, shape->args * sizeof(struct be_arg));
     task->chain = &chain->status;
+    task->first_use = 0;
     task->result = task->code = 0;
     task->access_count = (uint32_t)shape->uses;
     task->wait_count = 0;

@@ -102,10 +102,13 @@ static size_t merge_uses(const struct evgpu_chain *chain, struct placed_use *use
     for (size_t i = 0; i < count; i++) {
         struct graph_use use = uses[i].use, *last = merged ? &uses[merged - 1].use : NULL;
 
-        if (last && last->buf == use.buf && last->part == use.part)
-            last->flags |= use.flags & ~(last->flags & ACCESS_MENDS ? (uint32_t)ACCESS_READ : 0);
-        else
+        if (!last || last->buf != use.buf || last->part != use.part) {
             uses[merged++].use = use;
+            continue;
+        }
+        if (use.flags & ACCESS_DISCARDS)
+            last->flags &= ~(uint32_t)ACCESS_STORES;
+        last->flags |= use.flags & ~(last->flags & ACCESS_MENDS ? (uint32_t)ACCESS_READ : 0);
     }
     return merged;
 }
@@ -165,6 +168,7 @@ static struct evgpu_graph *lay_out(struct layout *layout, const struct evgpu_cha
 
         if (place)
             graph.commands[graph.be.count++] = command;
+        graph.be.weight += evg_command_weight(chain->dev->be, &step->task.command);
         graph.launches += command.kind == BE_LAUNCH;
         graph.bytes_copied += step_is_copy(step) ? step->task.command.where[0].size : 0;
     }

@@ -57,6 +57,14 @@ static void open_ended(struct mail *mail)
     end(CONTAINER_OF(mail, struct worker_step, ended));
 }
 
+static uint64_t rank_for(const struct worker_step *own)
+{
+    const struct step *step = &own->typed.step;
+    uint64_t rank = chain_of(step)->ticket.rank;
+
+    return own->workers == &step->dev->pacer.copiers ? rank_on_copiers(rank) : rank;
+}
+
 /* Steps that poll take turns, whatever their rank: the first could otherwise starve the rest. */
 void evg_worker_step_start(struct step *step)
 {
@@ -66,9 +74,8 @@ void evg_worker_step_start(struct step *step)
     own->job = (struct job){.run = run};
     own->ended.open = open_ended;
     step->dev->gpu->schedule.worker_steps++;
-    if ((own->end_polling
-             ? evg_workers_post(own->workers, &own->job, 0)
-             : evg_workers_post_ranked(own->workers, &own->job, chain_of(step)->ticket.rank)) == 0)
+    if ((own->end_polling ? evg_workers_post(own->workers, &own->job, 0)
+                          : evg_workers_post_ranked(own->workers, &own->job, rank_for(own))) == 0)
         return;
     evg_task_fail(&step->task, (struct be_result){EVGPU_ENOMEM, 0});
     end(own);
@@ -90,5 +97,5 @@ void evg_worker_step_promote(struct step *step)
     struct worker_step *own = worker_step_of(step);
 
     if (!own->end_polling)
-        evg_workers_rerank(own->workers, &own->job, chain_of(step)->ticket.rank);
+        evg_workers_rerank(own->workers, &own->job, rank_for(own));
 }

@@ -12,7 +12,7 @@ uint64_t evg_command_weight(const struct be_device *dev, const struct be_command
 {
     if (command->kind != BE_GRAPH)
         return weight_of_one(dev, command);
-    return command->graph->handle ? 1 : command->graph->count;
+    return command->graph->handle ? 1 : command->graph->weight;
 }
 
 struct stretch evg_whole_stretch(const struct be_command *command)
@@ -53,16 +53,39 @@ static size_t rows_in(const struct be_device *dev, const struct be_command *copy
     return stretch->size / copy->spans->first_row.size;
 }
 
+static bool is_sliced(const struct be_device *dev, const struct be_command *command)
+{
+    return weight_of_one(dev, command) > MAX_COMMANDS;
+}
+
+static struct stretch cut_graph(const struct be_device *dev, const struct be_graph *graph,
+                                struct stretch *rest)
+{
+    const struct be_command *commands = &graph->commands[rest->span];
+    struct stretch piece = {rest->span, rest->offset, 1};
+    uint64_t weight = weight_of_one(dev, commands);
+
+    if (is_sliced(dev, commands) && commands->spans->count - rest->offset > dev->max_spans) {
+        rest->offset += dev->max_spans;
+        return piece;
+    }
+    while (piece.size < rest->size &&
+           (weight += weight_of_one(dev, &commands[piece.size])) <= MAX_COMMANDS)
+        piece.size++;
+    *rest = (struct stretch){rest->span + piece.size, 0, rest->size - piece.size};
+    return piece;
+}
+
 struct stretch evg_cut(const struct be_device *dev, const struct be_command *command,
                        struct stretch *rest, size_t max_size)
 {
+    if (command->kind == BE_GRAPH)
+        return cut_graph(dev, command->graph, rest);
+
     struct stretch piece = {rest->span, rest->offset, min_u64(rest->size, max_size)};
     size_t rows = rows_in(dev, command, &piece);
 
-    if (command->kind == BE_GRAPH) {
-        piece.size = min_u64(rest->size, MAX_COMMANDS);
-        rest->span += piece.size;
-    } else if (rows) {
+    if (rows) {
         piece.size = rows * command->spans->first_row.size;
         rest->span += rows;
     } else {
@@ -112,14 +135,29 @@ static void list_spans(const struct be_device *dev, const struct be_command *cop
     }
 }
 
+/* The spans that a piece of a graph takes from one of its lists. */
+static struct stretch slice_from(const struct be_device *dev, const struct be_command *list,
+                                 size_t first)
+{
+    struct stretch slice = {.span = first};
+
+    for (size_t i = first; i < min_u64(list->spans->count, first + dev->max_spans); i++)
+        slice.size += be_span_at(list->spans, i).size;
+    return slice;
+}
+
 void evg_piece_commands(const struct be_device *dev, const struct be_command *command,
                         struct stretch piece, const struct be_arg *chunk, int side,
                         struct piece_commands *out)
 {
     if (command->kind == BE_GRAPH) {
-        out->commands = &command->graph->commands[piece.span];
-        out->count = piece.size;
-        return;
+        command = &command->graph->commands[piece.span];
+        if (!is_sliced(dev, command)) {
+            out->commands = command;
+            out->count = piece.size;
+            return;
+        }
+        piece = slice_from(dev, command, piece.offset);
     }
     list_spans(dev, command, piece, chunk ? side : -1, out);
 

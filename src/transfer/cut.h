@@ -5,7 +5,8 @@
 #include "backend/backend.h"
 
 /* A stretch of a copy: size bytes, from offset in span number span on. For a graph it is size
- * commands, from number span on. */
+ * commands, from number span on. A list that is too long for one piece is sliced: offset is then
+ * the number of its first span. */
 struct stretch {
     size_t span, offset, size;
 };

@@ -5,14 +5,14 @@
 static void join_line(struct flow *flow)
 {
     if (!flow->in_line)
-        line_join(&flow->supply->flows, &flow->ticket);
+        line_join(&flow->supply->flows[flow->length], &flow->ticket);
     flow->in_line = true;
 }
 
 static void leave_line(struct flow *flow)
 {
     if (flow->in_line)
-        line_leave(&flow->supply->flows, &flow->ticket);
+        line_leave(&flow->supply->flows[flow->length], &flow->ticket);
     flow->in_line = false;
 }
 
@@ -64,6 +64,7 @@ static void go_to_channel(struct piece *piece)
     struct pacer *pacer = piece->supply->pacer;
     struct channel *channel = piece->flow->channel;
 
+    piece->overtaken = 0;
     list_append(&channel->ready, &piece->link);
     if (list_empty(&channel->link))
         list_append(&pacer->channels, &channel->link);
@@ -74,7 +75,7 @@ static void do_host_stage(struct job *job);
 
 static void go_to_worker(struct piece *piece, struct list *ended)
 {
-    uint64_t rank = rank_of(rank_priority(piece->flow->ticket.rank), 0);
+    uint64_t rank = rank_on_copiers(piece->flow->ticket.rank);
 
     piece->job.run = do_host_stage;
     if (evg_workers_post_ranked(piece->supply->workers, &piece->job, rank) != 0)
@@ -94,6 +95,9 @@ static void start_piece(struct flow *flow, struct list *ended)
     struct piece *piece = CONTAINER_OF(list_shift(&supply->free), struct piece, link);
 
     supply->free_count--;
+    supply->overtaken = flow->length == ONE_PIECE && !line_empty(&supply->flows[MANY_PIECES])
+                            ? supply->overtaken + 1
+                            : 0;
     flow->pieces++;
     piece->flow = flow;
     piece->stretch =
@@ -109,11 +113,24 @@ static void start_piece(struct flow *flow, struct list *ended)
         go_to_channel(piece);
 }
 
+static struct flow *first_in(const struct line *line)
+{
+    return line_empty(line) ? NULL : CONTAINER_OF(line_first(line), struct flow, ticket);
+}
+
+struct flow *evg_supply_next(const struct supply *supply)
+{
+    struct flow *one = first_in(&supply->flows[ONE_PIECE]);
+    struct flow *many = first_in(&supply->flows[MANY_PIECES]);
+
+    if (!one || !many)
+        return one ? one : many;
+    return flow_class(many, supply->overtaken) <= flow_class(one, 0) ? many : one;
+}
+
 static void deal(struct supply *supply, struct list *ended)
 {
-    while (supply->free_count && !line_empty(&supply->flows)) {
-        struct flow *flow = CONTAINER_OF(line_first(&supply->flows), struct flow, ticket);
-
+    for (struct flow *flow; supply->free_count && (flow = evg_supply_next(supply));) {
         if (evg_flow_stops(flow) || (flow->pieces && supply->free_count <= supply->reserve))
             step_aside(flow, ended);
         else
@@ -191,9 +208,10 @@ void evg_flow_start(struct pacer *pacer, struct flow *flow, uint64_t rank)
     flow->failed_at = UINT64_MAX;
     flow->nanoseconds = 0;
     flow->ticket.rank = rank & ~RANK_IN_TREE;
+    flow->length = ONE_PIECE;
     if (flow->rest.size > piece_size(flow) ||
         evg_command_weight(pacer->staging.engine->dev, flow->command) > MAX_COMMANDS)
-        flow->ticket.rank |= RANK_MANY_PIECES;
+        flow->length = MANY_PIECES;
     list_init(&ended);
     pthread_mutex_lock(&pacer->lock);
     join_line(flow);

@@ -24,6 +24,8 @@ enum route {
     ROUTE_HOST    /* a worker does it all */
 };
 
+enum length { ONE_PIECE, MANY_PIECES };
+
 struct flow {
     /* Whoever starts the flow sets these. */
     const struct be_command *command;
@@ -37,6 +39,7 @@ struct flow {
     bool timed;
 
     bool in_line, begun;
+    uint8_t length; /* enum length */
     uint32_t pieces;
     struct supply *supply;
     union ticket ticket;
@@ -53,6 +56,7 @@ struct piece {
     struct flow *flow;
     struct stretch stretch;
     const char *packed;
+    uint32_t overtaken; /* by so many others, while it was ready in its channel */
     struct job job;
     struct direct direct;
     struct flow relay;
@@ -61,7 +65,8 @@ struct piece {
 struct supply {
     struct pacer *pacer;
     struct workers *workers;
-    struct line flows;
+    struct line flows[2]; /* by length */
+    uint32_t overtaken;   /* single pieces that it has dealt since one of many */
     struct list free;
     uint32_t free_count;
     uint32_t reserve; /* the last so many go only to flows that have no piece */
@@ -102,6 +107,8 @@ void evg_flow_set_priority(struct flow *flow, int priority);
 
 /* ---- For the pacer's thread, under the lock. Flows that end are added to ended. ---- */
 
+/* The flow that is to get the next piece, or NULL. */
+struct flow *evg_supply_next(const struct supply *supply);
 /* Whether the flow is to start no more pieces; its result then says why. */
 bool evg_flow_stops(struct flow *flow);
 /* The piece leaves its channel: for its host stage, or for good. Not for a relay that is to run. */
@@ -109,13 +116,19 @@ void evg_piece_leave_channel(struct piece *piece, struct be_result result, struc
 /* Unlocks, and tells the flows in ended. */
 void evg_pacer_unlock(struct pacer *pacer, struct list *ended);
 
-/* The part of a flow's rank that decides which piece a channel takes first: its priority, and
- * below that a bit which is set unless the flow is a single piece. */
-#define RANK_MANY_PIECES ((uint64_t)1 << (RANK_SHIFT - 1))
-
-static inline uint64_t flow_class(const struct flow *flow)
+/* The lower goes first: by priority, and then a single piece before one of many, unless that has
+ * been overtaken too often. */
+static inline uint64_t flow_class(const struct flow *flow, uint32_t overtaken)
 {
-    return flow->ticket.rank / RANK_MANY_PIECES;
+    return 2 * (flow->ticket.rank >> RANK_SHIFT) +
+           (flow->length == MANY_PIECES && overtaken < MAX_OVERTAKES);
+}
+
+/* The pacer's workers take the jobs of one priority in turn: by age, a big copy's would hold up a
+ * younger chain's until its end. */
+static inline uint64_t rank_on_copiers(uint64_t rank)
+{
+    return rank_of(rank_priority(rank), 0);
 }
 
 static inline char *chunk_of(const struct piece *piece)

@@ -111,11 +111,11 @@ static struct piece *best_ready(const struct channel *channel)
 
     LIST_EACH (link, &channel->ready) {
         struct piece *piece = CONTAINER_OF(link, struct piece, link);
-        const union ticket *waiting = line_first(&piece->supply->flows);
-        uint64_t class = flow_class(piece->flow);
+        const struct flow *waiting = evg_supply_next(piece->supply);
+        uint64_t class = flow_class(piece->flow, piece->overtaken);
 
         if (waiting)
-            class = min_u64(class, flow_class(CONTAINER_OF(waiting, struct flow, ticket)));
+            class = min_u64(class, flow_class(waiting, piece->supply->overtaken));
         if (class < best_class) {
             best = piece;
             best_class = class;
@@ -139,25 +139,31 @@ static void feed(struct channel *channel, struct list *ended)
     struct pacer *pacer = channel->supply.pacer;
 
     for (struct piece *piece; has_room(channel) && (piece = best_ready(channel));) {
+        struct flow *flow = piece->flow;
         struct be_result result;
 
-        if (evg_flow_stops(piece->flow)) {
-            result = piece->flow->result;
+        if (evg_flow_stops(flow)) {
+            result = flow->result;
         } else {
+            bool had_begun = flow->begun;
+
+            flow->begun = true; /* already, or the loop could stop a graph under its first piece */
             pthread_mutex_unlock(&pacer->lock);
             result = queue(channel, piece);
             pthread_mutex_lock(&pacer->lock);
+            flow->begun = had_begun || !result.status;
         }
-        if (result.status == BE_PENDING && !piece->flow->result.status)
+        if (result.status == BE_PENDING && !flow->result.status)
             return;
+        for (struct list *link = channel->ready.next; link != &piece->link; link = link->next)
+            CONTAINER_OF(link, struct piece, link)->overtaken++;
         list_remove(&piece->link);
         if (result.status) {
             evg_piece_leave_channel(piece, result, ended);
             continue;
         }
-        piece->flow->begun = true;
-        if (!piece->flow->result.status)
-            piece->flow->result = piece->direct.result; /* so that no piece follows a refused one */
+        if (!flow->result.status)
+            flow->result = piece->direct.result; /* so that no piece follows a refused one */
         list_append(&channel->in_flight, &piece->link);
         channel->in_flight_count++;
     }
@@ -225,7 +231,8 @@ static void init_supply(struct supply *supply, struct pacer *pacer, struct worke
                         struct piece *pieces, uint32_t count, size_t first_chunk)
 {
     *supply = (struct supply){.pacer = pacer, .workers = workers, .free_count = count};
-    line_init(&supply->flows);
+    line_init(&supply->flows[ONE_PIECE]);
+    line_init(&supply->flows[MANY_PIECES]);
     list_init(&supply->free);
     for (uint32_t i = 0; i < count; i++) {
         pieces[i] = (struct piece){.supply = supply, .chunk = chunk_offset(first_chunk + i)};
@@ -256,9 +263,9 @@ void evg_pacer_init(struct pacer *pacer, struct engine *engine)
 
     evg_staging_init(&pacer->staging, engine);
     for (int link = 0; link < LINK_COUNT; link++)
-        atomic_init(&pacer->piece_size[link], link >= LINK_LOCAL ? FIRST_PIECE * DEVICE_SPEEDUP
-                                              : engine->dev->host_memory ? CHUNK_SIZE
-                                                                         : FIRST_PIECE);
+        atomic_init(&pacer->piece_size[link], engine->dev->host_memory ? CHUNK_SIZE
+                                              : link >= LINK_LOCAL ? FIRST_PIECE * DEVICE_SPEEDUP
+                                                                   : FIRST_PIECE);
     evg_workers_init(&pacer->thread, "evgpu-pacer", 1);
     evg_workers_init(&pacer->copiers, "evgpu-copy", MEMORY_CHUNKS);
     evg_workers_init(&pacer->file_workers, "evgpu-file", FILE_CHUNKS);

@@ -208,6 +208,62 @@ STANDIN_TEST(graphs, a_long_replay_never_fills_the_driver_s_queue)
     cr_assert(driver_count("cuGraphLaunch") == 0 && driver_count("queue_full") == 0);
 }
 
+TEST_BARE(graphs, nor_does_one_of_long_lists)
+{
+    enum { SPANS = 3001 };
+
+    driver_set("version=12000,order=late,depth=400,races=none"); /* each span is a call */
+    fixture_open(NULL, NULL);
+
+    struct scatter copy = scatter_new(device_buf(SPANS * 32), device_buf(SPANS * 32));
+    struct evgpu_chain *chain = scatter_list(chain_new(), &copy, SPANS);
+
+    for (int i = 0; i < 30; i++)
+        scatter_list(chain, &copy, 60);
+    scatter_rows(chain, &copy, 20, 0, (struct evgpu_span){7, 995, 10}, 1000);
+    run(run_of(recorded(chain)));
+    cr_assert(driver_count("cuGraphLaunch") == 0 && driver_count("queue_full") == 0);
+    scatter_check(&copy);
+}
+
+STANDIN_TEST(graphs, a_replay_that_is_cancelled_during_its_first_call_runs_to_its_end)
+{
+    struct evgpu_buf *x = device_words(256, 0);
+
+    module();
+    driver_fail("cuGraphInstantiateWithFlags", 1, 2);
+    driver_set("hold=cuLaunchKernel");
+
+    struct outcome *done = submit(run_of(adding(x, 300)));
+
+    RUN_UNTIL(driver_count("held") > 0);
+    cancel(done);
+    ends_with(done, EVGPU_ECANCELED);
+    driver_set("hold=none");
+    holds(x, 300);
+}
+
+STANDIN_TEST(graphs, one_that_is_freed_while_it_is_built_keeps_the_handle_busy)
+{
+    struct evgpu_buf *x = device_words(256, 0);
+
+    module();
+    driver_set("hold=cuGraphInstantiateWithFlags");
+
+    struct evgpu_graph *graph = adding(x, LAUNCHES);
+
+    RUN_UNTIL(driver_count("held") > 0);
+    evgpu_graph_free(graph);
+    drop(x);
+
+    struct outcome *idle = when_idle();
+
+    still_waits(idle);
+    driver_set("hold=none");
+    succeeds(idle);
+    cr_assert_eq(stats().device_used, 0);
+}
+
 TEST_BARE(graphs, a_fault_in_any_of_their_calls_loses_the_device_by_name)
 {
     for (size_t i = 0; i <= COUNT(build_calls); i++) {

@@ -260,25 +260,11 @@ static struct evgpu_device_stats stats_of(struct world *world, uint32_t device)
     return stats;
 }
 
-/* A graph that was freed during its build holds its buffers until that ends, and is not pending. */
-static void await_freed_graphs(struct world *world, uint32_t device)
-{
-    struct epoll_event event;
-
-    while (world->config.graph_odds && stats_of(world, device).device_used &&
-           epoll_wait(world->epoll, &event, 1, PATIENCE_MS) != 0) {
-        dispatch(world);
-        play(world, 0);
-    }
-}
-
 static void check_pools_are_empty(struct world *world)
 {
     drop_everything(world);
     play(world, 0);
     for (uint32_t i = 0; i < world->config.devices; i++) {
-        await_freed_graphs(world, i);
-
         struct evgpu_device_stats stats = stats_of(world, i);
 
         REQUIRE(world, NULL, !stats.device_used && !stats.host_used,

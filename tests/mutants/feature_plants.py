@@ -49,6 +49,8 @@ SPANS = [
 PARTS = [
     Plant("parts-share-one-order", "evg_use_buffer", condition("parts", False),
           "cpu parts/a_step_waits_only_for_those_that_it_touches"),
+    Plant("rescan-skips-its-blocker", "evg_find_blocker", store("first_use", "(@) + 1", nth=0),
+          "cpu parts/a_step_on_many_waits_for_the_writer_of_each"),
     Plant("last-part-unordered", "buf_parts_in", condition("size", "@ > buf->parts->size"),
           MODEL),
     Plant("partial-write-mends-part", "range_covers_part", returns("true"),
@@ -69,7 +71,7 @@ SHARING = [
           "cpu sharing/freezing_waits_for_writers_even_cancelled_ones_but_not_for_readers"),
     Plant("frozen-though-spoiled", "evg_buf_freeze", call("evg_check_sound", 0),
           "cpu sharing/a_spoiled_buffer_cannot_be_frozen_until_it_is_sound"),
-    Plant("frozen-though-discarded", "evg_uses_link", store("flags"),
+    Plant("frozen-though-discarded", "link_use", value("ACCESS_DISCARDS", 0),
           "cpu sharing/freezing_needs_a_write_since_the_last_discard"),
     Plant("frozen-under-a-graph", "evg_graph_start", store("graph_writes"),
           "cpu sharing/a_graph_that_writes_a_buffer_keeps_it_from_being_frozen"),
@@ -112,7 +114,7 @@ GRAPHS = [
           "cpu graphs/hold_their_buffers_and_modules_without_making_them_busy_or_letting_them_move"),
     Plant("long-replay-not-paced", "evg_command_weight", condition("handle", True),
           "cuda graphs/a_long_replay_never_fills_the_driver_s_queue"),
-    Plant("graph-forgets-later-uses", "merge_uses", store("flags", having="last"), MODEL),
+    Plant("graph-forgets-later-uses", "merge_uses", store("flags", nth=1), MODEL),
     Plant("graph-keeps-caller-s-values", "keep_command", store("value", "from->args[i]"), MODEL),
 ]
 
@@ -127,7 +129,8 @@ BATCHER = [
           "cpu overload/one_stall_of_every_slot_is_not_held_against_a_key"),
     Plant("one-stall-counted-for-each-slot", "evg_run_times_learn", condition("round_began", True),
           "cpu overload/one_stall_of_every_slot_is_not_held_against_a_key"),
-    Plant("ended-item-times-out", "item_has_ended", returns("false"), "cpu batcher/*"),
+    Plant("ended-item-times-out", "item_has_ended", returns("false"),
+          "cpu batcher/a_timeout_spares_an_item_whose_batch_ended_before_the_loop_looked"),
     Plant("batch-exceeds-max-cost", "batch/pick", condition("max_cost", False),
           "cpu batcher/takes_the_first_item_s_key_in_order_until_one_does_not_fit"),
     Plant("delay-never-ends", "follow_delay", call("evg_timeout_set"),

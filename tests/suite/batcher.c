@@ -233,6 +233,23 @@ static struct evgpu_chain *by_key(const struct evgpu_batch *batch)
                            : step_host_gate(chain_new(), gate);
 }
 
+TEST_BARE(batcher, a_timeout_spares_an_item_whose_batch_ended_before_the_loop_looked)
+{
+    fixture_open(OPTS(.wait = EVGPU_WAIT_SLEEP), NULL);
+    gate = gate_new();
+    start(NULL);
+
+    struct outcome *item = add(NULL);
+
+    reach(gate);
+    settle();
+    gate_open(gate);
+    WAIT_UNTIL(readable(evgpu_fd(gpu), 0));
+    gives(evgpu_set_timeout(gpu, item->id, 1), 0);
+    readable(-1, 20); /* too short a time for the alarm could only hide a fault */
+    succeeds(item);
+}
+
 TEST(batcher, items_get_their_chain_s_failure_or_refusal_with_its_sentence)
 {
     make = by_key;

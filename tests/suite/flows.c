@@ -119,6 +119,46 @@ TEST_BARE(flows, an_urgent_one_overtakes_an_older_one)
     each_kind(urgent_ends_first);
 }
 
+TEST_BARE(flows, a_crowd_of_younger_single_pieces_does_not_starve_one)
+{
+    skip_unless(target_is_standin(), "needs the stand-in's pause");
+    fixture_open(NULL, DEVICE_OPTS(.device_reserve = 128 * MIB, .host_reserve = 48 * MIB));
+
+    struct evgpu_buf *in = host_buf(260 * KIB);
+    struct outcome *big = start_big(true, PINNED), *last = NULL;
+
+    for (int i = 0; i < 300; i++)
+        last = submit(step_copy(chain_new(), device_buf(260 * KIB), in));
+    standin()->set("pause=none");
+    drain();
+    cr_assert(!big->status && !last->status);
+    cr_assert_lt(big->turn, last->turn);
+}
+
+/* They wait behind one gate, so that the copies have not ended before the fill starts. */
+TEST(flows, a_fill_of_host_memory_does_not_wait_for_the_end_of_big_copies)
+{
+    struct evgpu_buf *from = host_of(PAGEABLE, BIG);
+    struct evgpu_buf *filled = host_of(PAGEABLE, SMALL);
+    struct gate *gate = gate_new();
+    struct evgpu_chain *chain = chain_behind(gate);
+    struct outcome *copies[8];
+
+    evgpu_fill(chain, from, 0, 0, 0);
+    submit(chain);
+    for (size_t i = 0; i < COUNT(copies); i++)
+        copies[i] = submit(step_copy(chain_new(), host_of(PAGEABLE, BIG), from));
+    evgpu_call(chain = chain_new(), &EVGPU_IN(from), 1, count_step, &(unsigned){0});
+    evgpu_fill(chain, filled, 0, SMALL, 1);
+
+    struct outcome *fill = submit(chain);
+
+    gate_open(gate);
+    drain();
+    cr_assert(!fill->status && !copies[6]->status);
+    cr_assert_lt(fill->turn, copies[6]->turn);
+}
+
 static void borrower_ends_first(bool up, enum memory kind)
 {
     struct outcome *older = start_big(up, kind);

@@ -107,6 +107,48 @@ TEST(sharing, freezing_needs_a_write_since_the_last_discard)
     holds(buf, 2);
 }
 
+static void run_as_graph(struct evgpu_chain *chain)
+{
+    struct evgpu_graph *graph;
+
+    gives(evgpu_graph_new(chain, &graph), 0);
+    evgpu_launch_graph(chain = chain_new(), graph, NULL, 0);
+    run(chain);
+    evgpu_graph_free(graph);
+}
+
+static void run_as_chain(struct evgpu_chain *chain)
+{
+    run(chain);
+}
+
+static void only_real_writes_count(void (*do_it)(struct evgpu_chain *chain), bool in_parts)
+{
+    struct evgpu_buf *buf = shareable(SMALL);
+    struct evgpu_chain *chain = chain_new();
+
+    if (in_parts)
+        gives(evgpu_buf_partition(buf, SMALL / 4), 0);
+    evgpu_fill(chain, buf, 0, 0, 1);
+    evgpu_launch(chain, kernel("test_empty"), &(struct evgpu_grid){0},
+                 &EVGPU_RANGE(EVGPU_ARG_WRITE | EVGPU_ARG_HIDDEN, buf, 0, SMALL), 1);
+    do_it(chain);
+    fails(evgpu_buf_freeze(buf), EVGPU_EINVAL, "written");
+    evgpu_fill(chain = chain_new(), buf, 0, SMALL, 1);
+    evgpu_discard(chain, buf);
+    do_it(chain);
+    fails(evgpu_buf_freeze(buf), EVGPU_EINVAL, "written");
+    evgpu_fill(chain = discarding(buf), buf, 0, 4, 1);
+    do_it(chain);
+    gives(evgpu_buf_freeze(buf), 0);
+}
+
+TEST(sharing, a_write_of_nothing_is_none_and_a_graph_s_discard_counts)
+{
+    for (int i = 0; i < 4; i++)
+        only_real_writes_count(i & 1 ? run_as_graph : run_as_chain, i & 2);
+}
+
 TEST(sharing, freezing_waits_for_writers_even_cancelled_ones_but_not_for_readers)
 {
     struct evgpu_buf *buf = written(shareable(SMALL), 1), *out = device_buf(SMALL);

@@ -3,6 +3,7 @@
 #include <evgpu/cuda_interop.h>
 
 #include "common.h"
+#include "standin/standin.h"
 
 enum { CHAINS = 6 };
 
@@ -241,6 +242,27 @@ TEST_WITH(turns, background_work_fills_a_quarter_of_a_stream, .compute_streams =
     cr_assert_eq(stats().steps_running, 4);
     submit(step_empty(chain_new()));
     cr_assert_eq(stats().steps_running, 5);
+    gate_open(gate);
+}
+
+/* No chain waits for the uploads. If no waiter did, only the watchdog would find them ended. */
+TEST_WITH(turns, background_work_does_not_wait_behind_steps_that_have_ended, .stream_depth = 16)
+{
+    skip_unless(target_is_standin(), "needs the stand-in's count of waiters");
+
+    struct gate *gate = gate_new();
+    struct evgpu_buf *in = host_buf(128 * KIB), *x = device_buf(128 * KIB);
+    struct evgpu_chain *chain = chain_new();
+
+    module();
+    standin()->set("pause=upload");
+    for (int i = 0; i < 6; i++)
+        step_copy(chain, x, in);
+    submit(step_gate(chain, gate));
+    RUN_UNTIL(standin()->count("sleepers") == 2);
+    standin()->set("pause=none");
+    reach(gate);
+    run(step_copy(chain_with(-1), device_buf(128 * KIB), in));
     gate_open(gate);
 }
 
