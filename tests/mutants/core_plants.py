@@ -163,7 +163,7 @@ FAILURE = [
           "cpu spoiled/any_write_to_the_whole_buffer_mends_it"),
     Plant("skipped-step-loses-its-place", "try_start",
           condition("blocker", "@ && !obstacle.status"),
-          "cpu skipped/a_write_keeps_its_place_between_a_reader_and_the_next_write"),
+          "cpu async_calls/a_loss_is_told_and_done_waits_only_for_a_release_that_has_to_precede_it"),
     Plant("cancel-does-not-halt", "sched/halt", call("chain_halt"),
           "cpu stop/steps_that_wait_in_the_library_are_skipped"),
     Plant("cancel-waits-for-device", "may_finish_early", returns("false"),

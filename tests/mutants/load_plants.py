@@ -20,7 +20,7 @@ TURNS = [
     Plant("newcomer-jumps-the-line", "has_turn", condition("line_first", True),
           "cpu turns/a_chain_that_comes_just_as_there_is_room_goes_behind_older_ones"),
     Plant("readers-stay-on-their-writer-s-stream", "try_stream", condition("general", False),
-          "cpu streams/readers_of_one_slow_kernel_do_not_take_them_all"),
+          PROGRESS),
     Plant("no-urgent-stream", "evg_place", condition("chain_priority", False),
           "standin turns/an_urgent_chain_passes_a_flood_with_every_kind_of_step"),
     Plant("urgent-stream-waits-for-another", "place_urgent", condition("earlier urgent", True),

@@ -113,6 +113,28 @@ TEST(async_calls, a_cancel_or_a_timeout_is_told_once_and_done_does_not_wait)
     cr_assert(cancelled.cancels == 1 && timed_out.cancels == 1 && release->calls == 1);
 }
 
+static void cancel_and_complete(struct outcome *outcome)
+{
+    struct outcome *done = outcome->arg;
+    struct request *request = done->arg;
+
+    cancel(done);
+    evgpu_complete(request->completion, 0);
+}
+
+TEST(async_calls, on_cancel_is_not_called_if_a_callback_cancels_and_completes)
+{
+    struct request request = {0};
+    struct outcome *done = started(chain_new(), &request), *other = submit(chain_new());
+
+    done->arg = &request;
+    other->arg = done;
+    other->then = cancel_and_complete;
+    ends_with(done, EVGPU_ECANCELED);
+    drain();
+    cr_assert_eq(request.cancels, 0);
+}
+
 TEST(async_calls, on_cancel_is_not_called_before_start_or_after_complete)
 {
     struct request early = {0}, late = {0};

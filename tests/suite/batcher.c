@@ -160,6 +160,23 @@ TEST_BARE(batcher, items_that_add_themselves_again_stay_together)
     cr_assert(built == 3 && seen[1].batch.count == 20 && seen[2].batch.count == 20);
 }
 
+/* The newcomer's callback comes between the end of their batch and theirs. */
+TEST_BARE(batcher, a_newcomer_waits_for_the_callbacks_of_a_batch_that_has_ended)
+{
+    fixture_open(OPTS(.wait = EVGPU_WAIT_SLEEP), NULL);
+    gate = gate_new();
+    start(NULL);
+    for (int i = 0; i < 20; i++)
+        add(NULL)->then = add_again;
+    reach(gate);
+    settle();
+    gate_open(gate);
+    WAIT_UNTIL(readable(evgpu_fd(gpu), 0));
+    submit(chain_new())->then = add_again;
+    drain();
+    cr_assert_eq(seen[1].batch.count, 21);
+}
+
 static struct evgpu_buf *results;
 static struct outcome *released;
 
@@ -384,8 +401,8 @@ TEST(overload, an_item_that_would_be_late_is_passed_over_by_its_key_s_own_times)
     start(BATCHER_OPTS(.slots = 1));
     run_slow_round(1, 1);
     run_slow_round(1, 1);
-    cr_assert(is_passed_over(1));
     cr_assert(!is_passed_over(2));
+    cr_assert(is_passed_over(1));
 }
 
 TEST(overload, a_late_item_runs_once_no_other_waits_or_when_it_gets_more_time)

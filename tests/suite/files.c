@@ -99,6 +99,8 @@ TEST(files, one_that_cannot_be_read_fails_the_copy_with_the_offset_and_the_cause
     read_fails(fd, 8 * MIB, "offset 2500000", "ends too soon");
     cr_assert_eq(ftruncate(fd, 150), 0);
     read_fails(fd, 51, "offset 150", "ends too soon");
+    for (int i = 0; i < 10; i++) /* its pieces fail in any order */
+        read_fails(fd, 8 * MIB, "offset 150", "ends too soon");
     read_fails(folder, 10, "offset 100", "directory");
     cr_assert_eq(pipe(ends), 0);
     read_fails(ends[0], 10, "offset 100", "seek");

@@ -189,7 +189,8 @@ TEST(parts, partitioning_is_refused_while_anything_uses_the_buffer)
     fails(evgpu_buf_partition(partitioned(x), PART), EVGPU_EINVAL, "already");
 }
 
-/* The writers end one by one, in the order of their parts or against it. */
+/* The writers end one by one, in the order of their parts or against it. The last is a kernel,
+ * which the step can wait for on the device. */
 TEST(parts, a_step_on_many_waits_for_the_writer_of_each)
 {
     enum { PARTS = 100, STRIDE = 9 };
@@ -197,8 +198,9 @@ TEST(parts, a_step_on_many_waits_for_the_writer_of_each)
     for (int backwards = 0; backwards < 2; backwards++) {
         struct evgpu_buf *x = partitioned(device_words(PARTS * PART, 0));
         struct evgpu_buf *out = host_buf(PARTS * PART);
-        struct gate *gates[PARTS / STRIDE + 1];
+        struct gate *gates[PARTS / STRIDE + 1], *last = gate_new();
 
+        submit(step_hold(chain_on(0), HIDDEN(EVGPU_ARG_WRITE, x, 1), last));
         for (size_t i = 0; i < COUNT(gates); i++)
             submit(filling(chain_behind(gates[i] = gate_new()), x, i * STRIDE * PART, PART));
 
@@ -208,6 +210,8 @@ TEST(parts, a_step_on_many_waits_for_the_writer_of_each)
             still_waits(reader);
             gate_open(gates[backwards ? COUNT(gates) - 1 - i : i]);
         }
+        still_waits(reader);
+        gate_open(last);
         succeeds(reader);
         for (size_t part = 0; part < PARTS; part++)
             cr_assert_eq(((char *)evgpu_buf_data(out))[part * PART], part % STRIDE == 0);

@@ -315,7 +315,7 @@ TEST_BARE(sharing, an_import_is_the_same_memory_read_only_and_counts_against_no_
     refused(discarding(buf), EVGPU_EINVAL, "read-only");
     holds(buf, 7);
     drop(buf);
-    cr_assert(stats().device_peak == 0 && stats().device_pooled == 0);
+    cr_assert(stats().device_used == 0 && stats().device_peak == 0 && stats().device_pooled == 0);
 
     struct evgpu *importer = gpu;
 
