@@ -42,6 +42,7 @@ void evg_cells_spill(struct cells *cells);
 /* Starts to bring a cell into this core's cache, for writing. */
 static inline void cell_prefetch(const void *cell)
 {
+#pragma GCC unroll 8
     for (size_t offset = 0; offset < CELL_SIZE; offset += 64)
         prefetch_to_write((const char *)cell + offset);
 }

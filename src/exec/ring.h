@@ -95,9 +95,13 @@ static inline struct task *ring_take(struct ring *ring, uint64_t tail)
     enum { LOOK_AHEAD = 12 };
     uint64_t next = max_u64(ring->prefetched, ring->head);
 
-    for (; next < min_u64(tail, ring->head + LOOK_AHEAD); next++)
-        for (int offset = -64; offset <= 128; offset += 64)
-            __builtin_prefetch((const char *)ring_at(ring, next) + offset);
+    for (; next < min_u64(tail, ring->head + LOOK_AHEAD); next++) {
+        const char *task = (const char *)ring_at(ring, next);
+
+        __builtin_prefetch(task);
+        __builtin_prefetch(task + 64);
+        __builtin_prefetch(task + 128); /* what its command points to */
+    }
     ring->prefetched = next;
     return ring_at(ring, ring->head++);
 }

@@ -17,7 +17,7 @@ static bool steps_have_ended(const struct evgpu_chain *chain, const struct repor
 }
 
 /* Once its last callback has begun, a chain is not pending. */
-static void uncount_if_over(struct loop *loop, struct evgpu_chain *chain)
+static ALWAYS_INLINE void uncount_if_over(struct loop *loop, struct evgpu_chain *chain)
 {
     if (!chain->pending || !chain->done_called || !chain->ended ||
         (chain->extras && chain->extras->releases.first))

@@ -76,7 +76,7 @@ void evg_hand_over(struct step *step, struct evgpu_stream *stream,
     task->follows = FOLLOWS_NONE;
     task->timed = timed;
     task->quick = quick;
-    task->gather = step->staged && step->role == ROLE_UPLOAD;
+    task->gather = UNLIKELY(step->staged) && step->role == ROLE_UPLOAD;
     stream->steps[task->point & stream->mask] = step;
     stream->heavy += !quick;
     stream->timed += timed;

@@ -4,7 +4,7 @@
 /* A stream that stands still counts as one step fuller for each of these. */
 #define STALL_UNIT MILLISECOND
 
-static uint64_t stall_of(const struct evgpu_stream *stream)
+static inline uint64_t stall_of(const struct evgpu_stream *stream)
 {
     return stream_load(stream)
                ? (loop_now(device_loop(stream->dev)) - stream->moved_at) / STALL_UNIT
@@ -18,7 +18,7 @@ static uint64_t cost_of(const struct evgpu_stream *stream)
 }
 
 /* NULL if none has room. */
-static struct evgpu_stream *least_loaded(const struct step *step, uint64_t *least)
+static ALWAYS_INLINE struct evgpu_stream *least_loaded(const struct step *step, uint64_t *least)
 {
     const struct device_streams *streams = &step->dev->streams;
     int priority = chain_priority(chain_of(step));

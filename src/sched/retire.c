@@ -10,7 +10,7 @@
 
 #define LOOK_AHEAD 8
 
-static inline void end_chain(struct evgpu_chain *chain)
+static ALWAYS_INLINE void end_chain(struct evgpu_chain *chain)
 {
     struct evgpu_device *dev = chain->dev;
 
@@ -49,7 +49,7 @@ static inline void count_work(const struct step *step)
     }
 }
 
-static inline void retire(struct step *step)
+static ALWAYS_INLINE void retire(struct step *step)
 {
     struct evgpu_chain *chain = chain_of(step);
 
@@ -146,7 +146,7 @@ bool evg_retire_up_to(struct evgpu_stream *stream, uint64_t point, int *units)
     struct evgpu *gpu = stream->dev->gpu;
     uint64_t before = stream->retired;
 
-    while (stream->retired<point && * units> 0) {
+    while (*units > 0 && stream->retired < point) {
         struct step *step = stream->steps[(stream->retired + 1) & stream->mask];
 
         /* Its submitter has read it, so the writes to come would each wait for the other core. A

@@ -109,7 +109,7 @@ static inline bool step_is_copy(const struct step *step)
 /* The loop copies its bytes out of their slots, so nothing can follow it on the device. */
 static inline bool step_ends_on_loop(const struct step *step)
 {
-    return step->staged && step->role == ROLE_DOWNLOAD;
+    return UNLIKELY(step->staged) && step->role == ROLE_DOWNLOAD;
 }
 
 /* About how much of a turn it takes to start or retire the step. */

@@ -8,8 +8,8 @@ static uint32_t at_least_1(uint32_t size)
     return size + !size;
 }
 
-static bool check_grid(const struct step_title *title, const struct be_kernel *kernel,
-                       const struct evgpu_grid *grid)
+static ALWAYS_INLINE bool check_grid(const struct step_title *title, const struct be_kernel *kernel,
+                                     const struct evgpu_grid *grid)
 {
     const struct be_device *be = title->chain->dev->be;
     const uint32_t *reserved = grid->reserved;
@@ -24,6 +24,7 @@ static bool check_grid(const struct step_title *title, const struct be_kernel *k
     if (threads > kernel->max_threads)
         return evg_mistake(title, EVGPU_EINVAL, "%llu threads per block; %s allows %u",
                            (unsigned long long)threads, be->name, kernel->max_threads);
+#pragma GCC unroll 3
     for (int axis = 0; axis < 3; axis++) {
         if (grid->threads[axis] > be->max_threads[axis])
             return evg_mistake(title, EVGPU_EINVAL, "%u threads in %c; %s allows %u",
@@ -44,6 +45,7 @@ static void copy_grid(struct evgpu_grid *to, const volatile struct evgpu_grid *f
 {
     memset(to->reserved, 0, sizeof to->reserved);
     to->shared_bytes = from->shared_bytes;
+#pragma GCC unroll 3
     for (int axis = 0; axis < 3; axis++) {
         to->blocks[axis] = at_least_1(from->blocks[axis]);
         to->threads[axis] = at_least_1(from->threads[axis]);
@@ -71,7 +73,7 @@ static bool check_params(const struct step_title *title, const struct be_kernel 
     return true;
 }
 
-static void ask_backend(const struct step *step)
+static ALWAYS_INLINE void ask_backend(const struct step *step)
 {
     const struct be_device *be = step->dev->be;
     struct evgpu_chain *chain = chain_of(step);
@@ -87,7 +89,7 @@ void evgpu_launch(struct evgpu_chain *chain, struct evgpu_kernel *handle,
 {
     struct be_kernel *kernel = (struct be_kernel *)handle;
     struct step_title title = {chain, "launch", NULL};
-    struct step_shape shape = {.command = BE_LAUNCH, .extra = sizeof(struct be_launch)};
+    struct step_shape sizes;
 
     if (!can_add(&title))
         return;
@@ -101,12 +103,19 @@ void evgpu_launch(struct evgpu_chain *chain, struct evgpu_kernel *handle,
                         : "the kernel was loaded on another device");
         return;
     }
+    sizes.args = sizes.uses = sizes.values = 0;
     if (!check_grid(&title, kernel, grid) ||
-        (count && !evg_check_args(&title, args, count, FOR_KERNEL, &shape)) ||
-        (kernel->param_count >= 0 && !check_params(&title, kernel, args, count, shape.args)))
+        (count && !evg_check_args(&title, args, count, FOR_KERNEL, &sizes)) ||
+        (kernel->param_count >= 0 && !check_params(&title, kernel, args, count, sizes.args)))
         return;
-    shape.kind = grid->blocks[0] ? STEP_STREAM : STEP_EMPTY;
 
+    /* No call has seen this one, so its constants are folded into the layout. */
+    struct step_shape shape = {.kind = grid->blocks[0] ? STEP_STREAM : STEP_EMPTY,
+                               .command = BE_LAUNCH,
+                               .args = sizes.args,
+                               .uses = sizes.uses,
+                               .extra = sizeof(struct be_launch),
+                               .values = sizes.values};
     struct step *step = step_add(chain, &shape);
 
     if (UNLIKELY(!step))

@@ -6,7 +6,7 @@
 #include "exec/command.h"
 
 /* What it waits for has finished. */
-static inline void task_execute(struct task *task, struct be_stream *stream)
+static ALWAYS_INLINE void task_execute(struct task *task, struct be_stream *stream)
 {
     if (UNLIKELY(task->timed))
         point_data(task->timeline, task->point)->ran.start = clock_now();
