@@ -8,7 +8,7 @@
 #include "sched/order.h"
 #include "sched/pace.h"
 
-#define LOOK_AHEAD 8
+#define LOOK_AHEAD 6
 
 static ALWAYS_INLINE void end_chain(struct evgpu_chain *chain)
 {
@@ -140,20 +140,28 @@ static bool retire_earlier_steps(const struct step *step, int *units)
     return true;
 }
 
+/* Its submitter has read it, so the writes to come would each wait for the other core. */
+static inline void prefetch_step(const struct step *step)
+{
+    const char *start = (const char *)step;
+
+    prefetch_to_write(start);
+    prefetch_to_write(start + 64);
+    prefetch_to_write(start + 128);
+    prefetch_to_write(start + sizeof *step + sizeof(struct be_launch) - 1);
+}
+
 /* NOLINTNEXTLINE(misc-no-recursion) */
 bool evg_retire_up_to(struct evgpu_stream *stream, uint64_t point, int *units)
 {
     struct evgpu *gpu = stream->dev->gpu;
-    uint64_t before = stream->retired;
+    uint64_t before = stream->retired, fetched = before;
 
     while (*units > 0 && stream->retired < point) {
         struct step *step = stream->steps[(stream->retired + 1) & stream->mask];
 
-        /* Its submitter has read it, so the writes to come would each wait for the other core. A
-         * chain of one step starts just before that step. */
-        if (stream->retired + LOOK_AHEAD <= point)
-            cell_prefetch((char *)stream->steps[(stream->retired + LOOK_AHEAD) & stream->mask] -
-                          sizeof(struct evgpu_chain));
+        while (fetched < min_u64(point, stream->retired + LOOK_AHEAD))
+            prefetch_step(stream->steps[++fetched & stream->mask]);
         if (chain_of(step)->oldest != step && !retire_earlier_steps(step, units))
             break;
         *units -= leave_stream(step);
