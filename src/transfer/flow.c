@@ -73,13 +73,34 @@ static void go_to_channel(struct piece *piece)
 
 static void do_host_stage(struct job *job);
 
+/* A file is written a piece at a time: the kernel locks it for each write, and others would spin.
+ */
 static void go_to_worker(struct piece *piece, struct list *ended)
 {
-    uint64_t rank = rank_on_copiers(piece->flow->ticket.rank);
+    struct flow *flow = piece->flow;
 
     piece->job.run = do_host_stage;
-    if (evg_workers_post_ranked(piece->supply->workers, &piece->job, rank) != 0)
+    if (flow->writing)
+        list_append(&flow->unwritten, &piece->link);
+    else if (evg_workers_post_ranked(piece->supply->workers, &piece->job,
+                                     rank_on_copiers(flow->ticket.rank)) == 0)
+        flow->writing = flow->target;
+    else
         release(piece, (struct be_result){EVGPU_ENOMEM, 0}, ended);
+}
+
+/* A piece of the flow's has been on a worker, and is not released yet. */
+static void write_next(struct flow *flow, struct list *ended)
+{
+    flow->writing = false;
+    for (struct list *link; !flow->writing && (link = list_shift(&flow->unwritten));) {
+        struct piece *piece = CONTAINER_OF(link, struct piece, link);
+
+        if (evg_flow_stops(flow))
+            release(piece, flow->result, ended);
+        else
+            go_to_worker(piece, ended);
+    }
 }
 
 static size_t piece_size(const struct flow *flow)
@@ -167,6 +188,7 @@ static void do_host_stage(struct job *job)
         flow->failed_at = failed_at;
         flow->result = result;
     }
+    write_next(flow, &ended);
     if (flow->route == ROUTE_UP && !result.status)
         go_to_channel(piece);
     else
@@ -202,7 +224,8 @@ void evg_flow_start(struct pacer *pacer, struct flow *flow, uint64_t rank)
     struct list ended;
 
     flow->supply = supply_for(pacer, flow);
-    flow->in_line = flow->begun = false;
+    flow->in_line = flow->begun = flow->writing = false;
+    list_init(&flow->unwritten);
     flow->pieces = 0;
     flow->result = BE_OK;
     flow->failed_at = UINT64_MAX;

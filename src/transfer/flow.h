@@ -39,7 +39,9 @@ struct flow {
     bool timed;
 
     bool in_line, begun;
-    uint8_t length; /* enum length */
+    uint8_t length;        /* enum length */
+    bool writing;          /* a worker has one of its pieces for its target */
+    struct list unwritten; /* the pieces that wait for that one */
     uint32_t pieces;
     struct supply *supply;
     union ticket ticket;
@@ -50,7 +52,7 @@ struct flow {
 };
 
 struct piece {
-    struct list link; /* among its supply's free ones, or in its channel */
+    struct list link; /* among its supply's free ones, in its channel, or unwritten */
     struct supply *supply;
     size_t chunk; /* an offset in the staging memory */
     struct flow *flow;

@@ -222,3 +222,31 @@ TEST(files, are_read_in_parallel_and_a_slow_one_holds_up_no_other_copy)
     close(slow);
     close(quick);
 }
+
+ssize_t pwrite(int fd, const void *from, size_t size, off_t offset)
+{
+    if (fd == slow_fd)
+        gate_step(NULL, slow_gate);
+    return pwritev(fd, &(struct iovec){(void *)from, size}, 1, offset);
+}
+
+TEST(files, are_written_a_piece_at_a_time_and_a_cancel_drops_those_that_wait)
+{
+    const size_t size = 12 * MIB;
+    int slow = file_with(0, 1);
+
+    slow_gate = gate_new();
+    slow_fd = slow;
+
+    struct outcome *stalled =
+        submit(step_copy(chain_new(), file_buf(0, slow, 0, size), device_words(size, 1)));
+
+    reach(slow_gate);
+    still_waits(stalled);
+    cancel(stalled);
+    ends_with(stalled, EVGPU_ECANCELED);
+    gate_open(slow_gate);
+    drain();
+    cr_assert_eq(gate_entered(slow_gate), 1);
+    close(slow);
+}
