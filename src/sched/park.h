@@ -27,6 +27,7 @@ static inline void chain_unpark(struct evgpu_chain *chain)
     const struct step *step = chain->cursor;
 
     if (UNLIKELY(ticket_in_tree(&chain->ticket)))
+        /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): one in a line has a next step */
         line_leave(step->stream ? &step->stream->line : &step->dev->streams.line, &chain->ticket);
     else
         list_remove(&chain->ticket.link);

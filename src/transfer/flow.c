@@ -80,7 +80,9 @@ static void go_to_worker(struct piece *piece, struct list *ended)
     struct flow *flow = piece->flow;
 
     piece->job.run = do_host_stage;
-    if (flow->writing)
+    if (evg_flow_stops(flow))
+        release(piece, flow->result, ended);
+    else if (flow->writing)
         list_append(&flow->unwritten, &piece->link);
     else if (evg_workers_post_ranked(piece->supply->workers, &piece->job,
                                      rank_on_copiers(flow->ticket.rank)) == 0)
@@ -93,14 +95,8 @@ static void go_to_worker(struct piece *piece, struct list *ended)
 static void write_next(struct flow *flow, struct list *ended)
 {
     flow->writing = false;
-    for (struct list *link; !flow->writing && (link = list_shift(&flow->unwritten));) {
-        struct piece *piece = CONTAINER_OF(link, struct piece, link);
-
-        if (evg_flow_stops(flow))
-            release(piece, flow->result, ended);
-        else
-            go_to_worker(piece, ended);
-    }
+    for (struct list *link; !flow->writing && (link = list_shift(&flow->unwritten));)
+        go_to_worker(CONTAINER_OF(link, struct piece, link), ended);
 }
 
 static size_t piece_size(const struct flow *flow)

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from abi import BUILD, SOURCE, output
 
-LAYERS = ["base", "backend", "exec", "memory", "transfer", "loop", "object", "sched", "steps", "batch",
-          "api", "interop"]
+LAYERS = ["base", "backend", "exec", "memory", "transfer", "loop", "object", "sched", "steps",
+          "batch", "api", "interop"]
 FILES = sorted(path.relative_to(SOURCE / "src") for path in (SOURCE / "src").glob("*/**/*.[ch]")
                if SOURCE / "src/compile" not in path.parents)
 

@@ -38,12 +38,13 @@ static struct evgpu_graph *adding(struct evgpu_buf *x, int launches)
 
 STANDIN_TEST(graphs, a_run_of_76_launches_takes_at_most_4_driver_calls_beside_polls)
 {
-    enum { RUNS = 50 };
+    enum { RUNS = 50, WARM_UP = 70 };
     struct evgpu_buf *x = device_words(256, 0);
     uint64_t streams = driver_count("streams"), launches = driver_count("cuLaunchKernel");
     struct evgpu_graph *graph = adding(x, LAUNCHES);
 
-    run(run_of(graph));
+    for (int i = 0; i < WARM_UP; i++) /* makes an event for each of the stream's places */
+        run(run_of(graph));
 
     uint64_t before = calls_but_polls();
 
@@ -53,12 +54,12 @@ STANDIN_TEST(graphs, a_run_of_76_launches_takes_at_most_4_driver_calls_beside_po
     uint64_t calls = calls_but_polls() - before;
 
     cr_assert_leq(calls, 4 * RUNS, "%d calls for %d runs", (int)calls, RUNS);
-    cr_assert_eq(driver_count("cuGraphLaunch"), RUNS + 1);
+    cr_assert_eq(driver_count("cuGraphLaunch"), RUNS + WARM_UP);
     cr_assert_eq(driver_count("cuLaunchKernel"), launches);
     cr_assert_eq(driver_count("cuGraphInstantiateWithFlags"), 1);
     cr_assert_eq(driver_count("cold_graphs"), 0);
     cr_assert_eq(driver_count("streams"), streams, "the upload's stream was kept");
-    holds(x, (RUNS + 1) * LAUNCHES);
+    holds(x, (RUNS + WARM_UP) * LAUNCHES);
 }
 
 STANDIN_TEST(graphs, are_built_run_and_freed_off_the_loop)

@@ -28,6 +28,7 @@ struct step {
     bool released; /* the test has ended it */
     bool seen;     /* it had started when the last move had settled */
     bool promised; /* a stream was idle when it was submitted */
+    bool late;     /* a stream may by then have had an older step, which had yet to start */
 };
 
 /* A chain lends its priority to those that it waits for, and that cannot be seen from outside.
@@ -190,6 +191,8 @@ static bool was_overtaken(const struct step *step, const struct step *by)
     if (step->kind != by->kind || step->follows || has_started(step) || own->cancelled ||
         other->shares || !outranks)
         return false;
+    if (by->kind == LAUNCH && by < step && step->late)
+        return false;
     return by->kind == OFFLOAD || (by->kind == LAUNCH && scene.depth == 1 && !other->copies &&
                                    scene.mix != BOTH && is_urgent(step) == is_urgent(by));
 }
@@ -310,6 +313,7 @@ static void submit_chain(void)
         add_step(chain, draft_step(plan, shares));
     first->promised = stream_is_idle && first->kind == LAUNCH && !first->follows &&
                       !census.launches[0].blocking && !is_urgent(first);
+    first->late = count_queued(&census) > census.asyncs.running;
     plan->done = submit(chain);
 }
 

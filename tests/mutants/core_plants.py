@@ -163,7 +163,8 @@ FAILURE = [
           "cpu spoiled/any_write_to_the_whole_buffer_mends_it"),
     Plant("skipped-step-loses-its-place", "try_start",
           condition("blocker", "@ && !obstacle.status"),
-          "cpu async_calls/a_loss_is_told_and_done_waits_only_for_a_release_that_has_to_precede_it"),
+          "cpu async_calls/"
+          "a_loss_is_told_and_done_waits_only_for_a_release_that_has_to_precede_it"),
     Plant("cancel-does-not-halt", "sched/halt", call("chain_halt"),
           "cpu stop/steps_that_wait_in_the_library_are_skipped"),
     Plant("cancel-waits-for-device", "may_finish_early", returns("false"),
@@ -206,7 +207,8 @@ FAILURE = [
     Plant("watchdog-ignores-fault", "query_oldest", call("evg_engine_lose"),
           "cuda loss/and_when_it_never_does"),
     Plant("peer-s-fault-loses-the-device", "evg_engine_note_shared", store("status"),
-          "standin two_devices/a_gpu_is_not_lost_by_copying_from_a_peer_whose_fault_nobody_has_seen"),
+          "standin two_devices/"
+          "a_gpu_is_not_lost_by_copying_from_a_peer_whose_fault_nobody_has_seen"),
 ]
 
 PLANTS = ORDER + STREAMS + LIFETIMES + MEMORY + DOORBELL + FAILURE

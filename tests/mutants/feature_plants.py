@@ -113,7 +113,8 @@ GRAPHS = [
     Plant("replay-stops-part-way", "evg_flow_stops", store("runs_to_its_end", False),
           "cuda graphs/a_replay_that_is_cancelled_during_its_first_call_runs_to_its_end"),
     Plant("discard-moves-graph-s-buffer", "evg_buf_rename", condition("graphs", False),
-          "cpu graphs/hold_their_buffers_and_modules_without_making_them_busy_or_letting_them_move"),
+          "cpu graphs/"
+          "hold_their_buffers_and_modules_without_making_them_busy_or_letting_them_move"),
     Plant("long-replay-not-paced", "evg_command_weight", condition("handle", True),
           "cuda graphs/a_long_replay_never_fills_the_driver_s_queue"),
     Plant("graph-forgets-later-uses", "merge_uses", store("flags", nth=-1), MODEL),

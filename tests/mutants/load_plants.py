@@ -28,7 +28,8 @@ TURNS = [
     Plant("urgent-chains-share-one-stream", "idle_stream_for", returns("NULL"),
           "cpu turns/a_slow_urgent_kernel_leaves_the_idle_streams_to_other_urgent_chains"),
     Plant("urgent-ring-unused", "exec/async/start_timeline", condition("urgent", False),
-          "standin turns/the_driver_gets_an_urgent_step_before_those_that_were_handed_over_earlier"),
+          "standin turns/"
+          "the_driver_gets_an_urgent_step_before_those_that_were_handed_over_earlier"),
     Plant("background-work-fills-a-stream", "stream_has_room", condition("priority", False),
           "cpu turns/background_work_fills_a_quarter_of_a_stream"),
     Plant("ended-steps-go-unheard", "is_checkpoint", condition("background_share", False),

@@ -256,8 +256,10 @@ static cl_int clEnqueueNDRangeKernel_(cl_command_queue queue, cl_kernel kernel, 
     }
     if (code == CL_SUCCESS)
         code = FORWARD(clEnqueueNDRangeKernel, queue, kernel, dimensions, offset, global, local);
-    if (doom && code == CL_SUCCESS)
-        next->clRetainEvent(doomed = *event);
+    if (doom && code == CL_SUCCESS) {
+        next->clRetainEvent(*event);
+        doomed = *event;
+    }
     if (doom == DOOM_AT_ONCE)
         fail();
     layer.launches++;

@@ -43,6 +43,7 @@ static void matches_its_chain(uint32_t launches)
     }
     evgpu_graph_free(graph);
     cr_assert_arr_eq(fetch(recorded), fetch(plain), SMALL);
+    drain();
     cr_assert_eq(stats().launches - before, 3 * (2 * (uint64_t)launches + 1));
 }
 
