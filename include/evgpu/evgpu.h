@@ -69,7 +69,7 @@ typedef void (*evgpu_cb)(int status, void *arg);
 const char *evgpu_version(void);
 const char *evgpu_strerror(int status);
 /* A sentence on the call that just failed, or on the status being delivered.
- * With NULL: on this thread's failed evgpu_new(). */
+ * With NULL: on this thread's last failed call that had no handle, such as evgpu_new(). */
 const char *evgpu_last_error(const struct evgpu *gpu);
 
 /* ---- The loop ---- */
@@ -122,10 +122,9 @@ typedef void (*evgpu_state_fn)(int state, void *arg);
 int evgpu_on_state(struct evgpu *gpu, evgpu_state_fn fn, void *arg);
 
 /* Returns 0 exactly when done will get EVGPU_ECANCELED, else EVGPU_ENOENT. Steps that the
- * device already has still run, though a big copy may stop part way, which spoils its target;
- * the rest are skipped. done does not wait for the device,
- * only for a running offload, enqueue or module load, so it hands back no memory: see
- * evgpu_on_release(). */
+ * device already has still run, though a big copy or fill may stop part way, which spoils its
+ * target; the rest are skipped. done does not wait for the device, only for a running offload,
+ * enqueue or module load, so it hands back no memory: see evgpu_on_release(). */
 int evgpu_cancel(struct evgpu *gpu, evgpu_id id);
 /* Cancels id with EVGPU_ETIMEDOUT if it is still pending this long from now. Replaces an
  * earlier timeout. EVGPU_ENOENT if it has ended, or was cancelled or timed out. */
@@ -245,7 +244,7 @@ int evgpu_buf_freeze(struct evgpu_buf *buf);
  * another thread's, which has to keep its reference and its handle during this call. The two
  * devices have the same name. Each such buffer keeps the memory until it or its own handle is
  * freed, so the first may go before the rest. Only the first counts against a limit, until it is
- * freed. This call alone gives EVGPU_ENOTSUP on OpenCL. */
+ * freed. EVGPU_ENOTSUP on OpenCL. */
 int evgpu_buf_import(struct evgpu_device *dev, const struct evgpu_buf *frozen,
                      struct evgpu_buf **out);
 
@@ -315,7 +314,7 @@ struct evgpu_module_desc {
 /* Keeps no pointer into desc. Blocks. */
 int evgpu_module_load(struct evgpu_device *dev, const struct evgpu_module_desc *desc,
                       struct evgpu_module **out);
-/* For use while serving. Borrows desc until done; sets *out just before done(0). */
+/* For use while serving. Borrows desc and out until done; writes *out only just before done(0). */
 evgpu_id evgpu_module_load_async(struct evgpu_device *dev, const struct evgpu_module_desc *desc,
                                  struct evgpu_module **out, evgpu_cb done, void *arg);
 struct evgpu_kernel *evgpu_module_kernel(struct evgpu_module *module, const char *name);
@@ -467,10 +466,11 @@ evgpu_id evgpu_submit(struct evgpu_chain *chain, evgpu_cb done, void *arg);
  * Steps recorded once and run many times, as one step. On CUDA it is a CUDA graph. */
 
 /* In place of evgpu_submit(), and consumes the chain either way. It may hold launches, discards,
- * and copies and fills within its device's memory; any other step, report or setting but a label
- * is EVGPU_EINVAL. Values and buffers are fixed, so what varies goes in a buffer. The graph holds
- * its buffers and modules, which does not make them busy. The chain's scratch is as if new for
- * each run, and EVGPU_EINVAL anywhere else. The first run may wait for the graph to be built. */
+ * and copies and fills within its device's memory. Any other step, evgpu_notify(),
+ * evgpu_on_release() and any setting but a label are EVGPU_EINVAL. Values and buffers are fixed, so
+ * what varies goes in a buffer. The graph holds its buffers and modules, which does not make them
+ * busy. The chain's scratch is as if new for each run, and EVGPU_EINVAL anywhere else. The first
+ * run may wait for the graph to be built. */
 int evgpu_graph_new(struct evgpu_chain *chain, struct evgpu_graph **out);
 /* Takes effect once no chain has it. evgpu_free() frees those that are left. */
 void evgpu_graph_free(struct evgpu_graph *graph);
