@@ -31,7 +31,7 @@ libbench_la_SOURCES = kernels.h \
 	peers/catalog.c peers/catalog.h \
 	workloads/backlog.c workloads/dispatch.c workloads/http.c workloads/harness.c \
 	workloads/memory.c workloads/order.c workloads/scene.c workloads/scene.h \
-	workloads/file.c workloads/lists.c workloads/sharing.c \
+	workloads/file.c workloads/lists.c workloads/parts.c workloads/sharing.c workloads/async.c \
 	workloads/workloads.h workloads/wrk.c workloads/wrk.h \
 	rows/basics.c rows/batching.c rows/load.c rows/notation.h rows/rows.h rows/transfers.c \
 	reports/findings.c reports/findings.h reports/plot.c reports/plot.h \

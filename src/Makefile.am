@@ -52,8 +52,8 @@ libevgpu_la_SOURCES = \
 	sched/barrier.h sched/chain.c sched/chain.h sched/collect.c sched/collect.h sched/deliver.c \
 	sched/deliver.h sched/failure.c sched/failure.h sched/hand_over.c sched/hand_over.h \
 	sched/order.c sched/order.h sched/pace.c sched/pace.h sched/park.c sched/park.h \
-	sched/place.c sched/place.h sched/retire.c sched/retire.h sched/step.h sched/sweep.c \
-	sched/sweep.h \
+	sched/place.c sched/place.h sched/retire.c sched/retire.h sched/slots.c sched/slots.h \
+	sched/step.h sched/sweep.c sched/sweep.h \
 	steps/add.c steps/add.h steps/args.c steps/args.h steps/async.c steps/async.h steps/call.c \
 	steps/copy.c steps/copy.h steps/discard.c steps/fill.c steps/flow_step.c steps/flow_step.h \
 	steps/graph_run.c steps/launch.c steps/offload.c steps/record.c steps/report.c steps/spans.c \

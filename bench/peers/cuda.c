@@ -9,15 +9,15 @@
 
 enum { MOST_STREAMS = 4, COUNTERS_SIZE = MOST_STREAMS * sizeof(uint32_t), TURN_NS = 200000 };
 
-struct lane {
+struct queue {
     CUstream stream;
-    struct cuda_layers layers; /* for long chains, with a counter of the lane's own */
+    struct cuda_layers layers; /* for long chains, with a counter of the queue's own */
     CUgraphExec graph;
     struct job *first, **last; /* in flight, for the peers that look for themselves */
 };
 
 struct slot {
-    struct lane *lane;
+    struct queue *queue;
     CUdeviceptr memory;
     CUevent ended;
 };
@@ -26,8 +26,8 @@ static struct {
     struct trial trial;
     CUfunction kernel;
     struct evgpu_grid grid;
-    struct lane lanes[MOST_STREAMS];
-    unsigned lane_count, in_flight;
+    struct queue queues[MOST_STREAMS];
+    unsigned queue_count, in_flight;
     struct slot *slots;
     CUdeviceptr memory; /* every job's part, or the counters */
     void *pinned;       /* room for a fetch, then every job's in and out */
@@ -38,8 +38,8 @@ static struct {
 
 static void store(CUdeviceptr memory, size_t size)
 {
-    CUDA(cuMemcpyHtoDAsync, memory, self.pinned, size, self.lanes[0].stream);
-    CUDA(cuStreamSynchronize, self.lanes[0].stream);
+    CUDA(cuMemcpyHtoDAsync, memory, self.pinned, size, self.queues[0].stream);
+    CUDA(cuStreamSynchronize, self.queues[0].stream);
 }
 
 static void make_slots(const struct bench *bench)
@@ -60,7 +60,7 @@ static void make_slots(const struct bench *bench)
     for (unsigned i = 0; i < trial->depth; i++) {
         struct slot *slot = &self.slots[i];
 
-        slot->lane = &self.lanes[i % self.lane_count];
+        slot->queue = &self.queues[i % self.queue_count];
         slot->memory = self.memory + i * stride;
         bench->jobs[i].own = slot;
         if (work_uploads(trial))
@@ -78,31 +78,32 @@ static void open_all(const struct bench *bench)
     self.grid = work_grid(bench->trial);
     cuda_open(bench->trial);
     self.kernel = cuda_kernel(work_kernel(bench->trial));
-    self.lane_count = self.trial.workload == TRACKED ? 1 : MOST_STREAMS;
-    for (unsigned i = 0; i < self.lane_count; i++) {
-        CUDA(cuStreamCreate, &self.lanes[i].stream, CU_STREAM_NON_BLOCKING);
-        self.lanes[i].last = &self.lanes[i].first;
+    self.queue_count = self.trial.workload == TRACKED ? 1 : MOST_STREAMS;
+    for (unsigned i = 0; i < self.queue_count; i++) {
+        CUDA(cuStreamCreate, &self.queues[i].stream, CU_STREAM_NON_BLOCKING);
+        self.queues[i].last = &self.queues[i].first;
     }
     make_slots(bench);
-    for (unsigned i = 0; i < self.lane_count; i++)
-        self.lanes[i].layers = (struct cuda_layers){self.kernel, self.memory + i * sizeof(uint32_t),
-                                                    self.trial.steps, self.trial.kernel_us};
+    for (unsigned i = 0; i < self.queue_count; i++)
+        self.queues[i].layers =
+            (struct cuda_layers){self.kernel, self.memory + i * sizeof(uint32_t), self.trial.steps,
+                                 self.trial.kernel_us};
 }
 
 static CUstream enqueue(const struct job *job)
 {
     const struct trial *trial = &self.trial;
     struct slot *slot = job->own;
-    CUstream stream = slot->lane->stream;
+    CUstream stream = slot->queue->stream;
     uint32_t words = work_words(trial);
     void *args[] = {&slot->memory, &words};
 
     if (work_uploads(trial))
         CUDA(cuMemcpyHtoDAsync, slot->memory, job->in, trial->size, stream);
-    if (slot->lane->graph)
-        CUDA(cuGraphLaunch, slot->lane->graph, stream);
+    if (slot->queue->graph)
+        CUDA(cuGraphLaunch, slot->queue->graph, stream);
     else if (trial->workload == LONG)
-        cuda_launch_layers(&slot->lane->layers, stream);
+        cuda_launch_layers(&slot->queue->layers, stream);
     else if (trial->workload != UPLOAD && trial->workload != DOWNLOAD)
         CUDA(cuLaunchKernel, self.kernel, self.grid.blocks[0], 1, 1, self.grid.threads[0], 1, 1, 0,
              stream, args, NULL);
@@ -118,8 +119,8 @@ static void peer_fetch(void *unused, struct job *job, void *into)
     uint32_t *fetched = self.pinned;
 
     (void)unused;
-    CUDA(cuMemcpyDtoHAsync, self.pinned, memory, size, self.lanes[0].stream);
-    CUDA(cuStreamSynchronize, self.lanes[0].stream);
+    CUDA(cuMemcpyDtoHAsync, self.pinned, memory, size, self.queues[0].stream);
+    CUDA(cuStreamSynchronize, self.queues[0].stream);
     for (unsigned i = 1; !job && i < MOST_STREAMS; i++)
         fetched[0] += fetched[i];
     memcpy(into, fetched, job ? size : sizeof *fetched);
@@ -128,11 +129,11 @@ static void peer_fetch(void *unused, struct job *job, void *into)
 static void peer_close(void *unused)
 {
     (void)unused;
-    for (unsigned i = 0; i < self.lane_count; i++) {
-        CUDA(cuStreamSynchronize, self.lanes[i].stream);
-        CUDA(cuStreamDestroy, self.lanes[i].stream);
-        if (self.lanes[i].graph)
-            CUDA(cuGraphExecDestroy, self.lanes[i].graph);
+    for (unsigned i = 0; i < self.queue_count; i++) {
+        CUDA(cuStreamSynchronize, self.queues[i].stream);
+        CUDA(cuStreamDestroy, self.queues[i].stream);
+        if (self.queues[i].graph)
+            CUDA(cuGraphExecDestroy, self.queues[i].graph);
     }
     for (unsigned i = 0; i < self.trial.depth; i++)
         if (self.slots[i].ended)
@@ -170,43 +171,43 @@ const struct peer_ops cuda_hostfunc_peer = {NULL, hostfunc_open, hostfunc_submit
 
 static void remember(struct job *job)
 {
-    struct lane *lane = ((struct slot *)job->own)->lane;
+    struct queue *queue = ((struct slot *)job->own)->queue;
 
     job->next = NULL;
-    *lane->last = job;
-    lane->last = &job->next;
+    *queue->last = job;
+    queue->last = &job->next;
     self.in_flight++;
     if (!self.rung)
         bell_ring(self.bell);
     self.rung = true;
 }
 
-static void deliver_through(struct lane *lane, const struct job *last)
+static void deliver_through(struct queue *queue, const struct job *last)
 {
     struct job *job;
 
     do {
-        job = lane->first;
-        lane->first = job->next;
-        if (!lane->first)
-            lane->last = &lane->first;
+        job = queue->first;
+        queue->first = job->next;
+        if (!queue->first)
+            queue->last = &queue->first;
         self.in_flight--;
         job_done(job);
     } while (job != last);
 }
 
 /* Keeps the loop for as long as evgpu's dispatch would, then lets the timers have a turn. */
-static void look(void (*at)(struct lane *lane))
+static void look(void (*at)(struct queue *queue))
 {
     static unsigned turn;
     uint64_t deadline = now_ns() + TURN_NS;
 
     while (self.in_flight) {
-        struct lane *lane = &self.lanes[turn++ % self.lane_count];
+        struct queue *queue = &self.queues[turn++ % self.queue_count];
 
-        if (!lane->first)
+        if (!queue->first)
             continue;
-        at(lane);
+        at(queue);
         if (now_ns() > deadline)
             return;
     }
@@ -214,20 +215,20 @@ static void look(void (*at)(struct lane *lane))
     self.rung = false;
 }
 
-static void poll_lane(struct lane *lane)
+static void poll_queue(struct queue *queue)
 {
-    CUresult result = cuda.cuEventQuery(((struct slot *)lane->first->own)->ended);
+    CUresult result = cuda.cuEventQuery(((struct slot *)queue->first->own)->ended);
 
     if (result == CUDA_ERROR_NOT_READY)
         return;
     cuda_check(result, "cuEventQuery");
-    deliver_through(lane, lane->first);
+    deliver_through(queue, queue->first);
 }
 
 static void on_poll_turn(void *unused)
 {
     (void)unused;
-    look(poll_lane);
+    look(poll_queue);
 }
 
 static void *poll_open(const struct bench *bench)
@@ -251,24 +252,24 @@ const struct peer_ops cuda_poll_peer = {NULL, poll_open, poll_submit, peer_fetch
 static void *graph_open(const struct bench *bench)
 {
     poll_open(bench);
-    for (struct lane *lane = self.lanes; lane < self.lanes + self.lane_count; lane++)
-        lane->graph = cuda_record_layers(&lane->layers, lane->stream);
+    for (struct queue *queue = self.queues; queue < self.queues + self.queue_count; queue++)
+        queue->graph = cuda_record_layers(&queue->layers, queue->stream);
     return NULL;
 }
 
 const struct peer_ops cuda_graph_peer = {NULL, graph_open, poll_submit, peer_fetch, peer_close};
 
 /* One wait covers all of a stream's jobs, while the other streams keep the device busy. */
-static void sync_lane(struct lane *lane)
+static void sync_queue(struct queue *queue)
 {
-    CUDA(cuStreamSynchronize, lane->stream);
-    deliver_through(lane, (struct job *)lane->last); /* next is a job's first member */
+    CUDA(cuStreamSynchronize, queue->stream);
+    deliver_through(queue, (struct job *)queue->last); /* next is a job's first member */
 }
 
 static void on_sync_turn(void *unused)
 {
     (void)unused;
-    look(sync_lane);
+    look(sync_queue);
 }
 
 static void *sync_open(const struct bench *bench)

@@ -12,7 +12,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* A CPU is at its best once the weights' way from memory is paid for; a GPU needs far more rows. */
+/* On a CPU, 512 rows amortise reading the weights; a GPU needs far more. */
 enum { CPU_BATCH_TOKENS = 512, GPU_BATCH_TOKENS = 8192 };
 
 static const char *folder;

@@ -340,8 +340,6 @@ void loop_free(struct loop *loop)
     if (!loop)
         return;
     free_handle(thread); /* before what its callbacks use, and before the base */
-    if (thread->opened && thread->server->app->close)
-        thread->server->app->close(loop);
     http_free(thread->requests.http);
     if (thread->tick)
         event_free(thread->tick);

@@ -194,13 +194,6 @@ void request_done(int status, void *request)
 
 /* ---- Starting ---- */
 
-const char *request_header(const struct request *request, const char *name)
-{
-    if (request->over)
-        return NULL;
-    return evhttp_find_header(evhttp_request_get_input_headers(life_of(request)->message), name);
-}
-
 void request_set_deadline(struct request *request, uint64_t ms)
 {
     struct life *life = life_of(request);

@@ -133,8 +133,7 @@ int server_main(const struct app *app, int argc, char **argv)
     if (parsed != OPTIONS_OK)
         return parsed == OPTIONS_HELP ? EXIT_SUCCESS : EXIT_USAGE;
     int signals = catch_signals(app);
-    if ((app->prepare && !app->prepare(&server.options)) ||
-        !listener_reserve_descriptors(&server.options))
+    if (!listener_reserve_descriptors(&server.options))
         return EXIT_FAILURE;
 
     size_t count = server.options.threads;

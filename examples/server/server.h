@@ -68,8 +68,7 @@ void request_fail_with(struct request *request, int status);
 int request_refuse(struct request *request, int http_status, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
 
-/* In the first stage: the value of a header, or NULL; a deadline other than --deadline-ms. */
-const char *request_header(const struct request *request, const char *name);
+/* In the first stage: a deadline other than --deadline-ms. */
 void request_set_deadline(struct request *request, uint64_t ms);
 
 /* ---- The application ---- */
@@ -101,16 +100,13 @@ struct app {
     /* If a request is many short chains: /healthz takes this for the deadline, where it is less. */
     uint64_t longest_chain_ms;
 
-    /* On the main thread, before serving, so they may block. One that returns false has said why
-     * on stderr. prepare comes first, once. open comes for each loop in order, with its device
-     * open and nothing else on its base: event_base_dispatch() runs what it has submitted. It may
-     * use first, which is loop 0. */
-    bool (*prepare)(struct options *options);
+    /* On the main thread, before serving, so it may block. If it returns false it has said why on
+     * stderr. It comes for each loop in order, with its device open and nothing else on its base:
+     * event_base_dispatch() runs what it has submitted. It may use first, which is loop 0. */
     bool (*open)(struct loop *loop, struct loop *first);
-    /* For each loop that was given to open, even if that failed: stop on the thread that has the
-     * loop, just before its evgpu_free(), and close on the main thread afterwards. */
+    /* For each loop that was given to open, even if that failed: on the thread that has the loop,
+     * just before its evgpu_free(). */
     void (*stop)(struct loop *loop);
-    void (*close)(struct loop *loop);
 
     /* SIGHUP, on loop 0. Without it, that signal ends the process. */
     void (*reload)(struct loop *loop);

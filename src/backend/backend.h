@@ -134,6 +134,7 @@ struct be_command {
     void **args;          /* the address of each argument's bytes, as the public header has it */
     struct be_arg *where; /* the same, as slab and offset */
     union {
+        void *extra; /* whichever of these it has, for laying it out */
         struct be_launch *launch;
         struct be_native *native;
         const struct be_spans *spans;

@@ -52,7 +52,7 @@
 #define MEMORY_CHUNKS 4
 #define FILE_CHUNKS 8
 /* Pageable copies up to this size cost less in memcpy than a worker's wake-up does, so they go on a
- * stream, through slots of a pinned area that holds all that the default streams can take. */
+ * stream, through slots of a pinned area. That holds all the default streams can take, at 4 KiB. */
 #define SMALL_COPY (64 * KIB)
 #define SMALL_COPY_AREA (2 * MIB)
 

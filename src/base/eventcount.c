@@ -1,4 +1,4 @@
-/* The futex calls behind a signal. Any thread. */
+/* The futex calls behind an eventcount. Any thread. */
 #include "base/eventcount.h"
 
 #include "base/clock.h"

@@ -20,7 +20,8 @@ void evg_affinity_get(struct affinity *affinity);
 void evg_affinity_swap(const struct affinity *wanted, struct affinity *before);
 void evg_affinity_set(const struct affinity *affinity);
 
-/* The thread gets name (at most 15 bytes) and blocks all signals. 0 or an errno value. */
+/* The thread gets name (at most 15 bytes) and blocks all signals but those of its own faults.
+ * 0 or an errno value. */
 int evg_thread_start(pthread_t *thread, const char *name, const struct affinity *affinity,
                      void *(*run)(void *), void *arg);
 

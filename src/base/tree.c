@@ -1,8 +1,8 @@
-/* The tree is a treap. A node's rank is a hash of its address, which keeps the tree balanced
+/* The tree is a treap. A node's weight is a hash of its address, which keeps the tree balanced
  * whatever the order of the keys. */
 #include "base/tree.h"
 
-static uint64_t rank(const struct tree_node *node)
+static uint64_t weight(const struct tree_node *node)
 {
     uint64_t bits = (uintptr_t)node;
 
@@ -22,7 +22,7 @@ void evg_tree_add(struct tree *tree, struct tree_node *node, uint64_t key)
     struct tree_node **ends[2] = {&node->child[0], &node->child[1]};
 
     node->key = key;
-    while (*place && rank(*place) > rank(node))
+    while (*place && weight(*place) > weight(node))
         place = &(*place)->child[after(node, *place)];
 
     /* What hung there is split into the node's two subtrees. */
@@ -45,7 +45,7 @@ void evg_tree_remove(struct tree *tree, struct tree_node *node)
     while (*place != node)
         place = &(*place)->child[after(node, *place)];
     while (parts[0] && parts[1]) {
-        bool side = rank(parts[1]) > rank(parts[0]);
+        bool side = weight(parts[1]) > weight(parts[0]);
 
         *place = parts[side];
         place = &parts[side]->child[!side];

@@ -41,6 +41,9 @@ static void make_due(struct workers *workers, struct job *job, uint64_t rank)
 {
     unqueue(workers, job);
     job->state = JOB_DUE;
+    /* A line keeps equal ranks in order only at the default priority. */
+    if (rank != UNRANKED && rank == rank_of(rank_priority(rank), 0))
+        rank = rank_of(rank_priority(rank), ++workers->turns);
     job->ticket.rank = rank;
     line_join(&workers->due, &job->ticket);
     workers->due_count++;

@@ -19,6 +19,7 @@ struct workers {
     pthread_mutex_t lock;     /* guards all that follows, and the links of queued jobs */
     pthread_cond_t wake, drained;
     struct line due;
+    uint64_t turns; /* serial numbers, for ranks that have none */
     struct tree later;
     size_t due_count;
     uint64_t wakes_at; /* when a sleeping thread will look again by itself */

@@ -4,12 +4,12 @@
 #include "base/sized.h"
 #include "batch/batch.h"
 #include "loop/op.h"
+#include "loop/timeout.h"
 
 #include <inttypes.h>
 
 #define MAX_SLOTS 1024
 #define MAX_BATCH_ITEMS 65536
-#define LONGEST_DELAY ((uint64_t)1 << 52) /* microseconds: over a century */
 
 static int read_opts(const struct evgpu_batcher_opts *given, struct evgpu_batcher_opts *opts,
                      struct why *why)
@@ -43,7 +43,7 @@ static struct evgpu_batcher *new_batcher(struct evgpu *gpu, const struct evgpu_b
         (struct waiting){.cells = &gpu->loop.cells,
                          .max_items = opts->max_items,
                          .max_cost = opts->max_cost,
-                         .delay = min_u64(opts->delay_us, LONGEST_DELAY) * MICROSECOND};
+                         .delay = min_u64(opts->delay_us, LONGEST_TIMEOUT) * MICROSECOND};
     evg_waiting_init(&batcher->waiting);
     list_append(&gpu->batchers, &batcher->link);
     list_init(&batcher->free_slots);

@@ -1,6 +1,8 @@
 /* Losing a device. Any thread. */
 #include "exec/loss.h"
 
+#define MAX_FAILED_ENTRIES 3
+
 void evg_engine_nudge(struct engine *engine)
 {
     if (!atomic_exchange(&engine->loss.nudged, true))
@@ -27,4 +29,12 @@ struct be_result evg_engine_note_shared(struct engine *engine, struct be_result 
         backend->probe(engine->dev).status != EVGPU_ELOST)
         result.status = EVGPU_EDRIVER;
     return engine_note(engine, result);
+}
+
+bool evg_enter_to_query(struct engine *engine, struct be_visit *visit, uint32_t *failures)
+{
+    bool failed = engine_note(engine, be_enter(engine->dev, visit)).status;
+
+    *failures = failed ? *failures + 1 : 0;
+    return !failed || *failures > MAX_FAILED_ENTRIES;
 }

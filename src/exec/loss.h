@@ -7,6 +7,10 @@
 void evg_engine_lose(struct engine *engine, struct be_result cause);
 /* engine_note() for a call that involved another GPU too, and so may report that one's fault. */
 struct be_result evg_engine_note_shared(struct engine *engine, struct be_result result);
+/* be_enter(), for a thread that polls. Without its context a query fails, which would be taken for
+ * the end of the work. So false means to try again later, unless it seems that the thread can never
+ * enter. *failures is the thread's own count of those in a row. */
+bool evg_enter_to_query(struct engine *engine, struct be_visit *visit, uint32_t *failures);
 /* Posts the engine's nudge, unless it is in the mailbox already. */
 void evg_engine_nudge(struct engine *engine);
 

@@ -76,7 +76,7 @@ struct engine_loss {
 struct watchdog {
     struct workers thread;
     struct job round, probe;
-    uint64_t failed_entries;       /* its own thread's: into the context, in a row */
+    uint32_t failed_entries;       /* its own thread's: into the context, in a row */
     atomic_bool armed;             /* a round is queued */
     atomic_bool probing;           /* loop: an idle device is to be probed too */
     _Atomic uint64_t requested_at; /* loop: when it last raised a timeline's requested */

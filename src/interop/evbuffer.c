@@ -142,19 +142,6 @@ static void give_back(const void *bytes, size_t size, void *arg)
     buf_unclaim(buf);
 }
 
-static bool is_being_written(const struct evgpu_buf *buf, size_t offset, size_t size)
-{
-    struct part_range range = buf_parts_in(buf, offset, size);
-
-    for (uint32_t i = 0; i < range.count; i++) {
-        const struct history *history = buf_history(buf, range.first + i);
-
-        if (!write_has_ended(history, history->writes))
-            return true;
-    }
-    return false;
-}
-
 int evgpu_evbuffer_add(struct evbuffer *output, struct evgpu_buf *buf, size_t offset, size_t size)
 {
     if (!buf)
@@ -176,7 +163,7 @@ int evgpu_evbuffer_add(struct evbuffer *output, struct evgpu_buf *buf, size_t of
         return evg_fail(why, EVGPU_EINVAL,
                         "a range of %zu bytes at offset %zu in a buffer of %zu bytes", size, offset,
                         buf->size);
-    if (is_being_written(buf, offset, size))
+    if (evg_buf_is_being_written(buf, offset, size))
         return evg_fail(why, EVGPU_EBUSY, "a write to the buffer has yet to finish");
 
     int status = evg_check_sound(buf, offset, size);

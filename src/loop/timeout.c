@@ -3,8 +3,6 @@
 
 #include "loop/op.h"
 
-#define LONGEST_TIMEOUT ((uint64_t)1 << 52) /* microseconds: over a century */
-
 /* On the clock's thread. */
 static void ring(struct job *job)
 {

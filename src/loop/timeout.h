@@ -4,6 +4,8 @@
 
 #include "loop/loop.h"
 
+#define LONGEST_TIMEOUT ((uint64_t)1 << 52) /* microseconds: over a century */
+
 int evg_timeouts_start(struct loop *loop); /* 0 or an errno value */
 void evg_timeout_set(struct loop *loop, struct op *op, uint64_t microseconds);
 /* One turn of cancelling the ops whose deadline has passed. The loop has yet to hear of some work

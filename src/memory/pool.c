@@ -203,7 +203,8 @@ static int grow_for(struct pool *pool, struct block *block, bool single, struct 
     return refuse_growth(pool, block->size, why);
 }
 
-/* All memory that is ready comes first. A block on a growing slab shares its wait and its fate. */
+/* All memory that is ready comes first. A block on a growing slab shares its wait and its outcome.
+ */
 static int place_elsewhere(struct pool *pool, struct block *block, struct why *why)
 {
     bool single = needs_own_slab(pool, block->size);

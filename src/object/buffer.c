@@ -30,7 +30,7 @@ static struct evgpu_buf *new_buf(struct evgpu_device *dev, unsigned flags, size_
     struct evgpu_buf *buf = cell_new(&dev->gpu->loop.cells);
 
     if (!buf) {
-        evg_fail(device_why(dev), EVGPU_ENOMEM, "no memory for a buffer's books");
+        evg_fail(device_why(dev), EVGPU_ENOMEM, "no memory for a buffer");
         return NULL;
     }
     buf->dev = dev;
@@ -139,9 +139,22 @@ int evg_buf_partition(struct evgpu_buf *buf, size_t part_size)
     return 0;
 }
 
+bool evg_buf_is_being_written(const struct evgpu_buf *buf, size_t offset, size_t size)
+{
+    struct part_range range = buf_parts_in(buf, offset, size);
+
+    for (uint32_t i = 0; i < range.count && buf->active; i++) {
+        const struct history *history = buf_history(buf, range.first + i);
+
+        if (!write_has_ended(history, history->writes))
+            return true;
+    }
+    return false;
+}
+
 int evg_check_sound(const struct evgpu_buf *buf, size_t offset, size_t size)
 {
-    static const char cause[] = "is spoiled: a step that was to write it did not succeed";
+    static const char cause[] = IS_SPOILED;
     struct part_range range = buf_parts_in(buf, offset, size);
 
     for (uint32_t i = 0, part = range.first; i < range.count; i++, part++) {

@@ -6,6 +6,7 @@
 
 #define MAX_PARTS ((size_t)1 << 22)
 #define WHOLE UINT32_MAX /* in place of a part's number */
+#define IS_SPOILED "is spoiled: a step that was to write it did not succeed"
 
 /* The unfinished steps on a version, or on one part of a partitioned buffer. */
 struct history {
@@ -76,6 +77,7 @@ void evg_buf_rename(struct evgpu_buf *buf);
 void evg_version_destroy(struct version *version);
 /* The driver refused the version's slab. Finds it other memory, or else asks again. */
 void evg_version_retry(struct version *version);
+bool evg_buf_is_being_written(const struct evgpu_buf *buf, size_t offset, size_t size);
 /* 0, or EVGPU_EDEPEND with a sentence. No write to that range is unfinished. */
 int evg_check_sound(const struct evgpu_buf *buf, size_t offset, size_t size);
 

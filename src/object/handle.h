@@ -22,7 +22,7 @@ struct flushing {
     struct evgpu_stream *unflushed; /* streams with steps that their submitter cannot see yet */
     bool owes_wakes;                /* a dozing submitter has been left to doze */
     bool submitted;                 /* since the last dispatch */
-    bool in_bursts; /* the last chain from outside a dispatch was not the first since one */
+    bool in_bursts;                 /* several chains were submitted between two dispatches */
 };
 
 /* Owned by steps/async.c. */

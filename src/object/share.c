@@ -2,19 +2,6 @@
  * need no order with another's, and the pools count the holders of its memory. */
 #include "object/share.h"
 
-static bool has_unfinished_write(const struct evgpu_buf *buf)
-{
-    struct part_range range = buf_parts_in(buf, 0, buf->size);
-
-    for (uint32_t i = 0; i < range.count && buf->active; i++) {
-        const struct history *history = buf_history(buf, range.first + i);
-
-        if (!write_has_ended(history, history->writes))
-            return true;
-    }
-    return false;
-}
-
 /* A write that never ran, and whose spoil mark was then cleared, may have left it no memory. */
 static bool has_contents(const struct evgpu_buf *buf)
 {
@@ -28,7 +15,7 @@ int evg_buf_freeze(struct evgpu_buf *buf)
     struct why *why = device_why(buf->dev);
 
     INVARIANT(buf->flags & EVGPU_BUF_SHAREABLE && buf->current == &buf->first);
-    if (buf->graph_writes || has_unfinished_write(buf))
+    if (buf->graph_writes || evg_buf_is_being_written(buf, 0, buf->size))
         return evg_fail(why, EVGPU_EBUSY, "%s writes the buffer",
                         buf->graph_writes ? "a graph" : "an unfinished step");
 

@@ -45,7 +45,7 @@ struct evgpu_stream {
     uint64_t waited[MAX_TIMELINES]; /* by index: the latest point there that it has waited for */
 };
 
-/* Both block, and give a status with a sentence. */
+/* The first two block. Each int is a status, with a sentence. */
 int evg_streams_open(struct evgpu_device *dev, uint32_t compute_streams);
 int evg_stream_new(struct evgpu_device *dev, int priority, struct evgpu_stream **out);
 int evg_stream_borrow(struct evgpu_device *dev, struct be_stream *borrowed,

@@ -8,6 +8,7 @@
 #include "sched/pace.h"
 #include "sched/place.h"
 #include "sched/retire.h"
+#include "sched/slots.h"
 
 enum progress { STARTED, PARKED, TRY_AGAIN };
 

@@ -28,7 +28,7 @@ static const struct slab *refused_slab_of(const struct step *step)
 /* Buffers are counted from 1. Each has one use of its whole history, before those of its parts. */
 static void describe_spoiled(const struct step *step, uint32_t use, struct why *why)
 {
-    static const char cause[] = "is spoiled: a step that was to write it did not succeed";
+    static const char cause[] = IS_SPOILED;
     const struct history *history = uses_of(step)[use].history;
     uint32_t number = 0;
 

@@ -1,8 +1,6 @@
-/* Counts the bytes and driver calls that each stream has in flight, decides which steps become
- * flows, and takes small pageable copies through staging slots. */
+/* Counts the bytes and driver calls that each stream has in flight, and decides which steps become
+ * flows. */
 #include "sched/pace.h"
-
-#include <string.h>
 
 enum link evg_link_of(const struct step *step)
 {
@@ -63,35 +61,4 @@ void evg_load_add(const struct step *step)
 void evg_load_remove(const struct step *step)
 {
     count_load(step, -1);
-}
-
-static int pageable_side(const struct step *step)
-{
-    return step->role == ROLE_UPLOAD;
-}
-
-bool evg_take_slots(struct step *step)
-{
-    struct be_command *copy = &step->task.command;
-    struct staging *staging = &step->dev->pacer.staging;
-    int side = pageable_side(step);
-    struct be_arg slots = {.slab = &staging->slab, .size = copy->where[side].size};
-
-    if (!evg_staging_take(staging, slots.size, &slots.offset))
-        return false;
-    copy->where[2] = copy->where[side];
-    copy->args[2] = copy->args[side];
-    copy->where[side] = slots;
-    copy->args[side] = be_address(&slots);
-    return true;
-}
-
-void evg_give_back_slots(struct step *step)
-{
-    const struct be_command *copy = &step->task.command;
-    const struct be_arg *slots = &copy->where[pageable_side(step)];
-
-    if (step->role == ROLE_DOWNLOAD && !step->task.result)
-        memcpy(copy->args[2], copy->args[0], slots->size);
-    evg_staging_give_back(&step->dev->pacer.staging, slots->size, slots->offset);
 }

@@ -9,10 +9,6 @@ bool evg_must_flow(const struct step *step, const struct evgpu_stream *stream);
 /* A copy or a graph joins its stream, or leaves it. */
 void evg_load_add(const struct step *step);
 void evg_load_remove(const struct step *step);
-/* Puts staging slots in place of a small copy's pageable side. False if there are none. */
-bool evg_take_slots(struct step *step);
-/* The copy has ended. If it is a download that succeeded, its bytes go to their place. */
-void evg_give_back_slots(struct step *step);
 
 static inline bool step_loads_stream(const struct step *step)
 {

@@ -7,6 +7,7 @@
 #include "sched/failure.h"
 #include "sched/order.h"
 #include "sched/pace.h"
+#include "sched/slots.h"
 
 #define LOOK_AHEAD 6
 

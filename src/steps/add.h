@@ -116,7 +116,7 @@ static inline struct step *step_add(struct evgpu_chain *chain, const struct step
 
     task->command.kind = (uint8_t)shape->command;
     task->command.count = (uint16_t)shape->args;
-    task->command.launch = carve(&memory, shape->extra);
+    task->command.extra = carve(&memory, shape->extra);
     task->accesses = carve(&memory, uses);
     task->command.args = carve(&memory, shape->args * sizeof(void *));
     task->command.where = carve(&memory, shape->args * sizeof(struct be_arg));

@@ -1,5 +1,5 @@
-/* evgpu_discard(): a write of the whole buffer that does nothing. Accepting it renames the buffer.
- */
+/* evgpu_discard(): a write of the whole buffer that does nothing. Accepting it may give the buffer
+ * other memory. */
 #include "steps/args.h"
 
 void evgpu_discard(struct evgpu_chain *chain, struct evgpu_buf *buf)

@@ -109,7 +109,7 @@ void evgpu_launch(struct evgpu_chain *chain, struct evgpu_kernel *handle,
         (kernel->param_count >= 0 && !check_params(&title, kernel, args, count, sizes.args)))
         return;
 
-    /* No call has seen this one, so its constants are folded into the layout. */
+    /* No call takes the address of this second struct, so the compiler folds its constants. */
     struct step_shape shape = {.kind = grid->blocks[0] ? STEP_STREAM : STEP_EMPTY,
                                .command = BE_LAUNCH,
                                .args = sizes.args,

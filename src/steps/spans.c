@@ -147,7 +147,7 @@ static struct be_spans *add_spans(const struct step_title *title, struct copy_pl
     evg_use_buffer(step, &number, SRC, plan->src, plan->spans ? 0 : first.src_offset, plan->size,
                    ACCESS_READ, false);
     use_parts(step, &number, plan->src, sources, SRC);
-    return plan->spans ? memcpy(step->task.command.launch, spans, sizeof *spans) : NULL;
+    return plan->spans ? memcpy(step->task.command.extra, spans, sizeof *spans) : NULL;
 }
 
 static size_t merge_neighbours(struct evgpu_span *list, size_t count)

@@ -2,8 +2,6 @@
  * queues the next. It naps between rounds, and whoever readies a piece wakes it. */
 #include "transfer/pacer.h"
 
-#define MAX_FAILED_ENTRIES 3
-
 /* The thread sees only that a piece ran for at least at_least and at most at_most, since it may
  * have been late itself. If the stream ran dry meanwhile, pieces are too small to hide that. */
 static void learn_size(struct pacer *pacer, const struct piece *piece, uint64_t at_least,
@@ -209,20 +207,16 @@ static void serve_channels(struct pacer *pacer)
     }
 }
 
-/* Without its context a query fails, which would be taken for the end of a piece. So the round is
- * put off, unless it seems that the thread can never enter. */
 static void do_round(struct job *job)
 {
     struct pacer *pacer = CONTAINER_OF(job, struct pacer, round);
     struct engine *engine = pacer->staging.engine;
     struct be_visit visit;
-    bool failed = engine_note(engine, be_enter(engine->dev, &visit)).status;
 
-    pacer->failed_entries = failed ? pacer->failed_entries + 1 : 0;
-    if (failed && pacer->failed_entries <= MAX_FAILED_ENTRIES)
-        evg_workers_post(&pacer->thread, job, clock_now() + MILLISECOND);
-    else
+    if (evg_enter_to_query(engine, &visit, &pacer->failed_entries))
         serve_channels(pacer);
+    else
+        evg_workers_post(&pacer->thread, job, clock_now() + MILLISECOND);
     be_leave(engine->dev, &visit);
 }
 

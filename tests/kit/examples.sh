@@ -20,7 +20,7 @@ check_pipeline() {
     program+=(--key "$zeros$zeros" --iv "$zeros")
     head -c "$1" /dev/zero | tee "$work/in" | "${program[@]}" | cksum | cmp - "$kit/data/chacha20-$1"
     echo "$1 bytes through pipes have the checksum of openssl's"
-    "${program[@]}" <"$work/in" >"$work/out"
+    "${program[@]}" "$work/in" "$work/out"
     cksum <"$work/out" | cmp - "$kit/data/chacha20-$1"
     echo "$1 bytes from file to file have it too"
 }

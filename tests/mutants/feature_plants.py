@@ -69,7 +69,7 @@ PARTS = [
 ]
 
 SHARING = [
-    Plant("frozen-under-a-writer", "has_unfinished_write", returns("false"),
+    Plant("frozen-under-a-writer", "evg_buf_is_being_written", returns("false"),
           "cpu sharing/freezing_waits_for_writers_even_cancelled_ones_but_not_for_readers"),
     Plant("frozen-though-spoiled", "evg_buf_freeze", call("evg_check_sound", 0),
           "cpu sharing/a_spoiled_buffer_cannot_be_frozen_until_it_is_sound"),

@@ -267,6 +267,14 @@ TEST_BARE(batcher, a_timeout_spares_an_item_whose_batch_ended_before_the_loop_lo
     succeeds(item);
 }
 
+TEST(batcher, an_item_needs_no_done)
+{
+    start(NULL);
+    cr_assert_gt(evgpu_batcher_add(batcher, NULL, NULL, NULL), 0);
+    drain();
+    cr_assert(built == 1 && batcher_stats().items_batched == 1);
+}
+
 TEST(batcher, items_get_their_chain_s_failure_or_refusal_with_its_sentence)
 {
     make = by_key;

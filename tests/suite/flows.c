@@ -136,7 +136,7 @@ TEST_BARE(flows, a_crowd_of_younger_single_pieces_does_not_starve_one)
 }
 
 /* They wait behind one gate, so that the copies have not ended before the fill starts. */
-TEST(flows, a_fill_of_host_memory_does_not_wait_for_the_end_of_big_copies)
+static void fill_ends_early(int priority)
 {
     struct evgpu_buf *from = host_of(PAGEABLE, BIG);
     struct evgpu_buf *filled = host_of(PAGEABLE, SMALL);
@@ -146,10 +146,13 @@ TEST(flows, a_fill_of_host_memory_does_not_wait_for_the_end_of_big_copies)
 
     evgpu_fill(chain, from, 0, 0, 0);
     submit(chain);
-    for (size_t i = 0; i < COUNT(copies); i++)
-        copies[i] = submit(step_copy(chain_new(), host_of(PAGEABLE, BIG), from));
+    for (size_t i = 0; i < COUNT(copies); i++) {
+        evgpu_chain_set_priority(chain = chain_new(), priority);
+        copies[i] = submit(step_copy(chain, host_of(PAGEABLE, BIG), from));
+    }
     evgpu_call(chain = chain_new(), &EVGPU_IN(from), 1, count_step, &(unsigned){0});
     evgpu_fill(chain, filled, 0, SMALL, 1);
+    evgpu_chain_set_priority(chain, priority);
 
     struct outcome *fill = submit(chain);
 
@@ -157,6 +160,15 @@ TEST(flows, a_fill_of_host_memory_does_not_wait_for_the_end_of_big_copies)
     drain();
     cr_assert(!fill->status && !copies[6]->status);
     cr_assert_lt(fill->turn, copies[6]->turn);
+}
+
+TEST_BARE(flows, a_fill_of_host_memory_does_not_wait_for_the_end_of_big_copies)
+{
+    for (int priority = -1; priority <= 0; priority++) {
+        fixture_open(NULL, NULL);
+        fill_ends_early(priority);
+        fixture_close();
+    }
 }
 
 static void borrower_ends_first(bool up, enum memory kind)

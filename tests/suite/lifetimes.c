@@ -361,6 +361,7 @@ TEST(discard, again_and_again_gives_each_reader_its_own_bytes)
     gate_open(gate);
     for (uint32_t i = 0; i < COUNT(copies); i++)
         holds(copies[i], i);
+    drain();
     cr_assert_eq(stats().device_used, (COUNT(copies) + 1) * SMALL);
 }
 

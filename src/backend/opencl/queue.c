@@ -12,7 +12,7 @@
 
 #include <stdlib.h>
 
-#define MAX_WAITS 16
+#define MAX_WAIT_LIST 16
 /* How long a stray command gets to start: see runs_on_after_failure(). */
 #define STRAY_GRACE (20 * MILLISECOND)
 
@@ -21,7 +21,7 @@ struct be_stream {
     cl_command_queue queue;
     cl_command_queue unprofiled; /* the queue that it had before it was first timed */
     cl_event last;               /* NULL: nothing has been queued */
-    cl_event waits[MAX_WAITS];
+    cl_event waits[MAX_WAIT_LIST];
     cl_uint wait_count;
     bool unflushed;
     struct be_result failure; /* once set, nothing more is queued */
@@ -218,7 +218,7 @@ static void add_wait(struct be_stream *stream, cl_event event)
 
 static struct be_result make_room(struct be_stream *stream)
 {
-    return stream->wait_count == MAX_WAITS ? enqueue_nothing(stream) : BE_OK;
+    return stream->wait_count == MAX_WAIT_LIST ? enqueue_nothing(stream) : BE_OK;
 }
 
 /* Profiling slows every command and cannot be turned on later, so the stream moves to a new queue.

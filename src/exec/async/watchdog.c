@@ -5,8 +5,6 @@
 
 #include "exec/async/marker.h"
 
-#define MAX_FAILED_ENTRIES 3
-
 /* Returns whether the timeline has moved on. */
 static bool query_oldest(struct timeline *timeline)
 {
@@ -78,16 +76,6 @@ bool evg_watchdog_sees_work(struct engine *engine)
     return busy;
 }
 
-/* Without its context a query fails, which would be taken for the end of a task. So it leaves that
- * to a later round, unless it can never enter. */
-static bool enter(struct engine *engine, struct be_visit *visit)
-{
-    bool failed = engine_note(engine, be_enter(engine->dev, visit)).status;
-
-    engine->watchdog.failed_entries = failed ? engine->watchdog.failed_entries + 1 : 0;
-    return !failed || engine->watchdog.failed_entries > MAX_FAILED_ENTRIES;
-}
-
 static void do_round(struct job *job)
 {
     struct engine *engine = CONTAINER_OF(job, struct engine, watchdog.round);
@@ -102,7 +90,7 @@ static void do_round(struct job *job)
 
         if (is_busy(timeline) && !engine_dead(engine)) {
             if (!entered)
-                may_query = enter(engine, &visit);
+                may_query = evg_enter_to_query(engine, &visit, &engine->watchdog.failed_entries);
             entered = true;
             while (may_query && query_oldest(timeline) &&
                    (owes_completion(timeline) || submitter_is_stuck(engine)))
