@@ -33,6 +33,8 @@
  * for a small copy to wait behind two. Guess. */
 #define PIECE_TIME (250 * MICROSECOND)
 #define PIECES_IN_FLIGHT 2
+/* A shorter copy counts as so many eighths of a piece, so that enough of those are queued too. */
+#define PIECE_SHARES 8
 /* Copies of a single piece go before a longer one's next, but only so many in a row. Guess. */
 #define MAX_OVERTAKES 8
 /* Its size over PCIe: at first, which suits 16 GB/s, and its bounds. Between device memories it

@@ -7,6 +7,8 @@
 #include "sched/accept.h"
 #include "sched/deliver.h"
 
+#define MAX_LEAVING_DUE 16
+
 static bool can_build(const struct evgpu_batcher *batcher)
 {
     return !list_empty(&batcher->free_slots) && !batcher->delivering && !batcher->held_back &&
@@ -229,6 +231,19 @@ void evg_batcher_note_item(struct evgpu_batcher *batcher)
 
 /* ---- An item's op ---- */
 
+static void let_leave(struct evgpu_batcher *batcher)
+{
+    if (!batcher->leaving_count || batcher->leaving_due == MAX_LEAVING_DUE)
+        return;
+
+    struct item *item = item_at(list_shift(&batcher->leaving));
+
+    batcher->leaving_count--;
+    batcher->leaving_due++;
+    item->leaving = true;
+    item_make_due(item);
+}
+
 static void deliver_item(struct loop *loop, struct op *op)
 {
     struct item *item = CONTAINER_OF(op, struct item, op);
@@ -240,6 +255,10 @@ static void deliver_item(struct loop *loop, struct op *op)
         evg_chain_tell(slot->chain, status);
     else if (UNLIKELY(status) && !op->verdict)
         evg_fail(&loop->why, status, "%s", slot->refusal ? slot->refusal : evgpu_strerror(status));
+    if (UNLIKELY(item->leaving)) {
+        batcher->leaving_due--;
+        let_leave(batcher);
+    }
     evg_op_finish(loop, op, status);
     batcher->items--;
     list_remove(&item->ticket.link);
@@ -254,10 +273,17 @@ static void deliver_item(struct loop *loop, struct op *op)
 static void cancel_item(struct loop *loop, struct op *op)
 {
     struct item *item = CONTAINER_OF(op, struct item, op);
+    struct evgpu_batcher *batcher = item->batcher;
 
     (void)loop;
     if (item->queue) {
-        evg_waiting_remove(&item->batcher->waiting, item);
+        evg_waiting_remove(&batcher->waiting, item);
+        if (rank_priority(item->ticket.rank) <= 0) {
+            list_append(&batcher->leaving, &item->ticket.link);
+            batcher->leaving_count++;
+            let_leave(batcher);
+            return;
+        }
     } else if (!item->slot->ended) {
         list_remove(&item->ticket.link);
         item->slot = NULL;

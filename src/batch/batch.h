@@ -26,7 +26,12 @@ struct evgpu_batcher {
     uint32_t busy;       /* slots */
     uint32_t delivering; /* of those, the ones whose items' dones are due */
     size_t items;        /* whose done has not returned */
-    bool held_back;      /* a batch got EVGPU_EAGAIN, and none has ended since */
+    /* Items that were cancelled or timed out in line: those that are due, and the rest. If all were
+     * due, a flood of them would keep the batches' own callbacks waiting until those are late too.
+     */
+    size_t leaving_due, leaving_count;
+    struct list leaving;
+    bool held_back; /* a batch got EVGPU_EAGAIN, and none has ended since */
     bool freed;
     struct waiting waiting;
     struct run_times *times;

@@ -47,6 +47,7 @@ static struct evgpu_batcher *new_batcher(struct evgpu *gpu, const struct evgpu_b
     evg_waiting_init(&batcher->waiting);
     list_append(&gpu->batchers, &batcher->link);
     list_init(&batcher->free_slots);
+    list_init(&batcher->leaving);
     for (struct slot *slot = batcher->slots; slot < batcher->slots + opts->slots; slot++) {
         slot->batcher = batcher;
         list_init(&slot->items);
@@ -123,7 +124,7 @@ static int check_item(struct evgpu_batcher *batcher, const struct evgpu_item_opt
     if (opts->cost > batcher->waiting.max_cost)
         return evg_fail(why, EVGPU_EINVAL, "cost is %" PRIu64 ", above max_cost of %" PRIu64,
                         opts->cost, batcher->waiting.max_cost);
-    if (batcher->waiting.count >= batcher->max_queued)
+    if (batcher->waiting.count + batcher->leaving_count >= batcher->max_queued)
         return evg_fail(why, EVGPU_EAGAIN,
                         "%u items are waiting, which is the batcher's max_queued",
                         batcher->max_queued);
@@ -144,6 +145,7 @@ static evgpu_id add_item(struct evgpu_batcher *batcher, const struct evgpu_item_
     item->added_at = batcher->waiting.delay ? clock_now() : loop_now(loop);
     item->batcher = batcher;
     item->slot = NULL;
+    item->leaving = false;
 
     bool queued = evg_waiting_add(&batcher->waiting, item, opts->key);
     evgpu_id id = queued ? op_begin(loop, &item->op)

@@ -182,7 +182,8 @@ static struct key_queue *first_due(const struct waiting *waiting, enum standing 
     return CONTAINER_OF(line_first(&waiting->due[standing]) - standing, struct key_queue, tickets);
 }
 
-/* Whether another key now has a better item than the first that was picked. */
+/* Whether another key has a more urgent item than the first that was picked. Age does not count: a
+ * key keeps the turn of the items that it passed over, or a slower one would never get any. */
 static bool is_outranked(struct waiting *waiting, struct key_queue *queue, const struct list *items)
 {
     line_leave(&waiting->due[ON_TIME], &queue->tickets[ON_TIME]);
@@ -190,7 +191,7 @@ static bool is_outranked(struct waiting *waiting, struct key_queue *queue, const
 
     const union ticket *other = line_first(&waiting->due[ON_TIME]);
 
-    return other && other->rank < item_at(items->next)->ticket.rank;
+    return other && rank_priority(other->rank) > rank_priority(item_at(items->next)->ticket.rank);
 }
 
 struct taken evg_waiting_take(struct waiting *waiting, struct run_times *times, uint64_t now,

@@ -19,6 +19,7 @@ struct item {
     /* These are batch.c's. */
     struct evgpu_batcher *batcher;
     struct slot *slot; /* NULL unless it is in a batch */
+    bool leaving;      /* it is counted in leaving_due */
 };
 
 struct key_queue {

@@ -17,6 +17,7 @@ struct device_streams {
     struct evgpu_stream *general[MAX_COMPUTE_STREAMS];
     struct line line;                 /* chains that wait for any of those */
     struct evgpu_stream *transfer[2]; /* by direction */
+    uint64_t bytes[2];                /* in flight on all streams, by direction */
     struct evgpu_stream *urgent;
     uint32_t callers_count;
     struct evgpu_stream *all[MAX_TIMELINES]; /* by index */

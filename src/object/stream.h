@@ -17,11 +17,13 @@ struct evgpu_stream {
     uint64_t handed, flushed, retired;
     uint64_t awaited;     /* its last point that was awaited when it was handed over */
     uint32_t heavy;       /* steps in flight, and flows, that are not known to be quick */
+    uint32_t flows;       /* those flows */
     uint32_t timed;       /* timed steps in flight */
     uint64_t moved_at;    /* when it last started from empty, or retired a step */
     uint64_t mixed_until; /* its last point that is not an upload after nothing but uploads */
     bool general;         /* see struct device_streams */
-    bool blocked; /* its oldest step has ended, but cannot be retired before another stream's */
+    bool blocked;  /* its oldest step has ended, but cannot be retired before another stream's */
+    bool draining; /* it takes no step until it is empty, to let go of the copy engine */
     uint16_t index;
     uint32_t track;
     struct list busy_link;
@@ -35,6 +37,7 @@ struct evgpu_stream {
     struct evgpu_stream *companions[2]; /* by direction; a borrowed or urgent stream has none */
     uint64_t tied_until;                /* its last point that waits for another family */
     uint64_t bytes, commands;           /* of the copies and graphs in flight */
+    uint64_t burst; /* bytes that it has been handed since it last had none in flight */
 
     struct evgpu_stream *owner; /* the head of a family that the caller made; else NULL */
     size_t
@@ -81,8 +84,9 @@ static inline uint32_t background_share(const struct evgpu_stream *stream)
 
 static inline bool stream_has_room(const struct evgpu_stream *stream, int priority)
 {
-    return stream_load(stream) <
-           (UNLIKELY(priority < 0) ? background_share(stream) : stream->dev->streams.depth);
+    return LIKELY(!stream->draining) &&
+           stream_load(stream) <
+               (UNLIKELY(priority < 0) ? background_share(stream) : stream->dev->streams.depth);
 }
 
 /* Where chains wait for room on it. */

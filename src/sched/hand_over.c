@@ -54,7 +54,7 @@ static bool is_checkpoint(const struct step *step)
 {
     const struct evgpu_stream *stream = step->stream;
 
-    return chain_priority(chain_of(step)) < 0 ||
+    return chain_priority(chain_of(step)) < 0 || stream->draining ||
            stream->handed - max_u64(stream->awaited, stream->retired) >= background_share(stream);
 }
 

@@ -17,6 +17,12 @@ static uint64_t bytes_of(const struct step *step)
     return step_is_copy(step) ? step->task.command.where[0].size : 0;
 }
 
+static size_t piece_size_for(const struct step *step)
+{
+    return atomic_load_explicit(&step->dev->pacer.piece_size[evg_link_of(step)],
+                                memory_order_relaxed);
+}
+
 bool evg_must_flow(const struct step *step, const struct evgpu_stream *stream)
 {
     const struct be_device *be = step->dev->be;
@@ -28,9 +34,10 @@ bool evg_must_flow(const struct step *step, const struct evgpu_stream *stream)
         return true;
     if (step->chosen || bytes_of(step) <= PACED_SIZE)
         return false;
+    if (stream->flows)
+        return true; /* or it would go before older ones */
 
-    size_t piece =
-        atomic_load_explicit(&step->dev->pacer.piece_size[evg_link_of(step)], memory_order_relaxed);
+    size_t piece = piece_size_for(step);
 
     return bytes_of(step) > MAX_UNPACED_PIECES * piece || stream->bytes >= PIECES_IN_FLIGHT * piece;
 }
@@ -43,7 +50,10 @@ static void count_load(const struct step *step, int sign)
 
     stream->bytes += (uint64_t)sign * bytes_of(step);
     stream->commands += (uint64_t)sign * evg_command_weight(dev->be, &step->task.command);
-    if (step->role == ROLE_COMPUTE || stream == dev->streams.transfer[step->role])
+    if (step->role == ROLE_COMPUTE)
+        return;
+    dev->streams.bytes[step->role] += (uint64_t)sign * bytes_of(step);
+    if (stream == dev->streams.transfer[step->role])
         return;
 
     atomic_uint *beside = &dev->pacer.beside[step->role];
@@ -53,12 +63,34 @@ static void count_load(const struct step *step, int sign)
                           memory_order_relaxed);
 }
 
+/* A copy engine is reported to stay with a stream whose next copy is ready. So a stream of copies
+ * that has had its share has to run dry, if another may be waiting for the engine. */
+static bool must_drain(const struct step *step)
+{
+    const struct evgpu_stream *stream = step->stream;
+    const struct evgpu_device *dev = step->dev;
+
+    if (stream->head == stream || step->role == ROLE_COMPUTE || dev->be->host_memory ||
+        stream->burst < PIECES_IN_FLIGHT * piece_size_for(step))
+        return false;
+    return dev->streams.bytes[step->role] > stream->bytes ||
+           (stream != dev->streams.transfer[step->role] && atomic_load(&dev->engine.direct_count));
+}
+
 void evg_load_add(const struct step *step)
 {
+    struct evgpu_stream *stream = step->stream;
+
+    stream->burst = (stream->bytes ? stream->burst : 0) + bytes_of(step);
     count_load(step, 1);
+    if (LIKELY(!must_drain(step)))
+        return;
+    stream->draining = true;
+    atomic_store(&stream->channel.paused_until, step->task.point);
 }
 
 void evg_load_remove(const struct step *step)
 {
     count_load(step, -1);
+    step->stream->draining &= stream_load(step->stream) > 0;
 }

@@ -4,20 +4,29 @@
 
 #include <string.h>
 
-/* On the worker. Like a big copy, it stops part way if its chain is halted. */
+struct fill_step {
+    struct worker_step worker;
+    size_t filled;
+};
+
+/* On one of the pacer's copiers. Like a big copy, it can be overtaken or stopped between pieces. */
 static struct be_result perform(struct worker_step *worker)
 {
-    const struct task *task = &worker->typed.step.task;
-    size_t size = task->command.where[0].size;
-    struct be_result result = BE_OK;
+    struct fill_step *own = CONTAINER_OF(worker, struct fill_step, worker);
+    const struct be_command *fill = &worker->typed.step.task.command;
+    size_t size = min_u64(fill->where[0].size - own->filled, CHUNK_SIZE);
 
-    for (size_t done = 0; done < size && !result.status; done += CHUNK_SIZE) {
-        memset((char *)task->command.args[0] + done, task->command.byte,
-               min_u64(size - done, CHUNK_SIZE));
-        if (size - done > CHUNK_SIZE)
-            result.status = atomic_load(&task->chain->halt);
-    }
-    return result;
+    memset((char *)fill->args[0] + own->filled, fill->byte, size);
+    own->filled += size;
+    return be_status(own->filled < fill->where[0].size ? BE_PENDING : 0);
+}
+
+static void give_to_copiers(struct step *step)
+{
+    struct worker_step *worker = worker_step_init(step, &step->dev->pacer.copiers, perform);
+
+    worker->in_pieces = true;
+    CONTAINER_OF(worker, struct fill_step, worker)->filled = 0;
 }
 
 void evgpu_fill(struct evgpu_chain *chain, struct evgpu_buf *dst, size_t offset, size_t size,
@@ -40,7 +49,7 @@ void evgpu_fill(struct evgpu_chain *chain, struct evgpu_buf *dst, size_t offset,
                                                    : STEP_STREAM,
                                .command = BE_FILL,
                                .type = on_worker ? &type : NULL,
-                               .size = sizeof(struct worker_step),
+                               .size = sizeof(struct fill_step),
                                .args = 1,
                                .uses = range_uses(dst, offset, size)};
     struct step *step = step_add(chain, &shape);
@@ -51,7 +60,7 @@ void evgpu_fill(struct evgpu_chain *chain, struct evgpu_buf *dst, size_t offset,
     step->dev = dev;
     step->task.command.byte = byte;
     if (on_worker)
-        worker_step_init(step, &dev->pacer.copiers, perform);
+        give_to_copiers(step);
     evg_step_choose_stream(step);
     evg_use_range(step, &number, 0, dst, offset, size, ACCESS_WRITE);
 }

@@ -25,8 +25,10 @@ static void open_ended(struct mail *mail)
     const struct flow *flow = &own->flow;
 
     step->dev->gpu->schedule.worker_steps--;
-    if (own->stream)
+    if (own->stream) {
         own->stream->heavy--;
+        own->stream->flows--;
+    }
     if (flow->timed)
         chain_of(step)->extras->measured += flow->nanoseconds;
     if (flow->result.status == EVGPU_ELOST && flow->begun)
@@ -59,6 +61,7 @@ static bool find_channels(struct flow_step *own)
     }
     own->stream = evg_place_flow(&own->typed.step);
     own->stream->heavy++;
+    own->stream->flows++;
     flow->channel = &own->stream->channel;
     flow->link = (uint8_t)evg_link_of(&own->typed.step);
     return true;

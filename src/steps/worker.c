@@ -29,6 +29,10 @@ static void run(struct job *job)
                          own->ran.end + clock_backoff(own->ran.end - own->ran.start));
         return;
     }
+    if (own->in_pieces && result.status == BE_PENDING) {
+        evg_workers_post_ranked(own->workers, job, atomic_load(&own->rank));
+        return;
+    }
     if (own->end_polling)
         own->end_polling(own);
     task_conclude(&step->task, result);
@@ -57,12 +61,14 @@ static void open_ended(struct mail *mail)
     end(CONTAINER_OF(mail, struct worker_step, ended));
 }
 
-static uint64_t rank_for(const struct worker_step *own)
+static uint64_t renew_rank(struct worker_step *own)
 {
-    const struct step *step = &own->typed.step;
-    uint64_t rank = chain_of(step)->ticket.rank;
+    uint64_t rank = chain_of(&own->typed.step)->ticket.rank;
 
-    return own->workers == &step->dev->pacer.copiers ? rank_on_copiers(rank) : rank;
+    if (own->in_pieces)
+        rank = rank_on_copiers(rank);
+    atomic_store_explicit(&own->rank, rank, memory_order_relaxed);
+    return rank;
 }
 
 /* Steps that poll take turns, whatever their rank: the first could otherwise starve the rest. */
@@ -75,7 +81,7 @@ void evg_worker_step_start(struct step *step)
     own->ended.open = open_ended;
     step->dev->gpu->schedule.worker_steps++;
     if ((own->end_polling ? evg_workers_post(own->workers, &own->job, 0)
-                          : evg_workers_post_ranked(own->workers, &own->job, rank_for(own))) == 0)
+                          : evg_workers_post_ranked(own->workers, &own->job, renew_rank(own))) == 0)
         return;
     evg_task_fail(&step->task, (struct be_result){EVGPU_ENOMEM, 0});
     end(own);
@@ -97,5 +103,5 @@ void evg_worker_step_promote(struct step *step)
     struct worker_step *own = worker_step_of(step);
 
     if (!own->end_polling)
-        evg_workers_rerank(own->workers, &own->job, rank_for(own));
+        evg_workers_rerank(own->workers, &own->job, renew_rank(own));
 }

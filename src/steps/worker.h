@@ -8,9 +8,11 @@ struct worker_step {
     struct typed_step typed;
     struct workers *workers;
     struct be_result (*perform)(struct worker_step *step); /* on the worker */
-    /* If not NULL, perform is repeated while it gives BE_PENDING; this is called at the end. */
+    bool in_pieces; /* perform is repeated while it gives BE_PENDING, each time in its turn */
+    /* If not NULL, it is repeated after a pause; this is called at the end. */
     void (*end_polling)(struct worker_step *step);
-    struct interval ran; /* the worker writes it before it posts ended */
+    _Atomic uint64_t rank; /* the loop stores it, for the worker to post the job again with */
+    struct interval ran;   /* the worker writes it before it posts ended */
     struct job job;
     struct mail ended;
 };
@@ -38,6 +40,7 @@ worker_step_init(struct step *step, struct workers *workers,
 
     own->workers = workers;
     own->perform = perform;
+    own->in_pieces = false;
     own->end_polling = NULL;
     return own;
 }

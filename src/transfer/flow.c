@@ -52,6 +52,7 @@ static void release(struct piece *piece, struct be_result result, struct list *e
         flow->result = result;
     list_prepend(&piece->supply->free, &piece->link); /* its chunk is still in the cache */
     piece->supply->free_count++;
+    piece->supply->shares -= flow->shares;
     flow->pieces--;
     if (flow->rest.size && !flow->result.status)
         join_line(flow);
@@ -112,6 +113,7 @@ static void start_piece(struct flow *flow, struct list *ended)
     struct piece *piece = CONTAINER_OF(list_shift(&supply->free), struct piece, link);
 
     supply->free_count--;
+    supply->shares += flow->shares;
     supply->overtaken = flow->length == ONE_PIECE && !line_empty(&supply->flows[MANY_PIECES])
                             ? supply->overtaken + 1
                             : 0;
@@ -150,6 +152,8 @@ static void deal(struct supply *supply, struct list *ended)
     for (struct flow *flow; supply->free_count && (flow = evg_supply_next(supply));) {
         if (evg_flow_stops(flow) || (flow->pieces && supply->free_count <= supply->reserve))
             step_aside(flow, ended);
+        else if (flow->route == ROUTE_STREAM && supply->shares + flow->shares > CHANNEL_SHARES)
+            return;
         else
             start_piece(flow, ended);
     }
@@ -215,6 +219,17 @@ static struct supply *supply_for(struct pacer *pacer, const struct flow *flow)
     return &pacer->chunks[flow->route == ROUTE_UP ? UP : DOWN];
 }
 
+static void measure(struct flow *flow)
+{
+    uint64_t weight = evg_command_weight(flow->supply->pacer->staging.engine->dev, flow->command);
+    size_t size = flow->rest.size, piece = piece_size(flow);
+
+    flow->length = size > piece || weight > MAX_COMMANDS ? MANY_PIECES : ONE_PIECE;
+    flow->shares = PIECE_SHARES;
+    if (flow->route == ROUTE_STREAM && size < piece && weight == 1)
+        flow->shares = (uint8_t)((size * PIECE_SHARES + piece - 1) / piece);
+}
+
 void evg_flow_start(struct pacer *pacer, struct flow *flow, uint64_t rank)
 {
     struct list ended;
@@ -227,10 +242,7 @@ void evg_flow_start(struct pacer *pacer, struct flow *flow, uint64_t rank)
     flow->failed_at = UINT64_MAX;
     flow->nanoseconds = 0;
     flow->ticket.rank = rank & ~RANK_IN_TREE;
-    flow->length = ONE_PIECE;
-    if (flow->rest.size > piece_size(flow) ||
-        evg_command_weight(pacer->staging.engine->dev, flow->command) > MAX_COMMANDS)
-        flow->length = MANY_PIECES;
+    measure(flow);
     list_init(&ended);
     pthread_mutex_lock(&pacer->lock);
     join_line(flow);

@@ -24,6 +24,8 @@ enum route {
     ROUTE_HOST    /* a worker does it all */
 };
 
+enum { CHANNEL_SHARES = PIECES_IN_FLIGHT * PIECE_SHARES };
+
 enum length { ONE_PIECE, MANY_PIECES };
 
 struct flow {
@@ -40,6 +42,7 @@ struct flow {
 
     bool in_line, begun;
     uint8_t length;        /* enum length */
+    uint8_t shares;        /* that each of its pieces takes of a channel: see PIECE_SHARES */
     bool writing;          /* a worker has one of its pieces for its target */
     struct list unwritten; /* the pieces that wait for that one */
     uint32_t pieces;
@@ -71,6 +74,7 @@ struct supply {
     uint32_t overtaken;   /* single pieces that it has dealt since one of many */
     struct list free;
     uint32_t free_count;
+    uint32_t shares;  /* of the pieces that it has dealt */
     uint32_t reserve; /* the last so many go only to flows that have no piece */
 };
 
@@ -78,10 +82,12 @@ struct supply {
 struct channel {
     struct timeline *timeline;
     struct supply supply; /* for ROUTE_STREAM */
-    struct piece pieces[PIECES_IN_FLIGHT];
+    struct piece pieces[CHANNEL_SHARES];
     struct list ready, in_flight;
-    uint32_t in_flight_count;
-    const atomic_uint *beside;       /* NULL, or the pacer's count for the stream's direction */
+    uint32_t in_flight_shares;
+    const atomic_uint *beside; /* NULL, or the pacer's count for the stream's direction */
+    /* The loop stores a point that has to finish before another piece is queued. */
+    _Atomic uint64_t paused_until;
     uint64_t last_end, last_pending; /* when a piece was last seen to end, and to be running */
     struct list link;                /* in the pacer's channels, while it has pieces */
 };

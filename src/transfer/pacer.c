@@ -55,7 +55,7 @@ static void collect(struct channel *channel, struct list *ended, struct list *re
 {
     struct pacer *pacer = channel->supply.pacer;
 
-    for (uint32_t count = 1; channel->in_flight_count; count++) {
+    for (uint32_t count = 1; channel->in_flight_shares; count++) {
         struct piece *piece = CONTAINER_OF(channel->in_flight.next, struct piece, link);
 
         pthread_mutex_unlock(&pacer->lock);
@@ -71,9 +71,10 @@ static void collect(struct channel *channel, struct list *ended, struct list *re
 
         channel->last_end = clock_now();
         learn_size(pacer, piece, max_u64(channel->last_pending, start) - start,
-                   channel->last_end - start, count == PIECES_IN_FLIGHT);
+                   channel->last_end - start,
+                   count > 1 && channel->in_flight_shares == piece->flow->shares);
         list_remove(&piece->link);
-        channel->in_flight_count--;
+        channel->in_flight_shares -= piece->flow->shares;
         piece->flow->nanoseconds += piece->direct.nanoseconds;
         if (piece->flow->route == ROUTE_RELAY && !piece->direct.result.status)
             plan_relay(piece, relays);
@@ -122,21 +123,28 @@ static struct piece *best_ready(const struct channel *channel)
     return best;
 }
 
-/* A copy engine is reported to stay with a stream whose next copy is ready. So while another stream
- * has a copy for it, this one has only one piece, and the engine changes over after that. */
-static bool has_room(const struct channel *channel)
+/* The shares that the channel may be filled to. A copy engine is reported to stay with a stream
+ * whose next copy is ready. So while another stream has a copy for it, this one gets a piece's
+ * worth when it is empty, and the engine changes over after that. */
+static uint32_t capacity(const struct channel *channel)
 {
-    bool shares_engine =
-        channel->beside && atomic_load_explicit(channel->beside, memory_order_relaxed);
+    const struct timeline *timeline = channel->timeline;
 
-    return channel->in_flight_count < (shares_engine ? 1 : PIECES_IN_FLIGHT);
+    if (atomic_load(&timeline->finished) < atomic_load(&channel->paused_until) &&
+        !engine_lost(timeline->engine))
+        return 0;
+    if (channel->beside && atomic_load_explicit(channel->beside, memory_order_relaxed))
+        return channel->in_flight_shares ? 0 : PIECE_SHARES;
+    return CHANNEL_SHARES;
 }
 
 static void feed(struct channel *channel, struct list *ended)
 {
     struct pacer *pacer = channel->supply.pacer;
+    uint32_t limit = capacity(channel);
 
-    for (struct piece *piece; has_room(channel) && (piece = best_ready(channel));) {
+    for (struct piece *piece; (piece = best_ready(channel)) &&
+                              channel->in_flight_shares + piece->flow->shares <= limit;) {
         struct flow *flow = piece->flow;
         struct be_result result;
 
@@ -163,7 +171,7 @@ static void feed(struct channel *channel, struct list *ended)
         if (!flow->result.status)
             flow->result = piece->direct.result; /* so that no piece follows a refused one */
         list_append(&channel->in_flight, &piece->link);
-        channel->in_flight_count++;
+        channel->in_flight_shares += flow->shares;
     }
 }
 
@@ -172,7 +180,7 @@ static uint64_t next_look(const struct channel *channel, uint64_t now)
 {
     uint64_t since = channel->last_end;
 
-    if (channel->in_flight_count)
+    if (channel->in_flight_shares)
         since = max_u64(
             since, CONTAINER_OF(channel->in_flight.next, struct piece, link)->direct.queued_at);
     return now + clock_backoff(since ? now - since : 0);
@@ -192,7 +200,7 @@ static void serve_channels(struct pacer *pacer)
         collect(channel, &ended, &relays);
         feed(channel, &ended);
         link = link->next;
-        if (!channel->in_flight_count && list_empty(&channel->ready))
+        if (!channel->in_flight_shares && list_empty(&channel->ready))
             list_remove(&channel->link);
         else
             next = min_u64(next, next_look(channel, clock_now()));
@@ -238,7 +246,7 @@ void evg_channel_init(struct channel *channel, struct pacer *pacer, struct timel
                       const atomic_uint *beside)
 {
     *channel = (struct channel){.timeline = timeline, .beside = beside};
-    init_supply(&channel->supply, pacer, NULL, channel->pieces, PIECES_IN_FLIGHT, 0);
+    init_supply(&channel->supply, pacer, NULL, channel->pieces, CHANNEL_SHARES, 0);
     list_init(&channel->ready);
     list_init(&channel->in_flight);
     list_init(&channel->link);

@@ -66,6 +66,18 @@ static void check_items(struct world *world, const struct evgpu_batch *batch)
             "its batch costs %" PRIu64 ", and claims %" PRIu64, cost, batch->cost);
 }
 
+/* Whether the batch's key has the turn of an item that was passed over, and outranks the other. */
+static bool inherits_turn(struct world *world, const struct evgpu_batch *batch,
+                          const struct entry *other)
+{
+    const struct entry *first = batch->items[0];
+
+    for (const struct entry *at = world->journal; at < journal_end(world); at++)
+        if (waits(at) && at->timed && at->item.key == batch->key && outranks(at, other))
+            return first->chain.priority >= other->chain.priority;
+    return false;
+}
+
 /* Of those left waiting. An item that has a timeout may be passed over. */
 static void check_order(struct world *world, const struct evgpu_batch *batch)
 {
@@ -76,7 +88,9 @@ static void check_order(struct world *world, const struct evgpu_batch *batch)
     for (const struct entry *at = world->journal; at < journal_end(world); at++) {
         if (!waits(at))
             continue;
-        REQUIRE(world, at, at->timed || opts->delay_us || !outranks(at, batch->items[0]),
+        REQUIRE(world, at,
+                at->timed || opts->delay_us || !outranks(at, batch->items[0]) ||
+                    inherits_turn(world, batch, at),
                 "it was first in line, and another went");
         if (at->item.key != batch->key)
             continue;
@@ -243,7 +257,7 @@ static void check_admission(struct entry *entry, evgpu_id id)
 
     for (const struct entry *at = world->journal; at < journal_end(world); at++) {
         least += waits(at) && !at->timed;
-        most += waits(at);
+        most += at->kind == ENTRY_ITEM && at->id && !at->item.batch && !at->done_at;
     }
     if (id == EVGPU_EAGAIN)
         REQUIRE(world, entry, most >= limit, "it was refused with %u in line", most);

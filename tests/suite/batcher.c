@@ -267,6 +267,32 @@ TEST_BARE(batcher, a_timeout_spares_an_item_whose_batch_ended_before_the_loop_lo
     succeeds(item);
 }
 
+static struct evgpu_chain *without_steps(const struct evgpu_batch *batch)
+{
+    (void)batch;
+    return chain_new();
+}
+
+TEST(batcher, a_flood_of_items_that_leave_holds_up_no_batch_and_counts_as_queued)
+{
+    struct outcome *items[500];
+
+    start(BATCHER_OPTS(.max_queued = COUNT(items)));
+    make = without_steps;
+    for (size_t i = 0; i < COUNT(items); i++)
+        items[i] = add(NULL);
+    for (size_t i = 0; i < COUNT(items); i++)
+        cancel(items[i]);
+
+    struct outcome *newcomer = add(NULL);
+
+    for (int i = 1; i < 16; i++)
+        add(NULL);
+    fails(evgpu_batcher_add(batcher, NULL, record, outcome_never()), EVGPU_EAGAIN, "max_queued");
+    drain();
+    cr_assert(!newcomer->status && newcomer->turn < items[200]->turn);
+}
+
 TEST(batcher, an_item_needs_no_done)
 {
     start(NULL);
@@ -435,6 +461,22 @@ TEST(overload, a_late_item_runs_once_no_other_waits_or_when_it_gets_more_time)
 
     drain();
     cr_assert(built == 6 && seen[5].items[0] == alone);
+}
+
+TEST(overload, a_key_keeps_the_turn_of_an_item_that_it_passed_over)
+{
+    start(BATCHER_OPTS(.slots = 1));
+    run_slow_round(1, 1);
+    run_slow_round(1, 1);
+    add_within(ITEM(.key = 1), SLOW_US);
+
+    uint64_t began = now_us();
+    struct outcome *other = add(ITEM(.key = 2)), *younger = add(ITEM(.key = 1));
+
+    RUN_UNTIL(built > 2);
+    skip_unless(now_us() - began < SLOW_US / 2, "the machine stalled");
+    drain();
+    cr_assert_lt(younger->turn, other->turn);
 }
 
 TEST(overload, one_stall_of_every_slot_is_not_held_against_a_key)

@@ -171,6 +171,111 @@ TEST_BARE(flows, a_fill_of_host_memory_does_not_wait_for_the_end_of_big_copies)
     }
 }
 
+TEST_BARE(flows, an_urgent_copy_does_not_wait_for_the_end_of_big_fills)
+{
+    enum { SIZE = 128 << 20 };
+
+    skip_unless(!target_is_cpu(), "on the CPU device a fill is a kernel's equal");
+    fixture_open(NULL, NULL);
+
+    struct evgpu_chain *urgent = transfer(chain_new(), true, PAGEABLE, 512 * KIB);
+    struct outcome *fills[4];
+
+    for (size_t i = 0; i < COUNT(fills); i++) {
+        struct evgpu_chain *chain = chain_new();
+
+        evgpu_fill(chain, host_of(PAGEABLE, SIZE), 0, SIZE, 1);
+        fills[i] = submit(chain);
+    }
+    RUN_UNTIL(count_threads("evgpu-copy") == COUNT(fills));
+    evgpu_chain_set_priority(urgent, 1);
+    run(urgent);
+    for (size_t i = 0; i < COUNT(fills); i++)
+        cr_assert_eq(fills[i]->calls, 0);
+}
+
+struct flood {
+    struct evgpu_buf *to, *from;
+    const struct outcome *until;
+    unsigned copies;
+};
+
+static void flood_on(int status, void *arg)
+{
+    struct flood *flood = arg;
+
+    gives(status, 0);
+    flood->copies++;
+    if (!flood->until || !flood->until->calls)
+        evgpu_submit(step_copy(chain_new(), flood->to, flood->from), flood_on, flood);
+}
+
+/* The stand-in's engines stay with a stream, and at this rate the flood's is never empty. */
+static void passes_a_flood(bool up, size_t size, struct evgpu_chain *(*probe)(bool up))
+{
+    struct flood floods[48];
+
+    open_with_room();
+    module();
+    for (size_t i = 0; i < COUNT(floods); i++) {
+        struct evgpu_buf *host = host_buf(size), *x = device_buf(size);
+
+        floods[i] = (struct flood){up ? x : host, up ? host : x, NULL, 0};
+    }
+    standin()->set("copy_mbps=200");
+    for (size_t i = 0; i < COUNT(floods); i++)
+        flood_on(0, &floods[i]);
+
+    struct outcome *done = submit(probe(up));
+
+    for (size_t i = 0; i < COUNT(floods); i++)
+        floods[i].until = done;
+    succeeds(done);
+    cr_assert_lt(stats().bytes_uploaded + stats().bytes_downloaded, 64 * MIB);
+    standin()->set("copy_mbps=0");
+    drain();
+    fixture_close();
+}
+
+TEST_BARE(flows, middling_copies_that_come_again_and_again_take_turns)
+{
+    struct flood floods[40];
+    struct outcome over = {0};
+
+    open_with_room();
+    for (size_t i = 0; i < COUNT(floods); i++)
+        floods[i] = (struct flood){device_buf(MIB), host_buf(MIB), &over, 0};
+    standin()->set("pause=upload");
+    for (size_t i = 0; i < COUNT(floods); i++)
+        flood_on(0, &floods[i]);
+    standin()->set("pause=none,copy_mbps=1000");
+    RUN_UNTIL(floods[COUNT(floods) - 1].copies > 3);
+    over.calls = 1;
+    cr_assert_leq(floods[0].copies, 6);
+    drain();
+}
+
+static struct evgpu_chain *urgent_copy(bool up)
+{
+    struct evgpu_chain *chain = transfer(chain_new(), up, PINNED, 4 * KIB);
+
+    evgpu_chain_set_priority(chain, 1);
+    return chain;
+}
+
+static struct evgpu_chain *copy_after_kernel(bool up)
+{
+    return transfer(step_empty(chain_new()), up, PINNED, 4 * KIB);
+}
+
+TEST_BARE(flows, an_endless_flood_of_copies_lets_another_stream_have_the_engine)
+{
+    passes_a_flood(true, 512 * KIB, urgent_copy);
+    passes_a_flood(false, 256 * KIB, urgent_copy);
+    passes_a_flood(false, 512 * KIB, copy_after_kernel);
+    passes_a_flood(true, 256 * KIB, copy_after_kernel);
+}
+
 static void borrower_ends_first(bool up, enum memory kind)
 {
     struct outcome *older = start_big(up, kind);
@@ -236,9 +341,9 @@ TEST_BARE(flows, a_crowd_of_middling_copies_queues_no_more_than_a_few_pieces)
     standin()->set("pause=upload");
     for (int i = 0; i < 40; i++)
         submit(step_copy(chain_new(), device_buf(MIB), in));
-    RUN_UNTIL(copies_queued(true) >= 10);
+    RUN_UNTIL(copies_queued(true) >= 16);
     settle();
-    cr_assert_eq(copies_queued(true), 10, "8 MiB as steps, and two pieces");
+    cr_assert_eq(copies_queued(true), 16, "two pieces' worth as steps, and as much as flows");
     standin()->set("pause=none");
     drain();
     cr_assert_eq(stats().bytes_uploaded, 40 * MIB);
