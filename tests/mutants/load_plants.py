@@ -65,7 +65,7 @@ LENDING = [
 PACING = [
     Plant("big-copy-not-cut", "evg_must_flow", returns("false"),
           "standin flows/a_small_copy_is_queued_behind_two_pieces"),
-    Plant("all-pieces-queued", "feed", call("capacity", "1 << 20"),
+    Plant("all-pieces-queued", "transfer/feed", call("capacity", "1 << 20"),
           "standin flows/a_small_copy_is_queued_behind_two_pieces"),
     Plant("middling-copies-pile-up", "evg_must_flow", condition("PIECES_IN_FLIGHT", False),
           "standin flows/a_crowd_of_middling_copies_queues_no_more_than_a_few_pieces"),

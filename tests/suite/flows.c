@@ -190,6 +190,7 @@ TEST_BARE(flows, an_urgent_copy_does_not_wait_for_the_end_of_big_fills)
     RUN_UNTIL(count_threads("evgpu-copy") == COUNT(fills));
     evgpu_chain_set_priority(urgent, 1);
     run(urgent);
+    turn(); /* an urgent done goes before others that are due */
     for (size_t i = 0; i < COUNT(fills); i++)
         cr_assert_eq(fills[i]->calls, 0);
 }
