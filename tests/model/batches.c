@@ -313,17 +313,24 @@ static struct evgpu_batcher_stats read_stats(struct world *world)
     return stats;
 }
 
+/* Another thread may be about to write the descriptor in the loop's stead. So it takes two looks,
+ * with a dispatch and no new batch or item between them. */
 void check_batcher_rests(struct world *world)
 {
-    const struct batching *batching = &world->batching;
+    struct batching *batching = &world->batching;
 
     if (!batching->batcher || batching->freed || batching->opts.delay_us || crowded(world, 0) ||
         crowded(world, 1))
         return;
     struct evgpu_batcher_stats stats = read_stats(world);
-    REQUIRE(world, NULL, !stats.items_queued || stats.slots_busy == batching->opts.slots,
+    if (!stats.items_queued || stats.slots_busy == batching->opts.slots) {
+        batching->suspect = 0;
+        return;
+    }
+    REQUIRE(world, NULL, batching->suspect != stats.batches + stats.items_added,
             "%" PRIu64 " items wait, and only %" PRIu64 " slots are busy", stats.items_queued,
             stats.slots_busy);
+    batching->suspect = stats.batches + stats.items_added;
 }
 
 void end_batching_round(struct world *world)

@@ -23,6 +23,7 @@ struct device {
 
 /* A round has one batcher at most. */
 struct batching {
+    uint64_t suspect; /* see check_batcher_rests() */
     struct evgpu_batcher *batcher;
     struct evgpu_batcher_opts opts;
     bool freed;
