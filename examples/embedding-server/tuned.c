@@ -21,7 +21,9 @@ enum { LANES = 4, VECTORS = 4 };
 #else
 enum { LANES = 4, VECTORS = 2 };
 #endif
-enum { ROWS = 6, GROUP = 2 * VECTORS, WIDEST = 2, LINE = 16 /* floats in a cache line */ };
+enum { ROWS = 6, GROUP = 2 * VECTORS, WIDEST = 2, LINE = 64 /* bytes */ };
+/* Inputs in one turn of the product's loop, and from one prefetch to the next. */
+enum { DEPTH = 4, FETCH_EVERY = LANES < 16 ? 2 : 1 };
 
 typedef float vec __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
 typedef int32_t ivec __attribute__((vector_size(4 * LANES)));
@@ -70,31 +72,44 @@ INLINE vec gelu(vec x)
     return (x + size - size * tail) * 0.5f;
 }
 
-/* `rows` rows by VECTORS vectors of the product, of which the first `wanted` rows exist. Meanwhile
- * it asks for a cache line of `ahead` for each input. */
-INLINE void multiply(uint32_t rows, uint32_t wanted, float *y, const float *x, const float *panel,
-                     const float *ahead, struct product product)
+/* Where the next panel is being fetched, and by how many bytes that moves on each time. */
+struct ahead {
+    const char *at;
+    size_t step;
+};
+
+/* `rows` rows by VECTORS vectors of the product. */
+INLINE void multiply(uint32_t rows, float *y, const float *x, const float *panel,
+                     struct ahead *ahead, struct product product)
 {
     const vec *w = (const vec *)panel;
-    const float *from[ROWS];
+    const char *at = ahead->at;
+    size_t k = 0, step = ahead->step;
     vec sums[ROWS][VECTORS];
 
-    UNROLLED (r, rows) {
-        from[r] = x + (size_t)least(r, wanted - 1) * product.x_width;
-        UNROLLED (v, VECTORS)
-            sums[r][v] = w[v];
-    }
-    for (size_t k = 0; k < product.inputs; k++) {
-        w += PANEL / LANES;
-        __builtin_prefetch(ahead + k * LINE, 0, 2);
-        UNROLLED (r, rows)
-            UNROLLED (v, VECTORS)
-                sums[r][v] += from[r][k] * w[v];
-    }
     UNROLLED (r, rows)
         UNROLLED (v, VECTORS)
-            if (r < wanted)
-                ((vec *)(y + (size_t)r * product.y_width))[v] = sums[r][v];
+            sums[r][v] = w[v];
+    w += PANEL / LANES;
+    for (; k + DEPTH <= product.inputs; k += DEPTH, w += DEPTH * PANEL / LANES) {
+        UNROLLED (d, DEPTH) {
+            if (d % FETCH_EVERY == 0) {
+                __builtin_prefetch(at, 0, 2);
+                at += step;
+            }
+            UNROLLED (r, rows)
+                UNROLLED (v, VECTORS)
+                    sums[r][v] += x[(size_t)r * product.x_width + k + d] * w[d * PANEL / LANES + v];
+        }
+    }
+    for (; k < product.inputs; k++, w += PANEL / LANES)
+        UNROLLED (r, rows)
+            UNROLLED (v, VECTORS)
+                sums[r][v] += x[(size_t)r * product.x_width + k] * w[v];
+    UNROLLED (r, rows)
+        UNROLLED (v, VECTORS)
+            ((vec *)(y + (size_t)r * product.y_width))[v] = sums[r][v];
+    ahead->at = at;
 }
 
 static int linear(const struct evgpu_grid *grid, const uint32_t block[3], void *const *args)
@@ -106,26 +121,28 @@ static int linear(const struct evgpu_grid *grid, const uint32_t block[3], void *
     if (first >= batch->tokens)
         return 0;
 
-    uint32_t rows = least(LINEAR_ROWS, batch->tokens - (uint32_t)first), passes = 0;
+    uint32_t rows = least(LINEAR_ROWS, batch->tokens - (uint32_t)first);
+    uint32_t groups = (rows + ROWS - 1) / ROWS, passes = groups * (PANEL / (VECTORS * LANES));
     float *y = (float *)args[1] + first * product.y_width + block[1] * PANEL;
     const float *x = (const float *)args[2] + first * product.x_width;
     const float *panel = (const float *)args[3] + block[1] * floats;
-    /* The weights outgrow the caches, so the next panel is fetched while this one is in use. */
-    const float *next = block[1] + 1 < grid->blocks[1] ? panel + floats : panel;
+    /* The weights outgrow the caches, so the next panel is fetched, at an even rate, while this one
+     * is in its last use. */
+    struct ahead ahead = {(const char *)panel, 0};
 
-    for (uint32_t row = 0; row < rows; row += ROWS) {
+    if (first + rows == batch->tokens && block[1] + 1 < grid->blocks[1])
+        ahead = (struct ahead){(const char *)(panel + floats),
+                               least(LINE, FETCH_EVERY * PANEL * sizeof(float) / passes)};
+    /* Groups of nearly equal size, since a small one cannot keep the multipliers busy. */
+    for (uint32_t row = 0, count; groups; groups--, row += count) {
+        count = (rows - row + groups - 1) / groups;
         for (size_t column = 0; column < PANEL; column += VECTORS * LANES) {
             float *to = y + (size_t)row * product.y_width + column;
             const float *from = x + (size_t)row * product.x_width;
-            const float *ahead = next + passes++ % (PANEL / LINE) * (floats / (PANEL / LINE));
-            uint32_t left = rows - row;
 
-            if (left > 4)
-                multiply(ROWS, least(left, ROWS), to, from, panel + column, ahead, product);
-            else if (left > 2)
-                multiply(4, left, to, from, panel + column, ahead, product);
-            else
-                multiply(2, left, to, from, panel + column, ahead, product);
+            UNROLLED (r, ROWS)
+                if (count == r + 1)
+                    multiply(r + 1, to, from, panel + column, &ahead, product);
         }
     }
     for (size_t row = 0; row < rows && product.gelu; row++) {

@@ -113,6 +113,9 @@ static void set_standing(struct item *item, enum standing standing)
 
 void evg_waiting_reconsider(struct waiting *waiting, struct item *item)
 {
+    uint64_t *patience = &item->queue->patience;
+
+    *patience = max_u64(*patience - *patience / 8, item->op.timeout.key - item->added_at);
     if (item->standing == ON_TIME)
         return;
     set_standing(item, ON_TIME);
@@ -152,10 +155,30 @@ static uint64_t likely_cost(const struct waiting *waiting, const struct key_queu
     return cost < waiting->max_cost ? (uint64_t)cost : waiting->max_cost;
 }
 
+/* If no item could be on time in a batch of that cost, however new, it halves *cost until one
+ * could, and returns true. */
+static bool shrink(const struct key_queue *queue, struct run_times *times, uint64_t now,
+                   uint64_t *cost)
+{
+    uint64_t least = (uint64_t)(queue->cost / queue->count);
+
+    for (uint64_t smaller = *cost; queue->patience && smaller >= least; smaller /= 2) {
+        if (evg_run_times_allow(times, queue->node.key, smaller, now) >
+            queue->patience - queue->patience / 8)
+            continue;
+
+        bool shrunk = smaller < *cost;
+
+        *cost = smaller;
+        return shrunk;
+    }
+    return false;
+}
+
 /* Moves items from one of the queue's lines to the list, passing over those on time whose deadline
  * is before ends_at. Returns how many it passed over. */
 static int pick(const struct waiting *waiting, struct line *line, uint64_t ends_at,
-                struct taken *taken, struct list *items)
+                uint64_t max_cost, struct taken *taken, struct list *items)
 {
     int passed = 0;
 
@@ -167,7 +190,7 @@ static int pick(const struct waiting *waiting, struct line *line, uint64_t ends_
             passed++;
             continue;
         }
-        if (item->cost > waiting->max_cost - taken->cost)
+        if (taken->count && (taken->cost >= max_cost || item->cost > max_cost - taken->cost))
             break;
         line_leave(line, &item->ticket);
         list_append(items, &item->ticket.link);
@@ -201,12 +224,11 @@ struct taken evg_waiting_take(struct waiting *waiting, struct run_times *times, 
     struct key_queue *queue = first_due(waiting, standing);
     struct line *line = &queue->lines[standing];
     struct taken taken = {.key = queue->node.key};
-    uint64_t ends_at = 0;
-
-    if (standing == ON_TIME)
-        ends_at = now + evg_run_times_allow(times, taken.key, likely_cost(waiting, queue), now);
-
-    int passed = pick(waiting, line, ends_at, &taken, items);
+    uint64_t cost = likely_cost(waiting, queue);
+    uint64_t max_cost = shrink(queue, times, now, &cost) ? cost : waiting->max_cost;
+    uint64_t ends_at =
+        standing == ON_TIME ? now + evg_run_times_allow(times, taken.key, cost, now) : 0;
+    int passed = pick(waiting, line, ends_at, max_cost, &taken, items);
 
     taken.unfinished = passed && (passed == MAX_PASSED_OVER || !taken.count ||
                                   is_outranked(waiting, queue, items));

@@ -28,6 +28,7 @@ struct key_queue {
     /* In the waiting's lines with the rank of that line's first item; 0 while it is in none. */
     union ticket tickets[STANDINGS];
     size_t count, old_count;
+    uint64_t patience; /* about the longest timeout that its items have lately been given, or 0 */
     __extension__ unsigned __int128 cost;
 };
 

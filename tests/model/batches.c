@@ -86,6 +86,8 @@ static void check_order(struct world *world, const struct evgpu_batch *batch)
     bool passed_over = false;
 
     for (const struct entry *at = world->journal; at < journal_end(world); at++) {
+        /* Nor need a batch be full, once its key has had a timeout. */
+        passed_over |= at->kind == ENTRY_ITEM && at->timed && at->item.key == batch->key;
         if (!waits(at))
             continue;
         REQUIRE(world, at,
@@ -96,7 +98,6 @@ static void check_order(struct world *world, const struct evgpu_batch *batch)
             continue;
         for (size_t i = 0; i < batch->count; i++)
             REQUIRE(world, at, at->timed || !outranks(at, batch->items[i]), "it was overtaken");
-        passed_over |= at->timed;
         next = !next || outranks(at, next) ? at : next;
     }
     REQUIRE(world, next,

@@ -479,6 +479,32 @@ TEST(overload, a_key_keeps_the_turn_of_an_item_that_it_passed_over)
     cr_assert_lt(younger->turn, other->turn);
 }
 
+TEST(overload, a_batch_that_would_outlast_every_timeout_is_made_smaller)
+{
+    start(BATCHER_OPTS(.slots = 1, .max_items = 4));
+    for (int round = 0; round < 2; round++) {
+        gate = gate_new();
+        for (int i = 0; i < 4; i++)
+            add(NULL);
+        reach(gate);
+
+        uint64_t began = now_us();
+
+        RUN_UNTIL(now_us() - began >= SLOW_US);
+        gate_open(gate);
+        drain();
+    }
+
+    uint64_t began = now_us();
+
+    for (int i = 0; i < 4; i++)
+        add_within(NULL, SLOW_US);
+    RUN_UNTIL(built > 2 || !evgpu_pending(gpu));
+    skip_unless(now_us() - began < SLOW_US / 2, "the machine stalled");
+    cr_assert_lt(seen[2].batch.count, 4);
+    drain();
+}
+
 TEST(overload, one_stall_of_every_slot_is_not_held_against_a_key)
 {
     start(BATCHER_OPTS(.slots = 2, .max_items = 1));
