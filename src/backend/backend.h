@@ -27,16 +27,17 @@ struct be_result {
 #define BE_BASIC_VALUE_BYTES 4096
 #define BE_MAX_VALUE_BYTES 32764
 
-/* The first member of each back end's own device struct. open fills in all but backend, and only
- * fault changes after that. */
+/* The first member of each back end's own device struct. open fills in all but backend and policy,
+ * which follow before any stream is made. Only fault changes after that. */
 struct be_device {
     const struct backend *backend;
-    char name[24];    /* "cuda:0" */
-    char model[320];  /* for people */
-    uint64_t memory;  /* bytes */
-    size_t alignment; /* of a device buffer in its slab: a power of two, at least 256 */
-    int numa_node;    /* the host memory that is nearest to it; -1 if there is no such node */
-    bool integrated;  /* its memory comes out of the host's RAM */
+    struct spin_policy *policy; /* the handle's */
+    char name[24];              /* "cuda:0" */
+    char model[320];            /* for people */
+    uint64_t memory;            /* bytes */
+    size_t alignment;           /* of a device buffer in its slab: a power of two, at least 256 */
+    int numa_node;   /* the host memory that is nearest to it; -1 if there is no such node */
+    bool integrated; /* its memory comes out of the host's RAM */
     /* Its memory is the host's, and its commands reach all of that, pinned or not. */
     bool host_memory;
     /* Memory that exists cannot be pinned for it, so every transfer goes through staging memory. */

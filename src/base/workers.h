@@ -21,8 +21,8 @@ struct workers {
     struct line due;
     uint64_t turns; /* serial numbers, for ranks that have none */
     struct tree later;
-    size_t due_count;
-    uint64_t wakes_at; /* when a sleeping thread will look again by itself */
+    atomic_size_t due_count; /* may also be read without the lock, as a hint */
+    uint64_t wakes_at;       /* when a sleeping thread will look again by itself */
     pthread_t *threads;
     uint32_t count, limit, busy;
     uint32_t hurried; /* above 0: every delay is over */

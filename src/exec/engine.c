@@ -14,6 +14,7 @@ int evg_engine_start(struct engine *engine, struct be_device *dev, uint32_t dept
 
     *engine = (struct engine){
         .type = type, .dev = dev, .mailbox = mailbox, .policy = policy, .depth = depth};
+    dev->policy = policy;
     evg_affinity_get(&engine->affinity);
 
     int error = type->start ? type->start(engine) : 0;

@@ -3,6 +3,7 @@
 
 #include "backend/cpu/module.h"
 #include "base/clock.h"
+#include "base/spin.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -14,7 +15,9 @@
 #define SAMPLE_EVERY 64 /* of a quick kernel's launches, reading the clock being a real cost */
 /* A launch that is expected to take longer than this is spread over the crew. */
 #define WORTH_SPREADING (30 * MICROSECOND)
-#define SHARES_PER_CORE 8 /* so that a thread which starts late evens out with the rest */
+/* The most that a thread takes at once: by time, or a fraction of its due while that is unknown. */
+#define LONGEST_SHARE (500 * MICROSECOND)
+#define SHARES_PER_CORE 8
 
 /* The crew's job of helping one stream. */
 struct cpu_helper {
@@ -23,16 +26,18 @@ struct cpu_helper {
 };
 
 struct cpu_stream {
+    struct cpu_device *dev;
     uint32_t launches; /* the submitter's */
     /* The launch being spread. The submitter sets these before it posts a helper. */
     const struct be_command *command;
-    uint64_t blocks, share;
+    uint64_t blocks, longest_share;
     /* The submitter and its helpers all write these two. */
     _Atomic uint64_t next_block;
     atomic_int fault;
-    pthread_mutex_t lock; /* guards helping */
+    pthread_mutex_t lock; /* held by a helper that lowers helping */
     pthread_cond_t helped;
-    uint32_t helping;            /* helpers that were posted and have not finished */
+    struct spinner spinner;      /* the submitter's */
+    atomic_uint helping;         /* helpers that were posted and have not finished */
     struct cpu_helper helpers[]; /* one fewer than the cores */
 };
 
@@ -77,19 +82,22 @@ static int run_blocks(const struct be_command *command, uint64_t first, uint64_t
     }
 }
 
-/* Returns how many blocks this thread ran. */
+/* Returns how many blocks this thread ran. Shares start long, since neighbouring blocks often use
+ * neighbouring memory, and get shorter so that the threads end together. */
 static uint64_t take_shares(struct cpu_stream *stream)
 {
     uint64_t ran = 0;
 
     while (!atomic_load_explicit(&stream->fault, memory_order_relaxed)) {
-        uint64_t first =
-            atomic_fetch_add_explicit(&stream->next_block, stream->share, memory_order_relaxed);
+        uint64_t first = atomic_load(&stream->next_block), left = stream->blocks - first;
+        uint64_t count =
+            clamp_u64(2 * left / (2 * (uint64_t)stream->dev->cores + 1), 1, stream->longest_share);
 
-        if (first >= stream->blocks)
+        if (!left)
             break;
+        if (!atomic_compare_exchange_weak(&stream->next_block, &first, first + count))
+            continue;
 
-        uint64_t count = min_u64(stream->share, stream->blocks - first);
         int fault = run_blocks(stream->command, first, count);
 
         if (fault)
@@ -99,26 +107,42 @@ static uint64_t take_shares(struct cpu_stream *stream)
     return ran;
 }
 
+static bool crew_has_work(void *dev)
+{
+    return atomic_load(&((struct cpu_device *)dev)->crew.due_count);
+}
+
+/* On the crew. Launches often follow one another closely, so it then spins for the next. */
 static void help(struct job *job)
 {
+    static _Thread_local struct spinner spinner;
     struct cpu_stream *stream = CONTAINER_OF(job, struct cpu_helper, job)->stream;
+    struct cpu_device *dev = stream->dev;
 
     take_shares(stream);
     pthread_mutex_lock(&stream->lock);
     if (--stream->helping == 0)
         pthread_cond_signal(&stream->helped);
     pthread_mutex_unlock(&stream->lock);
+    spinner.policy = dev->base.policy;
+    evg_spin(&spinner, crew_has_work, dev);
+}
+
+static bool is_alone(void *stream)
+{
+    return !atomic_load(&((struct cpu_stream *)stream)->helping);
 }
 
 /* The submitter works too, so a crew that is busy or missing only makes it slower. */
 static uint64_t spread(struct cpu_device *dev, struct cpu_stream *stream,
-                       const struct be_command *command, uint64_t blocks)
+                       const struct be_command *command, uint64_t blocks, uint64_t block_time)
 {
     uint32_t wanted = (uint32_t)min_u64(dev->cores, blocks) - 1, absent = 0;
 
     stream->command = command;
     stream->blocks = blocks;
-    stream->share = max_u64(1, blocks / dev->cores / SHARES_PER_CORE);
+    stream->longest_share =
+        max_u64(1, block_time ? LONGEST_SHARE / block_time : blocks / dev->cores / SHARES_PER_CORE);
     stream->helping = wanted;
     atomic_store(&stream->next_block, 0);
     for (uint32_t i = 0; i < wanted; i++)
@@ -128,8 +152,9 @@ static uint64_t spread(struct cpu_device *dev, struct cpu_stream *stream,
 
     for (uint32_t i = 0; i < wanted; i++)
         absent += evg_workers_cancel(&dev->crew, &stream->helpers[i].job);
-    pthread_mutex_lock(&stream->lock);
     stream->helping -= absent;
+    evg_spin(&stream->spinner, is_alone, stream);
+    pthread_mutex_lock(&stream->lock);
     while (stream->helping)
         pthread_cond_wait(&stream->helped, &stream->lock);
     pthread_mutex_unlock(&stream->lock);
@@ -167,7 +192,7 @@ static int run_grid(struct cpu_device *dev, struct cpu_stream *stream,
     int fault;
 
     if (blocks > 1 && dev->cores > 1 && (!block_time || blocks > WORTH_SPREADING / block_time)) {
-        ran = spread(dev, stream, command, blocks);
+        ran = spread(dev, stream, command, blocks, block_time);
         fault = atomic_load(&stream->fault);
     } else {
         fault = run_blocks(command, 0, blocks);
@@ -232,6 +257,8 @@ struct be_result evg_cpu_stream_new(struct be_device *base, int priority, struct
     (void)priority; /* each stream has a thread to itself */
     if (!stream)
         return (struct be_result){EVGPU_ENOMEM, 0};
+    stream->dev = cpu_device_of(base);
+    stream->spinner.policy = base->policy;
     pthread_mutex_init(&stream->lock, NULL);
     pthread_cond_init(&stream->helped, NULL);
     for (uint32_t i = 0; i < helpers; i++)
