@@ -58,7 +58,7 @@ libevgpu_la_SOURCES = \
 	steps/copy.c steps/copy.h steps/discard.c steps/fill.c steps/flow_step.c steps/flow_step.h \
 	steps/graph_run.c steps/launch.c steps/offload.c steps/record.c steps/report.c steps/spans.c \
 	steps/worker.c steps/worker.h \
-	batch/batch.c batch/batch.h batch/batcher.c batch/batcher.h batch/queue.c batch/queue.h \
+	batch/batcher.c batch/batcher.h batch/queue.c batch/queue.h batch/run.c batch/run.h \
 	batch/run_times.c batch/run_times.h \
 	api/buffer.c api/chain.c api/device.c api/device.h api/dispatch.c api/dispatch.h \
 	api/handle.c api/module.c api/share.c \

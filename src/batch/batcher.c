@@ -2,7 +2,7 @@
 #include "batch/batcher.h"
 
 #include "base/sized.h"
-#include "batch/batch.h"
+#include "batch/run.h"
 #include "loop/op.h"
 #include "loop/timeout.h"
 

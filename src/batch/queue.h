@@ -16,7 +16,7 @@ struct item {
     uint64_t cost, added_at;
     struct list young; /* in the waiting's list, until it is as old as the delay */
     enum standing standing;
-    /* These are batch.c's. */
+    /* These are run.c's. */
     struct evgpu_batcher *batcher;
     struct slot *slot; /* NULL unless it is in a batch */
     bool leaving;      /* it is counted in leaving_due */

@@ -82,6 +82,12 @@ class Record(unittest.TestCase):
         self.assertNotEqual(status, 0)
         self.assertIn("dispatch_us", report)
 
+    def test_holds_no_private_struct(self):
+        """abidw takes a private header for a public one if their file names are the same."""
+        recorded = set(re.findall(r"class-decl name='(\w+)' size-in-bits", RECORD.read_text()))
+        self.assertIn("evgpu_opts", recorded)
+        self.assertEqual(recorded - set(re.findall(r"struct (\w+) \{", header_text())), set())
+
     def test_constants_match(self):
         self.assertEqual(constants(), CONSTANTS.read_text(), HINT)
 

@@ -1,6 +1,7 @@
 /* Turns a seed into chains. Nothing here calls the library. */
 #include "program.h"
 
+#include <assert.h>
 #include <stddef.h>
 #include <string.h>
 
@@ -207,6 +208,7 @@ static bool draft_work(struct draft *draft, struct step *step)
     case STEP_FOREIGN:
         return true;
     case STEP_GRAPH:
+        assert(draft->graphs);
         step->graph = draft->graphs[below(draft->rng, MAX_GRAPHS)];
         draft_hidden(draft, step, for_kernel);
         return step->graph && step->graph->chain.device == draft->chain->device;

@@ -140,7 +140,7 @@ BATCHER = [
           "cpu overload/one_stall_of_every_slot_is_not_held_against_a_key"),
     Plant("ended-item-times-out", "item_has_ended", returns("false"),
           "cpu batcher/a_timeout_spares_an_item_whose_batch_ended_before_the_loop_looked"),
-    Plant("batch-exceeds-max-cost", "batch/pick", condition("count max_cost", False),
+    Plant("batch-exceeds-max-cost", "evg_waiting_take", argument("pick", 3, "UINT64_MAX"),
           "cpu batcher/takes_the_first_item_s_key_in_order_until_one_does_not_fit"),
     Plant("delay-never-ends", "follow_delay", call("evg_timeout_set"),
           "cpu batcher/with_a_delay_a_key_is_due_at_a_limit_or_at_that_age"),

@@ -1,6 +1,6 @@
 /* A batcher's state, and the life of its batches. */
-#ifndef EVG_BATCH_H
-#define EVG_BATCH_H
+#ifndef EVG_BATCH_RUN_H
+#define EVG_BATCH_RUN_H
 
 #include "batch/queue.h"
 #include "object/handle.h"

@@ -1,6 +1,6 @@
 /* A batch's life: it is built, submitted, and ends in its items' callbacks. The batcher is an op of
  * its own, which is made due whenever it may be able to build. */
-#include "batch/batch.h"
+#include "batch/run.h"
 
 #include "loop/op.h"
 #include "loop/timeout.h"
