@@ -1,6 +1,7 @@
 /* Big copies move in pieces: a small one overtakes them and a cancel stops them, in each direction
  * and for each kind of memory. The stand-in's pause holds the pieces that have been queued. */
 #include <string.h>
+#include <sys/mman.h>
 
 #include "common.h"
 #include "standin/standin.h"
@@ -171,28 +172,44 @@ TEST_BARE(flows, a_fill_of_host_memory_does_not_wait_for_the_end_of_big_copies)
     }
 }
 
+static bool is_touched(void *page)
+{
+    unsigned char state;
+
+    return mincore(page, 1, &state) == 0 && state & 1;
+}
+
 TEST_BARE(flows, an_urgent_copy_does_not_wait_for_the_end_of_big_fills)
 {
-    enum { SIZE = 128 << 20 };
+    enum { COPIERS = 4, SIZE = 256 << 20 };
 
     skip_unless(!target_is_cpu(), "on the CPU device a fill is a kernel's equal");
     fixture_open(NULL, NULL);
 
     struct evgpu_chain *urgent = transfer(chain_new(), true, PAGEABLE, 512 * KIB);
-    struct outcome *fills[4];
+    struct outcome *fills[COPIERS];
+    char *memory = mmap(NULL, (size_t)COPIERS * SIZE, PROT_READ | PROT_WRITE,
+                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
 
-    for (size_t i = 0; i < COUNT(fills); i++) {
+    cr_assert_neq(memory, MAP_FAILED);
+    madvise(memory, (size_t)COPIERS * SIZE, MADV_NOHUGEPAGE); /* or one fill could touch two */
+    for (size_t i = 0; i < COPIERS; i++) {
         struct evgpu_chain *chain = chain_new();
 
-        evgpu_fill(chain, host_of(PAGEABLE, SIZE), 0, SIZE, 1);
+        evgpu_fill(chain, wrap(EVGPU_BUF_HOST, memory + i * SIZE, SIZE, NULL), 0, SIZE, 1);
         fills[i] = submit(chain);
     }
-    RUN_UNTIL(count_threads("evgpu-copy") == COUNT(fills));
+    for (size_t i = 0; i < COPIERS; i++)
+        RUN_UNTIL(is_touched(memory + i * SIZE + MIB));
     evgpu_chain_set_priority(urgent, 1);
     run(urgent);
     turn(); /* an urgent done goes before others that are due */
-    for (size_t i = 0; i < COUNT(fills); i++)
+    for (size_t i = 0; i < COPIERS; i++) {
         cr_assert_eq(fills[i]->calls, 0);
+        evgpu_cancel(gpu, fills[i]->id);
+    }
+    fixture_close();
+    munmap(memory, (size_t)COPIERS * SIZE);
 }
 
 struct flood {
