@@ -381,7 +381,13 @@ TEST_WITH(pool, idle_slabs_of_ever_other_sizes_do_not_pile_up, .device_reserve =
         evgpu_fill(chain, buf, 0, 1, 1); /* a slab that never came would go at once */
         run(chain);
         drop(buf);
-        cr_assert_leq(stats().device_pooled, size / 2 * 3 + 32 * MIB);
+
+        uint64_t most = size / 2 * 3 + 32 * MIB;
+
+        /* Elsewhere the reaper may have met the fill, and then waits until the device is idle. */
+        if (target_is_cpu())
+            cr_assert_leq(stats().device_pooled, most);
+        RUN_UNTIL(stats().device_pooled <= most);
     }
 }
 
