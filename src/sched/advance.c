@@ -82,10 +82,8 @@ static void start_on_host(struct step *step, struct be_result obstacle)
 /* No chain takes room while one that outranks it is in line for that. */
 static inline bool has_turn(const struct evgpu_chain *chain, struct evgpu_stream *stream)
 {
-    const struct line *line = stream_line(stream);
-
     return stream_has_room(stream, chain_priority(chain)) &&
-           (LIKELY(line_empty(line)) || chain->ticket.rank < line_first(line)->rank);
+           line_lets_pass(stream_line(stream), chain->ticket.rank);
 }
 
 static enum progress become_flow(struct step *step)
@@ -114,10 +112,12 @@ static inline enum progress try_stream(struct step *step, const struct predecess
         step_wake_parked(step);
         return STARTED;
     }
-    if (blocker && !stream)
-        evg_park_on(chain, blocker, true);
-    else if (blocker && stream->general)
+    /* A step that is tied to a stream does not join its line: once the tie has ended it may go
+     * elsewhere, while that stream may be stuck behind a later kernel. */
+    if (blocker && stream && stream->general)
         evg_park_for_room(chain, blocker);
+    else if (blocker)
+        evg_park_on(chain, blocker, true);
     else
         evg_park_in_line(chain, stream);
     return PARKED;

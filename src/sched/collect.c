@@ -7,7 +7,10 @@
 #include "object/loss.h"
 #include "sched/advance.h"
 #include "sched/park.h"
+#include "sched/place.h"
 #include "sched/retire.h"
+
+#define MAX_OFFERS 8
 
 /* A backlog is worked off before the timeline is read again, so that heard_until always moves. */
 static bool catch_up(struct evgpu_stream *stream, uint64_t now)
@@ -28,6 +31,24 @@ static bool catch_up(struct evgpu_stream *stream, uint64_t now)
     return done || stream->blocked;
 }
 
+/* Chains in line for the urgent stream get an idle one before anybody else does. The first few are
+ * woken to look, since some may be tied to the urgent stream by a predecessor. */
+static void offer_idle_streams(struct evgpu_stream *urgent)
+{
+    struct list offered;
+
+    list_init(&offered);
+    for (int i = 0; i < MAX_OFFERS && !line_empty(&urgent->line); i++) {
+        struct evgpu_chain *chain = chain_at(&line_first(&urgent->line)->link);
+
+        if (!evg_idle_stream_for(chain->cursor))
+            break;
+        chain_unpark(chain);
+        list_append(&offered, &chain->ticket.link);
+    }
+    list_splice(urgent->dev->gpu->schedule.woken.next, &offered);
+}
+
 uint64_t evg_collect(struct evgpu *gpu)
 {
     uint64_t heard_until = NEVER, now = gpu->loop.now;
@@ -44,6 +65,12 @@ uint64_t evg_collect(struct evgpu *gpu)
             heard_until = min_u64(heard_until, stream->reached_at);
         blocked |= stream->blocked;
         moved |= stream->retired != before;
+    }
+    LIST_EACH (link, &gpu->schedule.busy_streams) {
+        struct evgpu_stream *stream = CONTAINER_OF(link, struct evgpu_stream, busy_link);
+
+        if (moved && stream == stream->dev->streams.urgent)
+            offer_idle_streams(stream);
     }
     /* A stream that moved may have freed one that was blocked. */
     return blocked && moved ? min_u64(heard_until, now) : heard_until;

@@ -117,7 +117,8 @@ static struct evgpu_stream *place_quick_copy(const struct step *step,
     if (predecessors->count == 0) {
         struct evgpu_stream *stream = least_loaded(step, &cost);
 
-        if (cost == 0)
+        /* In line it would wait for kernels, which may be slow. */
+        if (cost == 0 && line_lets_pass(stream_line(stream), chain_of(step)->ticket.rank))
             return stream;
         return transfer[step->role]->heavy && !stream_load(transfer[!step->role])
                    ? transfer[!step->role]
@@ -172,7 +173,7 @@ place_copy(const struct step *step, const struct predecessors *predecessors, str
     return NULL;
 }
 
-static struct evgpu_stream *idle_stream_for(const struct step *step)
+struct evgpu_stream *evg_idle_stream_for(const struct step *step)
 {
     struct evgpu_stream *stream;
     uint64_t cost;
@@ -205,7 +206,7 @@ static struct evgpu_stream *place_urgent(const struct step *step,
                    : NULL;
     }
     if (!predecessors->count && stream_load(urgent))
-        idle = idle_stream_for(step);
+        idle = evg_idle_stream_for(step);
     return idle ? idle : urgent;
 }
 

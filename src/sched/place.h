@@ -9,6 +9,8 @@
  * full. */
 struct evgpu_stream *evg_place(const struct step *step, const struct predecessors *predecessors,
                                struct step **blocker);
+/* One of the device's own that could take the step, and has no work; or NULL. */
+struct evgpu_stream *evg_idle_stream_for(const struct step *step);
 /* The stream for the pieces of a flow. */
 struct evgpu_stream *evg_place_flow(const struct step *step);
 

@@ -6,7 +6,10 @@
 #include "support/harness.h"
 
 enum { STEPS = 64, BUFFERS = 2, NO_BUFFER = -1, LONGEST_CHAIN = 4 };
-enum { SHORT_COPY = 32 << 10, LONG_COPY = 128 << 10 }; /* the second is staged by workers */
+/* The CPU device may put the first on a compute stream. Workers stage the last. */
+enum { QUICK_COPY = 4 << 10, SHORT_COPY = 32 << 10, LONG_COPY = 128 << 10 };
+
+enum { PATIENCE_US = 20000000 };
 
 enum kind { LAUNCH, OFFLOAD, ASYNC, CALL, COPY };
 
@@ -171,7 +174,6 @@ static void print_scene(void)
 
 static void await_progress(void)
 {
-    enum { PATIENCE_US = 20000000 };
     uint64_t began = now_us();
 
     for (const char *stall; (stall = find_stall()); turn())
@@ -197,6 +199,14 @@ static bool was_overtaken(const struct step *step, const struct step *by)
                                    scene.mix != BOTH && is_urgent(step) == is_urgent(by));
 }
 
+/* It may have a place of its own, whose thread has yet to run it. */
+static bool starts_anyway(const struct step *step)
+{
+    for (uint64_t began = now_us(); !has_started(step) && now_us() - began < PATIENCE_US;)
+        turn();
+    return has_started(step);
+}
+
 static void check_turns(bool one_place_came_free)
 {
     for (struct step *step = scene.step; step < scene.step + scene.steps; step++) {
@@ -204,7 +214,8 @@ static void check_turns(bool one_place_came_free)
             continue;
         step->seen = true;
         for (struct step *other = scene.step; other < scene.step + scene.steps; other++)
-            if (one_place_came_free && is_gated(step) && was_overtaken(other, step)) {
+            if (one_place_came_free && is_gated(step) && was_overtaken(other, step) &&
+                !starts_anyway(other)) {
                 print_scene();
                 cr_assert_fail("step %td went before %td", step - scene.step, other - scene.step);
             }
@@ -239,7 +250,8 @@ static void stop_async(int status, void *step)
 
 static void add_copy(struct evgpu_chain *chain, const struct step *step)
 {
-    size_t size = below(3) ? SHORT_COPY : LONG_COPY;
+    static const size_t sizes[] = {LONG_COPY, SHORT_COPY, QUICK_COPY};
+    size_t size = sizes[below(COUNT(sizes))];
     struct evgpu_buf *host = below(2) ? evgpu_scratch(chain, EVGPU_BUF_HOST, size)
                                       : wrap(EVGPU_BUF_HOST, memory_new(size), size, NULL);
     struct evgpu_buf *device = step->buffer == NO_BUFFER

@@ -231,6 +231,60 @@ TEST(turns, a_slow_urgent_kernel_leaves_the_idle_streams_to_other_urgent_chains)
     run(step_empty(step_empty(chain_with(1))));
 }
 
+/* The first in that line cannot leave the urgent stream, where its kernel is. */
+TEST_WITH(turns, a_stream_that_comes_free_goes_to_those_in_line_for_the_urgent_one,
+          .compute_streams = 1, .stream_depth = 1)
+{
+    struct gate *ordinary = occupy(chain_new()), *urgent = gate_new();
+
+    submit(step_empty(step_gate(chain_with(1), urgent)));
+
+    struct outcome *outcomes[] = {submit(step_empty(chain_new())),
+                                  submit(step_empty(chain_with(1))),
+                                  submit(step_empty(chain_with(2)))};
+
+    gate_open(ordinary);
+    succeeds(outcomes[0]);
+    ended_in_order(outcomes, (const int[]){2, 1, 0}, COUNT(outcomes));
+    gate_open(urgent);
+}
+
+/* The older chain keeps both the compute stream and the one for copies that follow its kernels. */
+TEST_WITH(turns, a_copy_whose_kernel_has_ended_does_not_wait_for_a_later_one, .compute_streams = 1,
+          .stream_depth = 1)
+{
+    const size_t size = 64 * KIB;
+    struct evgpu_buf *x = device_buf(size), *y = device_buf(size);
+    struct evgpu_buf *outs[] = {host_buf(size), host_buf(size)};
+    struct gate *first = gate_new(), *later = gate_new();
+    struct evgpu_chain *older = step_hold(chain_new(), EVGPU_OUT(x), first);
+
+    step_hold(step_copy(older, outs[0], x), EVGPU_OUT(y), later);
+    submit(step_copy(older, outs[0], y));
+
+    struct outcome *copy = submit(step_copy(chain_new(), outs[1], x));
+
+    gate_open(first);
+    succeeds(copy);
+    gate_open(later);
+}
+
+TEST_WITH(turns, a_quick_copy_does_not_wait_in_line_behind_kernels, .compute_streams = 1,
+          .stream_depth = 1)
+{
+    struct evgpu_buf *x = device_buf(SMALL), *out = host_buf(SMALL);
+    struct gate *first = gate_new(), *later = gate_new();
+
+    submit(step_hold(chain_new(), EVGPU_OUT(x), first));
+    submit(step_gate(chain_new(), later));
+
+    struct outcome *copy = submit(step_copy(chain_new(), out, x));
+
+    gate_open(first);
+    succeeds(copy);
+    gate_open(later);
+}
+
 TEST_WITH(turns, background_work_fills_a_quarter_of_a_stream, .compute_streams = 1,
           .stream_depth = 16)
 {
