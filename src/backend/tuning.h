@@ -49,9 +49,11 @@
 #define PACED_SIZE (256 * KIB)
 
 /* Pinned chunks that pageable memory and files go through: for each direction, and for files, whose
- * reads take longest. Timed on the CPU: a smaller chunk costs more in wake-ups. */
+ * reads take longest. Timed on the CPU: a smaller chunk costs more in wake-ups, and with a bigger
+ * one for memory a small copy waits too long. */
 #define CHUNK_SIZE MIB
 #define MEMORY_CHUNKS 4
+#define FILE_CHUNK_SIZE (2 * MIB)
 #define FILE_CHUNKS 8
 /* Pageable copies up to this size cost less in memcpy than a worker's wake-up does, so they go on a
  * stream, through slots of a pinned area. That holds all the default streams can take, at 4 KiB. */

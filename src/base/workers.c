@@ -8,6 +8,8 @@
 
 #define UNRANKED rank_of(0, 0)
 
+static _Thread_local const struct workers *own_workers;
+
 void evg_workers_init(struct workers *workers, const char *name, uint32_t limit)
 {
     pthread_condattr_t monotonic;
@@ -83,6 +85,7 @@ static void *work(void *arg)
 {
     struct workers *workers = arg;
 
+    own_workers = workers;
     pthread_mutex_lock(&workers->lock);
     while (!workers->stopping) {
         uint64_t time = NEVER;
@@ -149,11 +152,16 @@ static int post(struct workers *workers, struct job *job, uint64_t time, uint64_
     bool tell = false;
 
     pthread_mutex_lock(&workers->lock);
-    if (workers->count < workers->limit && workers->busy + workers->due_count >= workers->count)
+
+    /* A job that posts the next is about to return, and its thread takes that with no wake-up. */
+    bool follows = own_workers == workers && !time && !workers->due_count;
+
+    if (!follows && workers->count < workers->limit &&
+        workers->busy + workers->due_count >= workers->count)
         error = add_thread(workers);
     if (workers->count) {
         error = 0;
-        tell = enqueue(workers, job, time, rank);
+        tell = enqueue(workers, job, time, rank) && !follows;
     }
     pthread_mutex_unlock(&workers->lock);
     if (tell)

@@ -33,7 +33,8 @@ void evg_workers_init(struct workers *workers, const char *name, uint32_t limit)
 /* Starts the first thread now, so that posting can never fail. 0 or an errno value. */
 int evg_workers_start(struct workers *workers);
 /* Runs job at time, or with 0 at once; one that is queued already keeps the earlier of the
- * two. An errno value if there is no thread and none can be started. */
+ * two. An errno value if there is no thread and none can be started. A job that posts to its own
+ * workers must not block afterwards, since its thread is counted on to run that. */
 int evg_workers_post(struct workers *workers, struct job *job, uint64_t time);
 /* The same, as soon as all of a lower rank have begun. Jobs posted otherwise are first come, first
  * served. job is not queued. */

@@ -102,6 +102,8 @@ static void write_next(struct flow *flow, struct list *ended)
 
 static size_t piece_size(const struct flow *flow)
 {
+    if (flow->target || flow->source)
+        return FILE_CHUNK_SIZE;
     if (flow->route != ROUTE_STREAM)
         return CHUNK_SIZE;
     return atomic_load_explicit(&flow->supply->pacer->piece_size[flow->link], memory_order_relaxed);

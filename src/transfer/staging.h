@@ -25,9 +25,12 @@ void evg_staging_free(struct staging *staging); /* blocks */
 bool evg_staging_take(struct staging *staging, size_t size, size_t *offset);
 void evg_staging_give_back(struct staging *staging, size_t size, size_t offset);
 
+/* Those for files come last. */
 static inline size_t chunk_offset(size_t chunk)
 {
-    return SMALL_COPY_AREA + chunk * CHUNK_SIZE;
+    size_t for_memory = min_u64(chunk, STAGING_CHUNKS - FILE_CHUNKS);
+
+    return SMALL_COPY_AREA + for_memory * CHUNK_SIZE + (chunk - for_memory) * FILE_CHUNK_SIZE;
 }
 
 #endif

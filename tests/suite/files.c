@@ -201,7 +201,7 @@ ssize_t pread(int fd, void *to, size_t size, off_t offset)
 
 TEST(files, are_read_in_parallel_and_a_slow_one_holds_up_no_other_copy)
 {
-    const size_t size = 12 * MIB;
+    const size_t piece = 2 * MIB, size = 8 * piece;
     int slow = file_with(size, 1), quick = file_with(3 * MIB, 2);
     struct evgpu_buf *x = device_buf(size), *y = device_buf(3 * MIB);
     struct evgpu_buf *out = wrap(EVGPU_BUF_HOST, memory_new(3 * MIB), 3 * MIB, NULL);
@@ -218,7 +218,7 @@ TEST(files, are_read_in_parallel_and_a_slow_one_holds_up_no_other_copy)
     ends_with(stalled, EVGPU_ECANCELED);
     gate_open(slow_gate);
     drain();
-    cr_assert_lt(gate_entered(slow_gate), size / MIB, "the cancel did not stop it");
+    cr_assert_lt(gate_entered(slow_gate), size / piece, "the cancel did not stop it");
     close(slow);
     close(quick);
 }
