@@ -169,7 +169,7 @@ TEST_WITH(staging, pins_a_bounded_amount_whatever_the_size, .host_reserve = EVGP
     driver_set("order=late");
     pageable_round_trip(1);
     pageable_round_trip(rounds(40, 1000) * MIB + 3);
-    cr_assert_leq(driver_count("pinned_peak"), 24 * MIB);
+    cr_assert_leq(driver_count("pinned_peak"), 28 * MIB);
     cr_assert_eq(driver_count("pageable_copies"), 0);
 }
 

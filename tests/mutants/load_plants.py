@@ -46,7 +46,8 @@ TURNS = [
           "cpu turns/an_urgent_done_comes_before_those_that_are_due_already"),
     Plant("slow-launches-stay-on-one-thread", "evg_fan_out", returns(),
           "cpu turns/launches_that_were_quick_and_turn_slow_are_shared_out"),
-    Plant("worker-left-idle", "base/post", condition("due_count", "!workers->count"), PROGRESS),
+    Plant("worker-left-idle", "base/post", condition("busy due_count", "!workers->count"),
+          PROGRESS),
     Plant("stream-left-idle", "least_loaded", condition("general_count", "i < 1"), PROGRESS),
     Plant("line-ignores-rank", "line_first", condition("listed first <", True), PROGRESS),
 ]
