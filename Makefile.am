@@ -9,7 +9,8 @@ endif
 
 pkgconfig_DATA = evgpu.pc
 
-EXTRA_DIST = README.md docs autogen.sh run .ci/run .clang-format .clang-tidy .flake8 mypy.ini \
+EXTRA_DIST = README.md CHANGELOG.md docs autogen.sh run .ci/run .clang-format .clang-tidy \
+	.flake8 mypy.ini \
 	build-aux/count-tests build-aux/lint build-aux/lsan.supp build-aux/packages.sh \
 	build-aux/run-test build-aux/test-env.sh build-aux/unittest-tap.py
 
