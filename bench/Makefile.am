@@ -33,7 +33,8 @@ libbench_la_SOURCES = kernels.h \
 	workloads/memory.c workloads/order.c workloads/scene.c workloads/scene.h \
 	workloads/file.c workloads/lists.c workloads/parts.c workloads/sharing.c workloads/async.c \
 	workloads/workloads.h workloads/wrk.c workloads/wrk.h \
-	rows/basics.c rows/batching.c rows/load.c rows/notation.h rows/rows.h rows/transfers.c \
+	rows/basics.c rows/batching.c rows/engine.c rows/load.c rows/notation.h rows/rows.h \
+	rows/transfers.c \
 	reports/findings.c reports/findings.h reports/plot.c reports/plot.h \
 	reports/report.c reports/report.h reports/table.c reports/table.h \
 	commands/choice.c commands/choice.h commands/commands.h commands/goodput.c \
@@ -60,7 +61,7 @@ endif
 
 if HAVE_CUDA
 libbench_la_SOURCES += device/cuda_driver.c device/cuda_driver.h peers/cuda.c \
-	workloads/big_copy.c workloads/break_even.c
+	workloads/ahead.c workloads/big_copy.c workloads/break_even.c workloads/waiting.c
 AM_CPPFLAGS += $(CUDA_CPPFLAGS)
 endif
 

@@ -8,7 +8,7 @@
 
 #include <math.h>
 
-enum { DEFAULT_ROUNDS = 5 };
+enum { DEFAULT_ROUNDS = 5, EXIT_SHORT = 3 };
 #define USUAL_SECONDS 0.25
 /* What --list allows a trial for cuInit and a context. */
 #define GPU_START_SECONDS 2.0
@@ -267,11 +267,24 @@ static void list_rows(const struct survey *survey, const struct row *const *rows
     table_print(&table, survey->options->format, stdout);
 }
 
+static int exit_status(const struct survey *survey)
+{
+    int status = EXIT_SUCCESS;
+
+    for (unsigned i = 0; i < survey->count; i++) {
+        if (survey->findings[i].result == FAILED)
+            return EXIT_FAILURE;
+        if (survey->findings[i].result == SHORT)
+            status = EXIT_SHORT;
+    }
+    return status;
+}
+
 static int measure_rows(struct survey *survey, const struct row *const *rows)
 {
     const struct options *options = survey->options;
     unsigned count = 0;
-    int status = 0;
+    int status;
 
     if (options->device) {
         struct outcome outcome = identify(options->device, NULL);
@@ -293,8 +306,7 @@ static int measure_rows(struct survey *survey, const struct row *const *rows)
     trial_stop(survey->holder);
 
     report_survey(survey);
-    for (unsigned i = 0; i < survey->count; i++)
-        status |= survey->findings[i].result == FAILED;
+    status = exit_status(survey);
     series_free_all(&survey->results);
     free(survey->findings);
     return status;

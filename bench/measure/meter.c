@@ -7,6 +7,7 @@
 #include "measure/stand_in.h"
 
 #include <fcntl.h>
+#include <glob.h>
 #include <linux/mount.h>
 #include <linux/perf_event.h>
 #include <math.h>
@@ -74,6 +75,7 @@ struct reading meter_read(void)
     reading.cpu_seconds = (double)cpu.tv_sec + (double)cpu.tv_nsec / 1e9;
     reading.seconds = (double)now_ns() / 1e9;
     reading.driver_calls = stand_in_calls();
+    reading.driver_queries = stand_in_queries();
     reading.mallocs = interpose_mallocs();
     reading.epoll_ctls = interpose_epoll_ctls();
     if (syscall_counter >= 0 && read(syscall_counter, &count, sizeof count) == sizeof count)
@@ -97,6 +99,8 @@ void meter_report(const struct reading *from, uint64_t chains, double *figures)
     figures[EPOLL_CTLS] = to.epoll_ctls - from->epoll_ctls;
     figures[SYSCALLS_PER_CHAIN] = (to.syscalls - from->syscalls) * each;
     figures[DRIVER_CALLS_PER_CHAIN] = (to.driver_calls - from->driver_calls) * each;
+    figures[CALLS_WITHOUT_QUERIES] =
+        figures[DRIVER_CALLS_PER_CHAIN] - (to.driver_queries - from->driver_queries) * each;
 }
 
 static double status_number(const char *key)
@@ -127,6 +131,32 @@ double peak_resident_bytes(void)
 double thread_count(void)
 {
     return status_number("Threads:");
+}
+
+static bool is_evgpu_thread(const char *comm_path)
+{
+    FILE *comm = fopen(comm_path, "re");
+    char name[16] = "";
+    bool is;
+
+    if (!comm)
+        return false;
+    is = fgets(name, sizeof name, comm) && !strncmp(name, "evgpu-", strlen("evgpu-"));
+    fclose(comm);
+    return is;
+}
+
+double evgpu_thread_count(void)
+{
+    glob_t found;
+    unsigned count = 0;
+
+    if (glob("/proc/self/task/*/comm", 0, NULL, &found))
+        return NAN;
+    for (size_t i = 0; i < found.gl_pathc; i++)
+        count += is_evgpu_thread(found.gl_pathv[i]);
+    globfree(&found);
+    return count;
 }
 
 uint64_t thread_cpu_ns(void)

@@ -6,7 +6,7 @@
 
 /* Totals so far. One that is not being counted is NaN. */
 struct reading {
-    double seconds, cpu_seconds, mallocs, syscalls, epoll_ctls, driver_calls;
+    double seconds, cpu_seconds, mallocs, syscalls, epoll_ctls, driver_calls, driver_queries;
 };
 
 /* Starts counting allocations and system calls. Call it before any thread is started. */
@@ -17,6 +17,7 @@ void meter_report(const struct reading *from, uint64_t chains, double *figures);
 double resident_bytes(void);
 double peak_resident_bytes(void);
 double thread_count(void);
-uint64_t thread_cpu_ns(void); /* of the calling thread alone */
+double evgpu_thread_count(void); /* those that the library started */
+uint64_t thread_cpu_ns(void);    /* of the calling thread alone */
 
 #endif

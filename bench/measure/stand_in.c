@@ -39,3 +39,9 @@ double stand_in_calls(void)
 {
     return controls ? (double)controls->count("calls") : NAN;
 }
+
+double stand_in_queries(void)
+{
+    return controls ? (double)(controls->count("cuEventQuery") + controls->count("cuStreamQuery"))
+                    : NAN;
+}

@@ -10,6 +10,9 @@ const char *stand_in_prepare(const char *file, const char *options);
 void stand_in_set(const char *options);
 /* After a CUDA device was opened: whether its driver is the stand-in. */
 bool stand_in_is_driver(void);
-double stand_in_calls(void); /* NaN without it */
+/* All driver calls so far, and those of them that only ask whether work has ended. NaN without it.
+ */
+double stand_in_calls(void);
+double stand_in_queries(void);
 
 #endif

@@ -134,6 +134,7 @@ static _Noreturn void child_main(const struct trial *trial, struct outcome *outc
     pid_t *busy;
 
     shared = outcome;
+    prctl(PR_SET_NAME, "bench-trial");  /* only the library's threads are to be named evgpu-* */
     dup2(STDERR_FILENO, STDOUT_FILENO); /* what a runtime prints must not spoil a report */
     signal(SIGPIPE, SIG_IGN);
     alarm((unsigned)(trial->warmup + trial->seconds) + GRACE_SECONDS);

@@ -41,6 +41,7 @@ struct trial {
     size_t size;
     unsigned steps;       /* launches in a long chain */
     unsigned kernel_us;   /* how long a launch sleeps */
+    bool uneven;          /* each launch's time is drawn anew, with that mean */
     unsigned batch, keys; /* the most items in a batch; how many keys they have */
     unsigned way;         /* which of a scenario's cases */
     /* The load. */
@@ -56,8 +57,10 @@ struct trial {
     unsigned cpus;            /* pin to this many; 0 for all */
     unsigned busy;            /* spinning processes to run beside */
     unsigned threads;         /* in a CPU peer's pool; 0 to suit the work */
+    unsigned unused_streams;  /* made with evgpu_stream_new(), and given no work */
     bool one_stream;          /* put every step on one stream */
     bool count_calls;         /* count allocations and system calls, which slows both */
+    bool count_threads;       /* count evgpu's, at the end of the timed part */
     enum tick tick;
 };
 
@@ -80,6 +83,7 @@ enum figure {
     MALLOCS,
     SYSCALLS_PER_CHAIN,
     DRIVER_CALLS_PER_CHAIN,
+    CALLS_WITHOUT_QUERIES, /* to the driver, for each chain */
     EPOLL_CTLS,
     GOODPUT,
     SUBMIT_US,
@@ -101,6 +105,10 @@ enum figure {
     WEIGHT_COPIES,
     NEW_THREADS,
     GRAPH_PAYS_FROM,
+    EVGPU_THREADS,
+    UNATTENDED,
+    FIRST_UNATTENDED,
+    RUN_AFTER_CANCEL,
     FIGURES
 };
 

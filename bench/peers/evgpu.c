@@ -46,6 +46,9 @@ static void *peer_open(const struct bench *bench)
     session_open(&self.session, bench->trial, bench->loop);
     if (self.trial.one_stream)
         session_check(&self.session, evgpu.stream_new(self.session.dev, 0, &self.only_stream));
+    for (unsigned i = 0; i < self.trial.unused_streams; i++)
+        session_check(&self.session,
+                      evgpu.stream_new(self.session.dev, 0, &(struct evgpu_stream *){NULL}));
     if (self.trial.memory == EVBUFFER && !(self.input = evbuffer_new()))
         trial_fail("out of memory");
     if (self.trial.size)

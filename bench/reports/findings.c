@@ -93,10 +93,10 @@ static json_t *finding_as_json(const struct finding *f)
 static void add_medians(struct table *table, const struct finding *finding)
 {
     enum figure figure = finding->target->figure;
-    const char *unit = figure == RATE           ? "/s"
-                       : figure == NS_PER_CHAIN ? " ns"
-                       : figure == IN_TIME      ? ""
-                                                : " us";
+    const char *unit = figure == RATE                  ? "/s"
+                       : figure == NS_PER_CHAIN        ? " ns"
+                       : figure >= FIRST_OF_A_SCENARIO ? ""
+                                                       : " us";
     struct text (*text)(double) = figure == RATE ? scaled : plain;
 
     if (isnan(finding->own))

@@ -28,6 +28,7 @@ static const char *const figure_keys[FIGURES] = {
     [MALLOCS] = "mallocs",
     [SYSCALLS_PER_CHAIN] = "syscalls_per_chain",
     [DRIVER_CALLS_PER_CHAIN] = "driver_calls_per_chain",
+    [CALLS_WITHOUT_QUERIES] = "driver_calls_without_queries",
     [EPOLL_CTLS] = "epoll_ctls",
     [GOODPUT] = "goodput_per_second",
     [SUBMIT_US] = "submit_us",
@@ -47,6 +48,10 @@ static const char *const figure_keys[FIGURES] = {
     [WEIGHT_COPIES] = "weight_copies",
     [NEW_THREADS] = "new_threads",
     [GRAPH_PAYS_FROM] = "graph_pays_from",
+    [EVGPU_THREADS] = "evgpu_threads",
+    [UNATTENDED] = "run_unattended",
+    [FIRST_UNATTENDED] = "first_run_unattended",
+    [RUN_AFTER_CANCEL] = "run_after_cancel",
 };
 
 static const struct {

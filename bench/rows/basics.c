@@ -33,9 +33,15 @@
      .trials = AGAINST(CUDA_SYNC, .workload = kind, .size = 16 * MIB, .depth = 8),              \
      .targets = {{"at least 0.95 of raw pinned bandwidth", RATE, OVER, AT_LEAST, 0.95}}}
 
+/* Big copies, since small ones may go on their kernel's stream. At this rate each takes 2 ms. */
 #define PIPELINE(text, ...)                                                                     \
-    VARIANT(text, EVGPU, .workload = TRANSFER, .size = 4 * KIB, .depth = 8,                     \
-            .stand_in_options = "upload_us=2000,kernel_us=2000,download_us=2000", __VA_ARGS__)
+    VARIANT(text, EVGPU, .workload = TRANSFER, .size = MIB, .depth = 8,                         \
+            .stand_in_options = "copy_mbps=524,kernel_us=2000", __VA_ARGS__)
+
+#define NO_WORSE_ROW(name, work, place, ...)                                                    \
+    {name, work, place, .trials = AWAITED_AGAINST(BASELINE, __VA_ARGS__),                       \
+     .targets = {{"lateness: p50 at most 1.05 of the baseline's", P50, OVER, AT_MOST, 1.05},    \
+                 {"CPU at most 1.05 of the baseline's", CPU_PER_CHAIN, OVER, AT_MOST, 1.05}}}
 
 static const struct row basics_rows[] = {
     {"server-round-trip", "One in flight, from a socket's callback and back through the poller",
@@ -92,16 +98,12 @@ static const struct row basics_rows[] = {
     REST_ROW("stand-in-rest", PLACE_STAND_IN),
     TIMER_ROW("stand-in-timer", PLACE_STAND_IN),
 
-    {"pipeline", "Upload, launch and download of 2 ms each, 8 in flight", PLACE_STAND_IN,
+    {"pipeline", "1 MiB up, launch and down, of 2 ms each, 8 in flight", PLACE_STAND_IN,
      .most_rounds = 3,
      .trials = {PIPELINE("own streams", .one_stream = false),
                 PIPELINE("one stream", .one_stream = true)},
-     .targets = {{"at least 2.7 times one stream", RATE, OVER, AT_LEAST, 2.7}}},
-
-    {"driver-calls", "Upload, launch, download, 256 in flight", PLACE_STAND_IN, .most_rounds = 3,
-     .trials = {TRIAL(EVGPU, .workload = TRANSFER, .size = 4 * KIB, .depth = 256)},
-     .targets = {{"at most 10 driver calls per chain",
-                  DRIVER_CALLS_PER_CHAIN, ALONE, AT_MOST, 10}}},
+     .targets = {{"at least 2.7 times one stream", RATE, OVER, AT_LEAST, 2.7},
+                 {"at least 0.9 of one stage's rate", RATE, ALONE, AT_LEAST, 0.9, .unit = 500}}},
 
     {"gpu-server-round-trip", "One in flight, from a socket's callback", PLACE_GPU,
      .trials = AGAINST(CUDA_HOSTFUNC, .depth = 1, .from_socket = true),
@@ -144,6 +146,8 @@ static const struct row baseline_rows[] = {
     {"baseline-server", "One in flight, from a socket's callback", PLACE_CPU,
      .trials = AGAINST(BASELINE, .depth = 1, .from_socket = true),
      .targets = {{"p50 at most 1.05 of the baseline's", P50, OVER, AT_MOST, 1.05}}},
+
+    KERNEL_ROWS(NO_WORSE_ROW, "baseline-", PLACE_STAND_IN),
 };
 /* clang-format on */
 

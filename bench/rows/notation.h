@@ -34,6 +34,17 @@
     {text, {.run = function, .peer = &peers[PEER_##name], __VA_ARGS__}}
 #define SCENE(function, text, ...) RUN(function, text, EVGPU, .workload = SCENARIO, __VA_ARGS__)
 
+/* One kernel at a time, in three rows that another macro makes. */
+#define KERNEL_ROWS(ROW, prefix, place)                                                         \
+    ROW(prefix "steady-kernels", "Kernels of 1 ms, one at a time", place,                       \
+        .kernel_us = 1000, .seconds = 0.5),                                                     \
+    ROW(prefix "uneven-kernels", "Kernels of 0.1 to 1.9 ms, one at a time", place,              \
+        .kernel_us = 1000, .uneven = true, .seconds = 0.5),                                     \
+    ROW(prefix "long-kernel", "One kernel of 2 s", place, .seconds = 2)
+#define AWAITED_AGAINST(name, ...)                                                              \
+    {SCENE(waiting_run, NULL, __VA_ARGS__),                                                     \
+     RUN(waiting_run, NULL, name, .workload = SCENARIO, __VA_ARGS__)}
+
 #define PART(name) const struct part name##_part = {#name, name##_rows, COUNT_OF(name##_rows)}
 /* clang-format on */
 
@@ -41,6 +52,10 @@
 #ifndef HAVE_CUDA
 #define big_copy_run NULL
 #define break_even_run NULL
+#define unattended_run NULL
+#define cancel_run NULL
+#define irregular_run NULL
+#define waiting_run NULL
 #endif
 #ifndef HAVE_LIBUV
 #define libuv_bare_run NULL

@@ -43,6 +43,7 @@ struct part {
     unsigned count;
 };
 
-extern const struct part basics_part, load_part, transfers_part, batching_part, baseline_part;
+extern const struct part basics_part, engine_part, load_part, transfers_part, batching_part,
+    baseline_part;
 
 #endif

@@ -28,6 +28,17 @@
                  {"a list of rows: the same", P50, OVER, AT_MOST, 1.5, .trial = 1},             \
                  __VA_ARGS__}}
 
+#define IRREGULAR(text, name, how)                                                              \
+    RUN(irregular_run, text, name, .workload = SCENARIO, .way = how, .depth = 1024)
+#define IRREGULAR_ROW(name, place, ...)                                                         \
+    {name, "Uploads of 1,024 scattered spans of 256 bytes to 16 KiB", place, .most_rounds = 3,  \
+     .trials = {IRREGULAR("list", EVGPU, LISTED), IRREGULAR("a call each", BY_HAND, LISTED),    \
+                IRREGULAR("flat", EVGPU, FLAT)},                                                \
+     .targets = {{"no slower than a call for each span", P50, OVER, AT_MOST, 1,                 \
+                  .rivals = 1 << 1},                                                            \
+                 {"none: its time over a flat copy's", P50, OVER, REPORTED, .rivals = 1 << 2},  \
+                 __VA_ARGS__}}
+
 static const struct row transfers_rows[] = {
     FILE_ROWS("", PLACE_CPU),
     FRAME_ROW("frame", PLACE_CPU),
@@ -60,9 +71,12 @@ static const struct row transfers_rows[] = {
               {"2-D: under 10 driver calls", DRIVER_CALLS_PER_CHAIN, ALONE, UNDER, 10},
               {"a list: under 10 driver calls", DRIVER_CALLS_PER_CHAIN, ALONE, UNDER, 10,
                .trial = 1}),
+    IRREGULAR_ROW("irregular-list", PLACE_STAND_IN,
+                  {"under 10 calls without queries", CALLS_WITHOUT_QUERIES, ALONE, UNDER, 10}),
 
     FILE_ROWS("gpu-", PLACE_GPU),
     FRAME_ROW("gpu-frame", PLACE_GPU),
+    IRREGULAR_ROW("gpu-irregular-list", PLACE_GPU),
 };
 /* clang-format on */
 

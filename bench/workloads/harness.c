@@ -157,6 +157,8 @@ static void stop_timing(struct load *load)
 {
     meter_report(&load->start, load->served - load->served_before, load->figures);
     loop_report_stalls(load->loop, load->figures);
+    if (load->trial->count_threads)
+        load->figures[EVGPU_THREADS] = evgpu_thread_count();
     if (load->trial->deadline_us)
         load->figures[GOODPUT] =
             (double)load->in_time / ((double)now_ns() / 1e9 - load->start.seconds);

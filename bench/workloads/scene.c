@@ -34,7 +34,7 @@ void scene_close(void)
                        scene.session.launches);
     }
     while (scene.buf_count)
-        evgpu_buf_unref(scene.bufs[--scene.buf_count]);
+        evgpu.buf_unref(scene.bufs[--scene.buf_count]);
     free(scene.bufs);
     scene.session.may_skip |= scene.expected != 0;
     session_close(&scene.session);
@@ -65,7 +65,7 @@ struct evgpu_chain *scene_copy(struct evgpu_buf *dst, struct evgpu_buf *src)
 {
     struct evgpu_chain *chain = scene_chain();
 
-    evgpu_copy(chain, dst, src);
+    evgpu.copy(chain, dst, src);
     return chain;
 }
 
@@ -89,7 +89,7 @@ static void on_done(int status, void *ended_at)
 
 static evgpu_id submit(struct evgpu_chain *chain, uint64_t *ended_at)
 {
-    evgpu_id id = evgpu_submit(chain, on_done, ended_at);
+    evgpu_id id = evgpu.submit(chain, on_done, ended_at);
 
     scene_check(id);
     scene.in_flight++;
@@ -120,7 +120,7 @@ void scene_turn(bool may_sleep)
 
 void scene_drain(void)
 {
-    while (evgpu_pending(scene.session.gpu) > 0)
+    while (evgpu.pending(scene.session.gpu) > 0)
         scene_turn(true);
 }
 

@@ -40,7 +40,7 @@ static inline void scene_check(int64_t status)
 
 static inline struct evgpu_chain *scene_chain(void)
 {
-    return evgpu_chain_new(scene.session.dev);
+    return evgpu.chain_new(scene.session.dev);
 }
 
 struct evgpu_chain *scene_copy(struct evgpu_buf *dst, struct evgpu_buf *src);

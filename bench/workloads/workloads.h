@@ -26,7 +26,10 @@ trial_fn parts_run, weights_run, async_run;
 
 enum { UPWARD, DOWNWARD };
 trial_fn file_run;
-/* These two call the CUDA driver themselves, so a build without it has neither. */
-trial_fn big_copy_run, break_even_run;
+
+/* These call the CUDA driver themselves, so a build without it has none of them. */
+enum { OUR_KERNEL, CALLERS_STREAM, CALLERS_EVENT };
+trial_fn waiting_run;
+trial_fn big_copy_run, break_even_run, irregular_run, unattended_run, cancel_run;
 
 #endif

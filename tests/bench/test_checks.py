@@ -48,6 +48,12 @@ class WrongResults(unittest.TestCase):
     def test_wrong_byte_in_a_big_copy(self):
         self.caught_in_row("one-byte", "big-copy", "--stand-in", STAND_IN)
 
+    @needs_stand_in
+    def test_wrong_work_in_the_stand_in_rows(self):
+        self.caught_in_row("short-copy", "irregular-list", "--stand-in", STAND_IN)
+        self.caught_in_row("lost-launch", "ahead", "--stand-in", STAND_IN)
+        self.caught_in_row("lost-launch", "steady-kernels", "--stand-in", STAND_IN)
+
     @slow_if_sanitized
     def test_short_copies(self):
         self.caught_in_row("short-copy", "frame")

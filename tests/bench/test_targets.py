@@ -79,7 +79,39 @@ class Targets(unittest.TestCase):
         found = self.measured("--stand-in", STAND_IN, "stand-in-basics")
         self.assertEqual({target["device"] for target in found["targets"]}, {"stand-in"})
         rows = {target["row"] for target in found["targets"]}
-        self.assertEqual(rows, {"stand-in-rest", "stand-in-timer", "pipeline", "driver-calls"})
+        self.assertEqual(rows, {"stand-in-rest", "stand-in-timer", "pipeline"})
+
+    @needs_stand_in
+    @slow_if_sanitized
+    def test_engine_rows(self):
+        found = self.measured("--stand-in", STAND_IN, "stand-in-engine")
+
+        def figures(row, key):
+            return [median(result, key) for result in found["results"]
+                    if result["row"] == row and result.get(key)]
+
+        self.assertNotIn("not measured", [target["result"] for target in found["targets"]])
+        # No engine can do with fewer calls than steps, or with no thread.
+        self.assertGreaterEqual(figures("driver-calls", "driver_calls_without_queries")[1], 3)
+        self.assertGreaterEqual(figures("chain-calls", "driver_calls_without_queries")[0], 300)
+        self.assertGreater(min(figures("threads", "evgpu_threads")), 0)
+        self.assertIn(figures("ahead", "run_unattended")[0], range(1, 301))
+        self.assertIn(figures("ahead", "run_after_cancel")[0], range(271))
+
+    @needs_stand_in
+    def test_queries_are_told_from_other_calls(self):
+        _, polling = report("run", "--device", "cuda", "--stand-in", STAND_IN, "--depth", 1,
+                            "--peers", "cuda-poll")["results"]
+        self.assertAlmostEqual(median(polling, "driver_calls_without_queries"), 2, places=3)
+        self.assertGreaterEqual(median(polling, "driver_calls_per_chain"), 3)
+
+    @needs_stand_in
+    def test_a_late_waiter_is_seen(self):
+        env = {"EVGPU_STANDIN": "stall_on=cuLaunchKernel,stall_us=30000"}
+        found = self.measured("--stand-in", STAND_IN, "callers-work", "uneven-kernels", env=env)
+        self.assertEqual(len(found["results"]), 5)
+        for result in found["results"]:
+            self.assertGreater(median(result, "p50_us"), 29000)
 
     @needs_libuv
     def test_round_trip_from_a_socket(self):
@@ -134,8 +166,10 @@ class Targets(unittest.TestCase):
 
     @needs_shared
     def test_baseline_rows_need_a_baseline(self):
-        found = self.measured("baseline", "--baseline", LIBRARY)
-        self.assertEqual([result["peer"] for result in found["results"]], ["evgpu", "baseline"] * 3)
+        found = self.measured("cpu-baseline", "--baseline", LIBRARY,
+                              *["stand-in-baseline", "--stand-in", STAND_IN] * has("CUDA"))
+        self.assertEqual([result["peer"] for result in found["results"]],
+                         ["evgpu", "baseline"] * (6 if has("CUDA") else 3))
         target, = report("targets", "baseline-rate")["targets"]
         self.assertEqual(target["reason"], "no --baseline was given")
         self.assertNotIn("baseline", run("targets", "--list").stdout)
@@ -150,7 +184,7 @@ class Targets(unittest.TestCase):
             return int(re.search(r"\d+", head)[0]), [line.split() for line in lines]
 
         rows = []
-        for part in ["basics", "load", "transfers", "batching"]:
+        for part in ["basics", "engine", "load", "transfers", "batching"]:
             seconds, lines = listed(f"gpu-{part}")
             self.assertLess(seconds, 6 * 60)
             self.assertGreater(seconds, 2 * sum(int(trials) for _, _, trials, _ in lines))

@@ -12,6 +12,7 @@ FAULTY = BUILD / "tests/bench/faulty-bench"
 STAND_IN = BUILD / "tests/standin/lib/libcuda.so.1"
 LIBRARY = BUILD / "src/.libs/libevgpu.so"
 SANITIZER = os.environ.get("SANITIZER", "")
+SHORT = 3  # the exit status
 BRIEF = ["--seconds", "0.01", "--warmup", "0", "--rounds", "1", "--quiet"]
 
 
@@ -30,7 +31,8 @@ needs_opencl = unittest.skipUnless(
 
 
 def run(*args, mistake=None, env=None):
-    env = {**os.environ, "EVGPU_DEVICE": "cpu", "MISTAKE": mistake or "", **(env or {})}
+    env = {**os.environ, "EVGPU_DEVICE": "cpu", "MISTAKE": mistake or "",
+           "EVGPU_STANDIN_KERNELS": str(BENCH.parent), **(env or {})}
     return subprocess.run([FAULTY if mistake else BENCH, *map(str, args)], env=env, text=True,
                           capture_output=True, timeout=600, check=False)
 
@@ -41,8 +43,12 @@ def refuse_constant(name):
 
 def report(command, *args, status=0, **how):
     done = run(command, *BRIEF, "--json", *args, **how)
-    assert done.returncode == status, f"exit status {done.returncode}: {done.stderr}"
-    return json.loads(done.stdout, parse_constant=refuse_constant)
+    said = f"exit status {done.returncode}: {done.stderr}"
+    assert done.returncode in [status, SHORT], said
+    found = json.loads(done.stdout, parse_constant=refuse_constant)
+    short = any(target["result"] == "short" for target in found.get("targets", []))
+    assert done.returncode == (status or SHORT * short), said
+    return found
 
 
 def median(result, key):
