@@ -21,21 +21,20 @@ EXTRA_libevgpu_la_DEPENDENCIES = libevgpu.map
 
 libevgpu_la_SOURCES = \
 	base/base.h base/cell_heap.c base/cell_heap.h base/cells.c base/cells.h base/clock.h \
-	base/doorbell.c base/doorbell.h base/eventcount.c base/eventcount.h base/fork.c base/fork.h \
-	base/ids.c base/ids.h base/line.h base/list.h base/machine.c base/machine.h base/mailbox.h \
-	base/poison.h base/segments.c base/segments.h base/sized.c base/sized.h base/spin.c \
-	base/spin.h base/status.c base/status.h base/thread.c base/thread.h base/trace.c \
-	base/trace.h base/tree.c base/tree.h base/workers.c base/workers.h \
+	base/doorbell.c base/doorbell.h base/estimate.c base/estimate.h base/eventcount.c \
+	base/eventcount.h base/fork.c base/fork.h base/ids.c base/ids.h base/line.h base/list.h \
+	base/machine.c base/machine.h base/mailbox.h base/poison.h base/segments.c base/segments.h \
+	base/sized.c base/sized.h base/spin.c base/spin.h base/status.c base/status.h \
+	base/thread.c base/thread.h base/trace.c base/trace.h base/tree.c base/tree.h \
+	base/workers.c base/workers.h \
 	backend/backend.c backend/backend.h backend/registry.c backend/registry.h backend/tuning.h \
 	backend/cpu/cpu.c backend/cpu/device.h backend/cpu/launch.c backend/cpu/launch.h \
 	backend/cpu/module.c backend/cpu/module.h \
 	exec/command.c exec/command.h exec/engine.c exec/engine.h exec/loss.c exec/loss.h \
-	exec/ring.c exec/ring.h exec/task.c exec/task.h exec/timeline.h \
-	exec/sync/execute.h exec/sync/fan_out.c exec/sync/fan_out.h exec/sync/sync.c \
-	exec/sync/sync.h \
-	exec/async/async.c exec/async/async.h exec/async/direct.c exec/async/direct.h \
-	exec/async/issue.c exec/async/issue.h exec/async/marker.c exec/async/marker.h \
-	exec/async/polling.c exec/async/polling.h exec/async/waiter.c exec/async/waiter.h \
+	exec/submitter.c exec/submitter.h exec/sync.c exec/sync.h exec/task.c exec/task.h \
+	exec/timeline.h \
+	exec/async/async.c exec/async/async.h exec/async/feed.c exec/async/feed.h \
+	exec/async/foreign.c exec/async/foreign.h exec/async/waiter.c exec/async/waiter.h \
 	exec/async/watchdog.c exec/async/watchdog.h \
 	memory/arena.c memory/arena.h memory/device_pools.c memory/device_pools.h memory/idle.c \
 	memory/idle.h memory/pages.c memory/pages.h memory/pool.c memory/pool.h memory/ranges.c \
@@ -46,20 +45,21 @@ libevgpu_la_SOURCES = \
 	loop/idle.c loop/idle.h loop/loop.c loop/loop.h loop/op.c loop/op.h loop/timeout.c \
 	loop/timeout.h \
 	object/buffer.c object/buffer.h object/device.h object/graph.c object/graph.h \
-	object/handle.c object/handle.h object/loss.c object/loss.h object/module.c object/module.h \
-	object/room.c object/room.h object/share.c object/share.h object/stream.c object/stream.h \
+	object/handle.c object/handle.h object/loss.c object/loss.h object/module.c \
+	object/module.h object/room.c object/room.h object/share.c object/share.h object/stream.c \
+	object/stream.h \
 	sched/accept.c sched/accept.h sched/advance.c sched/advance.h sched/barrier.c \
-	sched/barrier.h sched/chain.c sched/chain.h sched/collect.c sched/collect.h sched/deliver.c \
-	sched/deliver.h sched/failure.c sched/failure.h sched/hand_over.c sched/hand_over.h \
-	sched/order.c sched/order.h sched/pace.c sched/pace.h sched/park.c sched/park.h \
-	sched/place.c sched/place.h sched/retire.c sched/retire.h sched/slots.c sched/slots.h \
-	sched/step.h sched/sweep.c sched/sweep.h \
+	sched/barrier.h sched/chain.c sched/chain.h sched/collect.c sched/collect.h \
+	sched/deliver.c sched/deliver.h sched/failure.c sched/failure.h sched/hand_over.c \
+	sched/hand_over.h sched/order.c sched/order.h sched/park.c sched/park.h sched/place.c \
+	sched/place.h sched/rescue.c sched/rescue.h sched/retire.c sched/retire.h sched/step.h \
+	sched/sweep.c sched/sweep.h \
 	steps/add.c steps/add.h steps/args.c steps/args.h steps/async.c steps/async.h steps/call.c \
 	steps/copy.c steps/copy.h steps/discard.c steps/fill.c steps/flow_step.c steps/flow_step.h \
-	steps/graph_run.c steps/launch.c steps/offload.c steps/record.c steps/report.c steps/spans.c \
-	steps/worker.c steps/worker.h \
+	steps/foreign_wait.c steps/foreign_wait.h steps/graph_run.c steps/launch.c steps/offload.c \
+	steps/pace.c steps/pace.h steps/record.c steps/report.c steps/slots.c steps/slots.h \
+	steps/spans.c steps/worker.c steps/worker.h \
 	batch/batcher.c batch/batcher.h batch/queue.c batch/queue.h batch/run.c batch/run.h \
-	batch/run_times.c batch/run_times.h \
 	api/buffer.c api/chain.c api/device.c api/device.h api/dispatch.c api/dispatch.h \
 	api/handle.c api/module.c api/share.c \
 	interop/cuda.c interop/cuda_variable.c interop/evbuffer.c interop/libevent.c

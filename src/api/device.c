@@ -8,6 +8,7 @@
 #include "object/module.h"
 #include "object/room.h"
 #include "sched/barrier.h"
+#include "sched/rescue.h"
 #include "sched/sweep.h"
 
 #include <inttypes.h>
@@ -54,10 +55,11 @@ static void init_device(struct evgpu_device *dev, const struct evgpu_device_opts
     list_init(&dev->graphs);
     evg_barriers_init(dev, opts->max_chains ? opts->max_chains : DEFAULT_MAX_CHAINS);
     evg_sweep_init(dev);
+    evg_rescue_init(dev);
     evg_workers_init(&dev->grower, "evgpu-grow", 1);
     evg_workers_init(&dev->reaper, "evgpu-reap", 1);
     evg_workers_init(&dev->loader, "evgpu-load", 1);
-    evg_workers_init(&dev->poller, "evgpu-poll", 1);
+    evg_workers_init(&dev->foreign_waits, "evgpu-foreign", 1);
     evg_pacer_init(&dev->pacer, &dev->engine);
     evg_pools_init(&dev->device_pool, &dev->host_pool, &home, opts);
     (void)snprintf(dev->description, sizeof dev->description, "%s; host pool: %s", dev->be->model,
@@ -96,7 +98,7 @@ static int start_device(struct evgpu_device *dev, const struct evgpu_device_opts
 void evg_device_stop(struct evgpu_device *dev)
 {
     evg_pools_stop(&dev->device_pool, &dev->host_pool);
-    evg_workers_stop(&dev->poller);
+    evg_workers_stop(&dev->foreign_waits);
     evg_pacer_stop(&dev->pacer);
     evg_workers_stop(&dev->loader);
     evg_workers_stop(&dev->grower);
@@ -113,7 +115,7 @@ void evg_device_close(struct evgpu_device *dev)
     }
     evg_pool_close(&dev->device_pool);
     evg_pool_close(&dev->host_pool);
-    dev->be->backend->close(dev->be, atomic_load(&dev->engine.abandoned));
+    be_close(dev->be);
 }
 
 static void introduce(struct evgpu_device *dev, struct evgpu_device *other)
@@ -129,20 +131,21 @@ static int open_device(struct evgpu *gpu, struct be_device *be,
                        const struct evgpu_device_opts *opts, struct evgpu_device **out)
 {
     struct evgpu_device *dev = calloc(1, sizeof *dev);
-    uint32_t depth = (uint32_t)min_u64(opts->stream_depth ? opts->stream_depth : be->stream_depth,
-                                       be->max_depth);
+    uint32_t depth = (uint32_t)min_u64(opts->stream_depth ? opts->stream_depth : MAX_STREAM_DEPTH,
+                                       be->max_entries);
     int status = dev ? evg_engine_start(&dev->engine, be, depth, &gpu->loop.mailbox, &gpu->policy,
                                         &gpu->loop.why)
                      : evg_fail(&gpu->loop.why, EVGPU_ENOMEM, "no memory for a device");
 
     if (!dev || status) {
-        be->backend->close(be, false);
+        be_close(be);
         free(dev);
         return status;
     }
     dev->gpu = gpu;
     dev->be = be;
-    dev->streams.depth = depth;
+    dev->streams.min_depth = opts->stream_depth ? depth : MIN_STREAM_DEPTH;
+    dev->streams.max_depth = depth;
     init_device(dev, opts);
     status = start_device(dev, opts);
     if (status) {

@@ -103,7 +103,7 @@ static bool work_until(struct evgpu *gpu, uint64_t deadline)
 
         bool late = loop->now >= deadline, more = backlog || has_work(gpu);
 
-        evg_flush(gpu, more && !late && loop->now - before <= NEWS_INTERVAL);
+        evg_flush(gpu);
         if (late)
             return more || has_news(gpu);
         if (more || has_news(gpu))
@@ -120,7 +120,6 @@ int evg_dispatch(struct evgpu *gpu)
 
     loop->dispatching = true;
     loop->callbacks = 0;
-    gpu->flushing.submitted = false;
     doorbell_disarm(bell);
     loop->now = clock_now();
 

@@ -68,6 +68,11 @@ static void init_handle(struct evgpu *gpu, const struct evgpu_opts *opts)
 static int start_handle(struct evgpu *gpu)
 {
     const char *trace = secure_getenv("EVGPU_TRACE");
+
+    gpu->estimates = calloc(1, sizeof *gpu->estimates);
+    if (!gpu->estimates)
+        return evg_fail(evg_thread_error(), EVGPU_ENOMEM, "no memory for a handle");
+
     int error = evg_timeouts_start(&gpu->loop);
 
     if (error)

@@ -28,7 +28,7 @@ struct be_result {
 #define BE_MAX_VALUE_BYTES 32764
 
 /* The first member of each back end's own device struct. open fills in all but backend and policy,
- * which follow before any stream is made. Only fault changes after that. */
+ * which follow before any stream is made. Only holders and fault change after that. */
 struct be_device {
     const struct backend *backend;
     struct spin_policy *policy; /* the handle's */
@@ -42,10 +42,13 @@ struct be_device {
     bool host_memory;
     /* Memory that exists cannot be pinned for it, so every transfer goes through staging memory. */
     bool stages_transfers;
-    bool may_hide_failures; /* a marker may succeed although an earlier one of its stream failed */
+    /* Each command needs a marker, since one may succeed although an earlier command failed. */
+    bool marks_every_command;
 
-    uint32_t compute_streams, stream_depth; /* defaults */
-    uint32_t max_depth; /* steps that a stream takes before the driver blocks the submitter */
+    uint32_t compute_streams; /* by default */
+    uint32_t max_entries;     /* commands, waits and markers that a stream's queue is to hold */
+    uint32_t max_small_copy;  /* bytes of a copy that is not worth a change of streams */
+    uint32_t wake_time;       /* nanoseconds that it costs to use one more stream */
     uint32_t max_blocks[3], max_threads[3];
     uint32_t max_value_bytes; /* of one launch's arguments, in all */
     /* A list of up to this many spans takes no more room in the driver's queue than MAX_COMMANDS
@@ -53,6 +56,7 @@ struct be_device {
     uint32_t max_spans;
     size_t max_pitch; /* of rows that it copies in one call; 0 if it has no such call */
 
+    atomic_uint holders; /* beside the one that opened it: see be_hold() */
     /* NULL, or what the back end can add to the sentence about a fault. The thread that meets the
      * first fault stores it before run returns, and the loop reads it once the device is lost. */
     const char *_Atomic fault;
@@ -77,9 +81,6 @@ struct be_kernel {
     int param_count; /* -1 if the driver cannot tell */
     /* From malloc, and freed for the back end. NULL, or an entry of 0: not known. */
     uint32_t *param_sizes;
-    /* A synchronous back end's submitters write this, and the loop reads it as a hint. Launches of
-     * up to this many blocks have lately cost less than waking another thread would. */
-    atomic_uint quick_blocks;
 };
 
 struct be_module {
@@ -132,6 +133,7 @@ struct be_command {
     uint8_t kind; /* enum be_command_kind */
     uint8_t byte; /* of a fill */
     uint16_t count;
+    uint8_t entries;      /* that it takes of a driver's queue, once it has been given a stream */
     void **args;          /* the address of each argument's bytes, as the public header has it */
     struct be_arg *where; /* the same, as slab and offset */
     union {
@@ -146,8 +148,7 @@ struct be_command {
 /* A marker is CUDA's event: it stands for all that was on a stream when it was marked. It is marked
  * again only once no thread is in sync or query on it, but streams may still be waiting for it. */
 enum be_marker_kind {
-    BE_MARKER_ORDER, /* for wait and query */
-    BE_MARKER_SLEEP, /* also for sync */
+    BE_MARKER_PLAIN, /* for wait, query and sync */
     BE_MARKER_TIMED, /* also for elapsed */
     BE_MARKER_KINDS
 };
@@ -172,8 +173,7 @@ struct backend {
     /* NULL, like all that follows, if configure left the back end out. Gives a status, with a
      * sentence. *absent: the machine has no such hardware, and nothing is broken. */
     int (*open)(uint32_t index, struct be_device **out, bool *absent, struct why *why);
-    /* abandoned: a thread is stuck in sync for good, so what it may touch has to stay. */
-    void (*close)(struct be_device *dev, bool abandoned);
+    void (*close)(struct be_device *dev);
     /* Both optional. They make the device current on the calling thread, and undo that. */
     struct be_result (*enter)(struct be_device *dev, struct be_visit *visit);
     void (*leave)(const struct be_visit *visit);
@@ -224,8 +224,7 @@ struct backend {
     /* Records the marker, and sees to it that the stream's work starts with no further call. */
     struct be_result (*mark)(struct be_stream *stream, struct be_marker *marker);
     struct be_result (*wait)(struct be_stream *stream, struct be_marker *marker);
-    /* For these three, any failure means that the device is lost. sync sleeps, and touches
-     * nothing but marker, since the device may be closed before it returns; marker_free follows. */
+    /* For these three, any failure means that the device is lost. sync sleeps. */
     struct be_result (*sync)(struct be_marker *marker);
     struct be_result (*query)(struct be_marker *marker);
     /* Like query, for all that is on the stream; the fallback when marking fails. May block. */
@@ -261,6 +260,11 @@ static inline struct evgpu_span be_span_at(const struct be_spans *spans, size_t 
                                spans->first_row.size};
 }
 
+static inline bool be_is_copy(const struct be_command *command)
+{
+    return command->kind == BE_COPY || command->kind == BE_SPANS;
+}
+
 /* What a BE_COPY command copies. */
 static inline struct evgpu_span be_whole_span(const struct be_command *command)
 {
@@ -279,10 +283,16 @@ static inline uint64_t be_block_count(const struct evgpu_grid *grid)
     return (uint64_t)grid->blocks[0] * grid->blocks[1] * grid->blocks[2];
 }
 
-static inline bool be_is_quick(const struct be_launch *launch)
+/* Keeps the device open until one more be_close(), for a thread that is left in the driver. */
+static inline void be_hold(struct be_device *dev)
 {
-    return be_block_count(&launch->grid) <=
-           atomic_load_explicit(&launch->kernel->quick_blocks, memory_order_relaxed);
+    atomic_fetch_add(&dev->holders, 1);
+}
+
+static inline void be_close(struct be_device *dev)
+{
+    if (atomic_fetch_sub(&dev->holders, 1) == 0)
+        dev->backend->close(dev);
 }
 
 static inline struct be_result be_enter(struct be_device *dev, struct be_visit *visit)

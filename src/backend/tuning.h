@@ -5,31 +5,30 @@
 
 #include "base/clock.h"
 
-/* ---- Hearing of completions ---- */
+/* ---- Hearing of ends ---- */
 
-/* Polling mode begins after this many awaited tasks with no pause between them. The figures from
- * here to POLLING_PERIOD were timed on the CPU, with the stand-in driver and PoCL. */
-#define POLLING_ONSET 8
-/* Between polls: at least this many tasks and this long while there are tasks, and else a nap. */
-#define POLLING_STRIDE 16
-#define POLLING_INTERVAL (50 * MICROSECOND)
-#define POLLING_NAP (10 * MICROSECOND)
-/* It lasts while this many tasks end in each such period, or more are waiting to be issued. */
-#define POLLING_ENOUGH 16
-#define POLLING_PERIOD (300 * MICROSECOND)
+/* A step that is not known to take less than this gets an event before it, so that the steps ahead
+ * of it are heard of in time. It is about what a sleeping waiter's news is late by anyway. Guess.
+ */
+#define QUICK_TIME (100 * MICROSECOND)
+/* What a step counts for until its time is known. It lets a stream take 64 of them. */
+#define UNKNOWN_TIME (STREAM_TIME / 64)
+/* A waiter may ask repeatedly, rather than sleep, if the end is expected within this time. */
+#define NEAR_END (3 * UNKNOWN_TIME)
 
-/* How often the watchdog looks at a busy stream for a fault that woke nobody; how often in polling
- * mode, in case the submitter is stuck in the driver; and how often at an idle device whose loss
- * somebody wants to hear of. Each trades wake-ups for delay. Guesses. */
+/* How often the watchdog looks at a busy stream for a fault that woke nobody, and at an idle device
+ * whose loss somebody wants to hear of. Each trades wake-ups for delay. Guesses. */
 #define WATCHDOG_ROUND (100 * MILLISECOND)
-#define POLLING_ROUND (2 * MILLISECOND)
 #define IDLE_PROBE SECOND
-/* How long a lost device's driver gets to wake a waiter, before that is left behind. Guess. */
+/* The caller's streams and events that are slept on at once; more are polled. Each takes a thread,
+ * and CUDA has at most this many hardware queues. */
+#define MAX_LOOKOUTS 32
+/* How long the driver gets to wake a waiter that is to stop, before that is left behind. Guess. */
 #define WAITER_PATIENCE (200 * MILLISECOND)
 
 /* ---- Copies ---- */
 
-/* A flow's piece should take this long: long enough to hide a nap of the pacer's, and short enough
+/* A flow's piece should take this long: long enough to hide two wake-ups, and short enough
  * for a small copy to wait behind two. Guess. */
 #define PIECE_TIME (250 * MICROSECOND)
 #define PIECES_IN_FLIGHT 2
@@ -55,8 +54,9 @@
 #define MEMORY_CHUNKS 4
 #define FILE_CHUNK_SIZE (2 * MIB)
 #define FILE_CHUNKS 8
-/* Pageable copies up to this size cost less in memcpy than a worker's wake-up does, so they go on a
- * stream, through slots of a pinned area. That holds all the default streams can take, at 4 KiB. */
+/* A copy up to this size takes about as long as a wait between streams does, so it goes on its
+ * kernel's stream. If it is pageable, memcpy costs less than a worker's wake-up, so it goes through
+ * slots of a pinned area. Guesses. */
 #define SMALL_COPY (64 * KIB)
 #define SMALL_COPY_AREA (2 * MIB)
 
@@ -65,19 +65,20 @@
 /* Driver calls that one step may queue. A stream's queue is reported to hold about 1,024, and the
  * next call blocks. Guess. */
 #define MAX_COMMANDS 64
-/* Steps of more calls than this become flows once their stream has twice MAX_COMMANDS. Guess. */
+/* A list of more evenly spaced spans than this is copied as rows, in one call. Guess. */
 #define FEW_COMMANDS 4
 /* Spans in one batch copy. Guess. */
 #define MAX_BATCH_SPANS 1024
-/* The most steps that a stream may be given. A plain one takes up to seven entries of the queue,
- * with its waits and events. Guess. */
-#define GPU_MAX_DEPTH 128
-/* Steps in a stream by default: enough to cover a late loop, and few enough that a cancel finds
- * most of a long chain not yet queued. Guesses. */
-#define CUDA_STREAM_DEPTH 64
-#define OPENCL_STREAM_DEPTH 128
-/* Compute streams by default. With these, all of a device's own streams make eight, which is the
- * number of hardware queues that CUDA uses. From the documentation. */
+/* A stream takes steps until they fill this many entries of that queue, with waits and events. */
+#define GPU_QUEUE_ENTRIES 512
+/* By default it also takes no more than this much work: enough to cover a late loop, and little
+ * enough that a cancel finds most of a long chain not yet queued. But it may always take
+ * MIN_STREAM_DEPTH steps, and never more than MAX_STREAM_DEPTH. Guesses. */
+#define STREAM_TIME (8 * MILLISECOND)
+#define MIN_STREAM_DEPTH 16
+#define MAX_STREAM_DEPTH 512
+/* Compute streams by default. With these a device has seven streams, and CUDA has eight hardware
+ * queues. From the documentation. */
 #define GPU_COMPUTE_STREAMS 2
 
 /* ---- CUDA graphs ---- */

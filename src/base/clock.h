@@ -11,20 +11,15 @@
 #define SECOND (1000 * MILLISECOND)
 #define NEVER UINT64_MAX
 
+struct interval {
+    uint64_t start, end; /* by clock_now() */
+};
+
 static inline uint64_t clock_now(void)
 {
     struct timespec now;
 
     clock_gettime(CLOCK_MONOTONIC, &now);
-    return (uint64_t)now.tv_sec * SECOND + (uint64_t)now.tv_nsec;
-}
-
-/* Several times cheaper, and moves only at the kernel's ticks, every few milliseconds. */
-static inline uint64_t clock_coarse(void)
-{
-    struct timespec now;
-
-    clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
     return (uint64_t)now.tv_sec * SECOND + (uint64_t)now.tv_nsec;
 }
 

@@ -41,6 +41,8 @@ static struct evgpu_batcher *new_batcher(struct evgpu *gpu, const struct evgpu_b
     batcher->max_queued = opts->max_queued;
     batcher->waiting =
         (struct waiting){.cells = &gpu->loop.cells,
+                         .estimates = gpu->estimates,
+                         .name = ++gpu->schedule.serial,
                          .max_items = opts->max_items,
                          .max_cost = opts->max_cost,
                          .delay = min_u64(opts->delay_us, LONGEST_TIMEOUT) * MICROSECOND};
@@ -53,9 +55,8 @@ static struct evgpu_batcher *new_batcher(struct evgpu *gpu, const struct evgpu_b
         list_init(&slot->items);
         list_append(&batcher->free_slots, &slot->link);
     }
-    batcher->times = evg_run_times_new();
     batcher->args = calloc(opts->max_items, sizeof *batcher->args);
-    if (batcher->times && batcher->args)
+    if (batcher->args)
         return batcher;
     evg_batcher_destroy(batcher);
     return NULL;

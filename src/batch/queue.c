@@ -155,16 +155,30 @@ static uint64_t likely_cost(const struct waiting *waiting, const struct key_queu
     return cost < waiting->max_cost ? (uint64_t)cost : waiting->max_cost;
 }
 
+void evg_waiting_learn(struct waiting *waiting, uint64_t key, uint64_t cost, struct interval ran)
+{
+    evg_estimate_learn(waiting->estimates, work_of(hash_pair(waiting->name, key), cost), ran,
+                       ran.end - ran.start);
+}
+
+/* The time to allow for such a batch, with a margin. 0 if nothing is known. */
+static uint64_t allow(const struct waiting *waiting, uint64_t key, uint64_t cost, uint64_t now)
+{
+    uint64_t time =
+        evg_estimate_by_size(waiting->estimates, hash_pair(waiting->name, key), cost, now);
+
+    return time + time / 3;
+}
+
 /* If no item could be on time in a batch of that cost, however new, it halves *cost until one
  * could, and returns true. */
-static bool shrink(const struct key_queue *queue, struct run_times *times, uint64_t now,
+static bool shrink(const struct waiting *waiting, const struct key_queue *queue, uint64_t now,
                    uint64_t *cost)
 {
     uint64_t least = (uint64_t)(queue->cost / queue->count);
 
     for (uint64_t smaller = *cost; queue->patience && smaller >= least; smaller /= 2) {
-        if (evg_run_times_allow(times, queue->node.key, smaller, now) >
-            queue->patience - queue->patience / 8)
+        if (allow(waiting, queue->node.key, smaller, now) > queue->patience - queue->patience / 8)
             continue;
 
         bool shrunk = smaller < *cost;
@@ -217,17 +231,15 @@ static bool is_outranked(struct waiting *waiting, struct key_queue *queue, const
     return other && rank_priority(other->rank) > rank_priority(item_at(items->next)->ticket.rank);
 }
 
-struct taken evg_waiting_take(struct waiting *waiting, struct run_times *times, uint64_t now,
-                              struct list *items)
+struct taken evg_waiting_take(struct waiting *waiting, uint64_t now, struct list *items)
 {
     enum standing standing = line_empty(&waiting->due[ON_TIME]) ? LATE : ON_TIME;
     struct key_queue *queue = first_due(waiting, standing);
     struct line *line = &queue->lines[standing];
     struct taken taken = {.key = queue->node.key};
     uint64_t cost = likely_cost(waiting, queue);
-    uint64_t max_cost = shrink(queue, times, now, &cost) ? cost : waiting->max_cost;
-    uint64_t ends_at =
-        standing == ON_TIME ? now + evg_run_times_allow(times, taken.key, cost, now) : 0;
+    uint64_t max_cost = shrink(waiting, queue, now, &cost) ? cost : waiting->max_cost;
+    uint64_t ends_at = standing == ON_TIME ? now + allow(waiting, taken.key, cost, now) : 0;
     int passed = pick(waiting, line, ends_at, max_cost, &taken, items);
 
     taken.unfinished = passed && (passed == MAX_PASSED_OVER || !taken.count ||

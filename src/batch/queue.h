@@ -2,7 +2,7 @@
 #ifndef EVG_BATCH_QUEUE_H
 #define EVG_BATCH_QUEUE_H
 
-#include "batch/run_times.h"
+#include "base/estimate.h"
 #include "loop/loop.h"
 
 /* An item that would time out before its batch ended is late, and is passed over while any that is
@@ -34,6 +34,8 @@ struct key_queue {
 
 struct waiting {
     struct cells *cells;
+    struct estimates *estimates;
+    uint64_t name; /* the batcher's, in those */
     uint32_t max_items;
     uint64_t max_cost, delay;
     size_t count;
@@ -61,9 +63,10 @@ void evg_waiting_reconsider(struct waiting *waiting, struct item *item);
 struct item *evg_waiting_any(const struct waiting *waiting);
 /* Makes a turn's worth of items due by their age. Returns when the next one will be, or NEVER. */
 uint64_t evg_waiting_age(struct waiting *waiting, uint64_t now);
+/* A batch of that key and cost has succeeded. */
+void evg_waiting_learn(struct waiting *waiting, uint64_t key, uint64_t cost, struct interval ran);
 /* Moves the next batch's items to the list. Something is due. */
-struct taken evg_waiting_take(struct waiting *waiting, struct run_times *times, uint64_t now,
-                              struct list *items);
+struct taken evg_waiting_take(struct waiting *waiting, uint64_t now, struct list *items);
 
 static inline bool waiting_has_due(const struct waiting *waiting)
 {

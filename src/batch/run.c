@@ -74,7 +74,7 @@ static void on_done(int status, void *arg)
 
     loop->callbacks--;
     if (!status)
-        evg_run_times_learn(slot->batcher->times, slot->key, slot->cost, ran);
+        evg_waiting_learn(&slot->batcher->waiting, slot->key, slot->cost, ran);
     if (loop->trace)
         evg_trace_span(loop->trace, TRACE_ANY_TRACK, "batch", chain_label(slot->chain), ran.start,
                        ran.end);
@@ -173,7 +173,6 @@ void evg_batcher_destroy(struct evgpu_batcher *batcher)
 {
     op_drop_timeout(batcher_loop(batcher), &batcher->op);
     list_remove(&batcher->link);
-    free(batcher->times);
     free(batcher->args);
     free(batcher);
 }
@@ -206,21 +205,14 @@ static void deliver_batcher(struct loop *loop, struct op *op)
         return;
 
     struct slot *slot = CONTAINER_OF(batcher->free_slots.next, struct slot, link);
-    struct taken taken =
-        evg_waiting_take(&batcher->waiting, batcher->times, loop->now, &slot->items);
+    struct taken taken = evg_waiting_take(&batcher->waiting, loop->now, &slot->items);
 
     if (!taken.unfinished)
         build_batch(batcher, slot, taken);
     look_again(batcher);
 }
 
-static void end_delay(struct loop *loop, struct op *op)
-{
-    op->verdict = 0;
-    op_make_due(loop, op);
-}
-
-const struct op_type evg_batcher_type = {.deliver = deliver_batcher, .cancel = end_delay};
+const struct op_type evg_batcher_type = {.deliver = deliver_batcher, .cancel = evg_alarm_rings};
 
 void evg_batcher_note_item(struct evgpu_batcher *batcher)
 {

@@ -34,7 +34,6 @@ struct evgpu_batcher {
     bool held_back; /* a batch got EVGPU_EAGAIN, and none has ended since */
     bool freed;
     struct waiting waiting;
-    struct run_times *times;
     struct evgpu_batcher_stats stats;
     void **args; /* for build */
     struct list free_slots;

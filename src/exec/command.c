@@ -4,7 +4,7 @@
 struct be_result evg_command_failed(struct engine *engine, const struct be_command *command,
                                     struct be_result result)
 {
-    for (int i = 0; i < 2 && (command->kind == BE_COPY || command->kind == BE_SPANS); i++)
+    for (int i = 0; i < 2 && be_is_copy(command); i++)
         if (!command->where[i].slab->host && command->where[i].slab->owner != engine->dev)
             return evg_engine_note_shared(engine, result);
     return engine_note(engine, result);

@@ -21,10 +21,11 @@ static inline struct be_result command_run(struct engine *engine, struct be_stre
 }
 
 /* Runs a task if it was admitted, and returns what to conclude it with. */
-static inline struct be_result task_run(const struct task *task, struct be_stream *stream,
+static inline struct be_result task_run(const struct timeline *timeline, const struct task *task,
                                         struct be_result admitted)
 {
-    struct engine *engine = task->timeline->engine;
+    struct engine *engine = timeline->engine;
+    struct be_stream *stream = timeline->stream;
     const struct be_command *command = &task->command;
 
     if (engine_lost(engine))

@@ -2,7 +2,7 @@
 #include "exec/engine.h"
 
 #include "exec/async/async.h"
-#include "exec/sync/sync.h"
+#include "exec/sync.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -28,11 +28,6 @@ void evg_engine_stop(struct engine *engine)
         engine->type->stop(engine);
 }
 
-bool evg_engine_busy(struct engine *engine)
-{
-    return engine->type->busy && engine->type->busy(engine);
-}
-
 void evg_engine_probe_when_idle(struct engine *engine, bool wanted)
 {
     if (engine->type->probe_when_idle)
@@ -45,18 +40,21 @@ static int start_timeline(struct engine *engine, struct be_stream *stream, bool 
     uint64_t capacity = power_of_two_at_least(engine->depth);
     struct timeline *timeline = malloc(sizeof *timeline);
     struct point_data *points = calloc(capacity, sizeof *points);
+    _Atomic(struct task *) *tasks = calloc(capacity, sizeof *tasks);
     int error = ENOMEM;
 
-    if (timeline && points) {
+    if (timeline && points && tasks) {
         *timeline = (struct timeline){.engine = engine,
                                       .stream = stream,
+                                      .urgent = urgent,
+                                      .tasks = tasks,
                                       .points = points,
                                       .mask = capacity - 1,
-                                      .feeding = PTHREAD_MUTEX_INITIALIZER,
-                                      .lock = PTHREAD_MUTEX_INITIALIZER};
-        error = engine->type->start_timeline(timeline, urgent);
+                                      .feeding = PTHREAD_MUTEX_INITIALIZER};
+        error = engine->type->start_timeline(timeline);
     }
     if (error) {
+        free(tasks);
         free(points);
         free(timeline);
         return evg_fail_system(why, "cannot start a stream's thread", error);
@@ -102,14 +100,13 @@ void evg_timeline_free(struct timeline *timeline)
     struct be_device *dev = timeline->engine->dev;
     struct be_visit visit;
 
+    be_enter(dev, &visit);
     timeline->engine->type->stop_timeline(timeline);
-    if (!timeline->borrowed) {
-        be_enter(dev, &visit);
+    if (!timeline->borrowed)
         dev->backend->stream_free(dev, timeline->stream);
-        be_leave(dev, &visit);
-    }
-    pthread_mutex_destroy(&timeline->lock);
+    be_leave(dev, &visit);
     pthread_mutex_destroy(&timeline->feeding);
+    free(timeline->tasks);
     free(timeline->points);
     free(timeline);
 }

@@ -7,7 +7,7 @@
 void evg_engine_lose(struct engine *engine, struct be_result cause);
 /* engine_note() for a call that involved another GPU too, and so may report that one's fault. */
 struct be_result evg_engine_note_shared(struct engine *engine, struct be_result result);
-/* be_enter(), for a thread that polls. Without its context a query fails, which would be taken for
+/* be_enter(), for a thread that waits. Without its context a query fails, which would be taken for
  * the end of the work. So false means to try again later, unless it seems that the thread can never
  * enter. *failures is the thread's own count of those in a row. */
 bool evg_enter_to_query(struct engine *engine, struct be_visit *visit, uint32_t *failures);
@@ -20,7 +20,7 @@ static inline bool engine_lost(const struct engine *engine)
 }
 
 /* Lost, with all its work stopped: nothing more will be heard of it. On any other lost device,
- * failures overtake work that still runs, so only the watchdog publishes them, point by point. */
+ * work runs on, and the waiters see it out. */
 static inline bool engine_dead(const struct engine *engine)
 {
     return engine_lost(engine) && atomic_load(&engine->loss.stopped);

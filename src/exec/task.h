@@ -25,7 +25,8 @@ enum {
     ACCESS_MENDS = 1 << 3,  /* writes all of it */
     /* Only for the loop, which keeps BUF_UNWRITTEN by them. With both, the discard came first. */
     ACCESS_DISCARDS = 1 << 4,
-    ACCESS_STORES = 1 << 5 /* writes at least a byte, or all of an empty buffer */
+    ACCESS_STORES = 1 << 5, /* writes at least a byte, or all of an empty buffer */
+    ACCESS_SCRATCH = 1 << 6 /* is a graph's own use of its scratch */
 };
 
 struct access {
@@ -33,30 +34,31 @@ struct access {
     uint32_t flags;
 };
 
-/* Which earlier tasks of its own timeline a task depends on. */
-enum task_follows { FOLLOWS_NONE, FOLLOWS_PREVIOUS, FOLLOWS_ANY };
+#define MAX_ACCESSES ((1U << 24) - 1)
 
 /* The loop fills it in; the runner writes only result and code, and those only on failure. */
 struct task {
     struct be_command command;
     struct chain_status *chain;
     struct access *accesses;
-    struct timeline *timeline;
     union {
         uint64_t first_use; /* until it is handed over: see evg_find_blocker() */
         uint64_t point;
     };
     int result, code;
-    uint32_t access_count;
-    uint8_t wait_count;
-    uint8_t follows : 2; /* enum task_follows */
-    bool timed : 1;
-    bool quick : 1;  /* placed in the belief that it costs less than waking a thread */
-    bool gather : 1; /* an upload whose runner first copies a third argument into the second */
-    /* The loop must hear when this point is reached. It may set this after the submitter has read
-     * it, and then asks the watchdog too. */
-    atomic_bool awaited;
+    float expected; /* nanoseconds that it should take; at least 1 */
+    uint32_t access_count : 24;
+    uint32_t wait_count : 3;
+    bool awaited : 1; /* the loop must hear when exactly this point is reached */
+    bool sampled : 1; /* the loop wants to know when it ran */
+    bool timed : 1;   /* ... by the device's own clock. It is awaited, as is the task before it */
+    bool gather : 1;  /* an upload whose runner first copies a third argument into the second */
 };
+
+static inline uint64_t task_expected(const struct task *task)
+{
+    return (uint64_t)(int64_t)task->expected;
+}
 
 static inline void chain_halt(struct chain_status *chain, int status)
 {

@@ -20,28 +20,40 @@ struct wait {
     void *owner; /* the loop's stream for that timeline */
 };
 
-struct interval {
-    uint64_t start, end; /* by clock_now() */
-};
-
 /* What goes with one point of a timeline. */
 struct point_data {
     struct wait waits[MAX_WAITS]; /* the loop writes these before it hands the task over */
-    struct interval ran;          /* of a timed task: written before the point is published */
-    struct marker *marker;        /* the submitter writes it, under the timeline's lock */
+    /* Written before the point is published, if its task is sampled. It ran within this interval,
+     * along with others perhaps: all of them together were expected to take so long. */
+    struct interval ran;
+    uint64_t all_expected;
+    struct marker *marker; /* the first at or after it; guarded by the waiter's lock */
+};
+
+/* A thread that gives tasks to the back end. A synchronous device has one for each timeline; any
+ * other has one for all. */
+struct submitter {
+    struct engine *engine;
+    pthread_t thread;
+    atomic_bool stopping;
+    struct eventcount wake;
+    _Atomic(struct timeline *) arrivals; /* see async/async.c */
+    CACHE_GAP(gap1);
+    struct spinner idling, waiting; /* the thread's own */
+    CACHE_GAP(gap2);
 };
 
 struct timeline {
     struct engine *engine;
     struct submitter *submitter;
-    struct ring *ring; /* the one of the submitter's that its tasks go in */
     struct be_stream *stream;
-    bool borrowed;
+    bool borrowed, urgent;
+    /* Both by point. The loop may replace a task that it has withdrawn while that is prefetched. */
+    _Atomic(struct task *) *tasks;
     struct point_data *points;
     uint64_t mask;
     CACHE_GAP(gap1);
-    _Atomic uint64_t retired;   /* loop: it has dealt with every point up to this one */
-    _Atomic uint64_t requested; /* loop: the watchdog is to poll up to this point */
+    _Atomic uint64_t flushed; /* loop: the submitter may take the tasks up to this point */
     CACHE_GAP(gap2);
     _Atomic uint64_t finished; /* stored before the doorbell is rung and progress is woken */
     CACHE_GAP(gap3);
@@ -49,15 +61,17 @@ struct timeline {
     CACHE_GAP(gap4);
 
     /* The rest is only for an asynchronous device. */
-    pthread_mutex_t feeding; /* held by the thread that is queueing work on stream */
-    pthread_mutex_t lock;    /* guards markers and the waiter; no driver call is made under it */
-    _Atomic uint64_t issued; /* submitter: it has let go of every task up to this point */
-    uint64_t given;          /* submitter: the waiter has every awaited marker up to this point */
-    uint64_t last_timed, last_awaited; /* submitter */
-    struct marker *spare[BE_MARKER_KINDS];
     struct waiter *waiter;
-    struct list link;               /* in the watchdog's timelines */
-    struct timeline *next_newcomer; /* until then */
+    pthread_mutex_t feeding; /* held by the thread that is queueing work on stream */
+    /* The loop adds one for each flush, and the submitter subtracts those that it has served. It
+     * has the timeline while any are left. */
+    atomic_uint flushes;
+    struct timeline *next_arrival;
+    /* The submitter writes the rest. */
+    struct list link;
+    _Atomic uint64_t issued; /* it has let go of every task up to this point */
+    _Atomic uint64_t marked; /* other streams can wait for every point up to this one */
+    uint64_t unmarked_since, unmarked_time; /* of the tasks in between: see struct marker */
 };
 
 /* Owned by loss.c. Any thread. */
@@ -76,14 +90,19 @@ struct engine_loss {
 struct watchdog {
     struct workers thread;
     struct job round, probe;
-    uint32_t failed_entries;       /* its own thread's: into the context, in a row */
-    atomic_bool armed;             /* a round is queued */
-    atomic_bool probing;           /* loop: an idle device is to be probed too */
-    _Atomic uint64_t requested_at; /* loop: when it last raised a timeline's requested */
-    _Atomic uint64_t polled_at;    /* submitter: its last poll in polling mode; otherwise 0 */
-    pthread_mutex_t lock;          /* held for a whole round, so never taken by a running loop */
-    struct list timelines;
-    _Atomic(struct timeline *) newcomers; /* the next holder of lock moves these to timelines */
+    uint32_t failed_entries; /* its own thread's: into the context, in a row */
+    atomic_bool armed;       /* a round is queued */
+    atomic_bool probing;     /* loop: an idle device is to be probed too */
+    atomic_bool stopping;
+    pthread_mutex_t lock; /* held for a whole round, so never taken by a running loop */
+    struct list waiters;  /* those that have a thread */
+};
+
+/* Owned by async/foreign.c: a place to wait for the caller's own stream or event. */
+struct lookout {
+    struct waiter *waiter;
+    struct be_stream *stream; /* made at its first wait for an event */
+    const void *foreign;      /* what it last waited for */
 };
 
 struct engine {
@@ -91,34 +110,39 @@ struct engine {
     struct be_device *dev;
     struct mailbox *mailbox;
     struct spin_policy *policy;
-    uint32_t depth;
+    uint32_t depth; /* the most tasks that a timeline has at a time */
     struct engine_loss loss;
     struct affinity affinity; /* for its threads */
     CACHE_GAP(gap);
 
     /* The rest is only for an asynchronous device. */
     struct submitter *submitter;
-    atomic_uint sleeping_markers; /* those that waiters have */
-    atomic_uint direct_count;     /* see async/direct.h */
-    atomic_bool abandoned;        /* a waiter never came back from the driver */
+    atomic_uint busy_waiters; /* those that have a marker to wait for */
+    atomic_bool abandoned;    /* a waiter never came back from the driver */
     struct watchdog watchdog;
+    struct lookout lookouts[MAX_LOOKOUTS];
 };
 
-/* How one kind of device is driven: sync/ or async/. Each int is 0 or an errno value. */
+/* How one kind of device is driven: sync.c or async/. Each int is 0 or an errno value. */
 struct engine_type {
     int (*start)(struct engine *engine);
     void (*stop)(struct engine *engine);
-    int (*start_timeline)(struct timeline *timeline, bool urgent);
+    int (*start_timeline)(struct timeline *timeline);
     void (*stop_timeline)(struct timeline *timeline);
-    /* See their namesakes in engine.h. */
-    void (*request_completion)(struct timeline *timeline, uint64_t point);
+    /* See their namesakes in engine.h. The last two are optional. */
+    void (*flush)(struct timeline *timeline);
+    uint64_t (*withdraw)(struct timeline *timeline, uint64_t keep);
     void (*probe_when_idle)(struct engine *engine, bool wanted);
-    bool (*busy)(struct engine *engine);
 };
 
 static inline struct point_data *point_data(const struct timeline *timeline, uint64_t point)
 {
     return &timeline->points[point & timeline->mask];
+}
+
+static inline struct task *task_at(const struct timeline *timeline, uint64_t point)
+{
+    return atomic_load_explicit(&timeline->tasks[point & timeline->mask], memory_order_relaxed);
 }
 
 #endif

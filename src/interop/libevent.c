@@ -15,7 +15,7 @@
 struct attachment {
     struct evgpu *gpu; /* NULL once the handle is closed or its hook removed */
     struct event *dispatcher;
-    struct event *watcher; /* NULL if libevent would count it */
+    struct event *watcher;
     bool dispatcher_added;
     bool dispatching;
     bool dispatched; /* the dispatcher has run in this turn, and the watcher has yet to */
@@ -44,13 +44,8 @@ static void let_loop_end(struct attachment *attachment)
 }
 
 /* Until a forked child calls event_reinit(), it shares its epoll instance with the parent, who
- * would go deaf if the descriptor's last event were deleted. So that is left to end itself. */
-static void let_child_s_loop_end(struct attachment *attachment)
-{
-    if (attachment->watcher)
-        let_loop_end(attachment);
-}
-
+ * would go deaf if the descriptor's last event were deleted. So the watcher is left to end itself.
+ */
 static void on_state(int state, void *arg)
 {
     struct attachment *attachment = arg;
@@ -59,7 +54,7 @@ static void on_state(int state, void *arg)
     if (state == EVGPU_STATE_CLOSED)
         attachment->gpu = NULL;
     if (in_child)
-        let_child_s_loop_end(attachment);
+        let_loop_end(attachment);
     else if (state == EVGPU_STATE_BUSY)
         keep_loop_alive(attachment);
     else if (state == EVGPU_STATE_IDLE || attachment->dispatching)
@@ -79,8 +74,7 @@ static bool end_in_child(struct attachment *attachment)
     if (!forked(&attachment->gpu->loop.fork))
         return false;
     let_loop_end(attachment);
-    if (attachment->watcher)
-        event_del(attachment->watcher);
+    event_del(attachment->watcher);
     return true;
 }
 
@@ -100,7 +94,7 @@ static void dispatch(evutil_socket_t fd, short what, void *arg)
     evgpu_dispatch(gpu);
     attachment->dispatching = false;
     if (UNLIKELY(forked(&gpu->loop.fork)))
-        let_child_s_loop_end(attachment);
+        let_loop_end(attachment);
     else if (!attachment->gpu)
         destroy(attachment);
     else if (gpu->loop.pending)
@@ -120,21 +114,6 @@ static void watch(evutil_socket_t fd, short what, void *arg)
         event_active(attachment->dispatcher, BY_WATCHER, 0);
 }
 
-/* The mark is not a stable interface, so this checks that it has worked. Without a watcher, each
- * change between idle and busy costs a system call, and an idle handle is not heard. */
-static void add_watcher(struct attachment *attachment, struct event_base *base)
-{
-    struct event *watcher = attachment->watcher;
-    int before = event_base_get_num_events(base, EVENT_BASE_COUNT_ADDED);
-
-    watcher->ev_evcallback.evcb_flags |= EVLIST_INTERNAL;
-    if (event_add(watcher, NULL) != 0 ||
-        event_base_get_num_events(base, EVENT_BASE_COUNT_ADDED) != before) {
-        event_free(watcher);
-        attachment->watcher = NULL;
-    }
-}
-
 static struct attachment *new_attachment(struct evgpu *gpu, struct event_base *base)
 {
     struct attachment *attachment = calloc(1, sizeof *attachment);
@@ -149,12 +128,12 @@ static struct attachment *new_attachment(struct evgpu *gpu, struct event_base *b
         return NULL;
     }
     attachment->watcher = event_new(base, fd, EV_READ | EV_PERSIST, watch, attachment);
-    if (!attachment->watcher) {
-        destroy(attachment);
-        return NULL;
-    }
-    add_watcher(attachment, base);
-    return attachment;
+    if (attachment->watcher)
+        attachment->watcher->ev_evcallback.evcb_flags |= EVLIST_INTERNAL;
+    if (attachment->watcher && event_add(attachment->watcher, NULL) == 0)
+        return attachment;
+    destroy(attachment);
+    return NULL;
 }
 
 int evgpu_event_attach(struct evgpu *gpu, struct event_base *base)
@@ -172,7 +151,8 @@ int evgpu_event_attach(struct evgpu *gpu, struct event_base *base)
     struct attachment *attachment = new_attachment(gpu, base);
 
     if (!attachment)
-        return evg_fail(&gpu->loop.why, EVGPU_ENOMEM, "no memory for an event");
+        return evg_fail(&gpu->loop.why, EVGPU_ENOMEM,
+                        "libevent cannot watch the handle's descriptor");
     evg_set_hook(&gpu->loop,
                  (struct state_hook){.fn = on_state, .arg = attachment, .attached = true});
     return 0;

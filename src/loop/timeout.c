@@ -39,6 +39,12 @@ void evg_timeout_set(struct loop *loop, struct op *op, uint64_t microseconds)
         op->type->deadline_moved(op);
 }
 
+void evg_alarm_rings(struct loop *loop, struct op *op)
+{
+    op->verdict = 0;
+    op_make_due(loop, op);
+}
+
 void evg_timeouts_expire(struct loop *loop, uint64_t heard_until)
 {
     struct timeouts *timeouts = &loop->timeouts;

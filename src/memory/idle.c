@@ -77,7 +77,7 @@ static void give_back(struct idle_slabs *idle, struct slab *slab)
 
 static bool has_work(struct sibling *device)
 {
-    return evg_engine_busy(device->engine);
+    return engine_busy(device->engine);
 }
 
 static void reap(struct job *job)

@@ -11,14 +11,18 @@
 
 /* Owned by stream.c. */
 struct device_streams {
-    uint32_t depth;
+    /* Steps that a stream may have. Between these two, their time decides: see STREAM_TIME. */
+    uint32_t min_depth, max_depth;
     uint32_t general_count;
     /* The general streams take the compute steps for which no stream was chosen. */
     struct evgpu_stream *general[MAX_COMPUTE_STREAMS];
     struct line line;                 /* chains that wait for any of those */
     struct evgpu_stream *transfer[2]; /* by direction */
-    uint64_t bytes[2];                /* in flight on all streams, by direction */
+    /* By direction, on all streams: bytes in flight, and big copies that keep a copy engine. */
+    uint64_t bytes[2];
+    uint32_t big_copies[2];
     struct evgpu_stream *urgent;
+    struct op rescue; /* owned by sched/rescue.c */
     uint32_t callers_count;
     struct evgpu_stream *all[MAX_TIMELINES]; /* by index */
 };
@@ -58,7 +62,7 @@ struct evgpu_device {
     char description[400];
 
     /* Apart, so that none can hold up another. */
-    struct workers grower, reaper, loader, poller;
+    struct workers grower, reaper, loader, foreign_waits;
     struct pacer pacer;
     CACHE_GAP(gap);
     struct engine engine;

@@ -9,7 +9,7 @@
 void evg_device_destroy(struct evgpu_device *dev)
 {
     for (size_t i = 0; i < MAX_TIMELINES; i++)
-        evg_stream_destroy(dev->streams.all[i]);
+        free(dev->streams.all[i]);
     LIST_EACH (link, &dev->graphs) {
         free(CONTAINER_OF(link, struct evgpu_graph, link));
     }
@@ -29,5 +29,6 @@ void evg_handle_destroy(struct evgpu *gpu)
     evg_cells_free(&gpu->loop.cells);
     evg_ids_free(&gpu->loop.ids);
     evg_fork_guard_free(&gpu->loop.fork);
+    free(gpu->estimates);
     free(gpu);
 }

@@ -2,6 +2,7 @@
 #ifndef EVG_HANDLE_H
 #define EVG_HANDLE_H
 
+#include "base/estimate.h"
 #include "base/spin.h"
 #include "loop/loop.h"
 
@@ -12,17 +13,10 @@ struct schedule {
     /* Streams with steps in flight or chains in line, until a refill finds that they have neither.
      */
     struct list busy_streams;
-    bool may_refill;       /* one of those has got room since the last whole refill */
-    size_t worker_steps;   /* steps that workers or the pacer have */
-    struct list lingering; /* cancelled chains whose done waits for a running function */
-};
-
-/* Owned by sched/hand_over.c. */
-struct flushing {
     struct evgpu_stream *unflushed; /* streams with steps that their submitter cannot see yet */
-    bool owes_wakes;                /* a dozing submitter has been left to doze */
-    bool submitted;                 /* since the last dispatch */
-    bool in_bursts;                 /* several chains were submitted between two dispatches */
+    bool may_refill;                /* one of those has got room since the last whole refill */
+    size_t worker_steps;            /* steps that workers or the pacer have */
+    struct list lingering;          /* cancelled chains whose done waits for a running function */
 };
 
 /* Owned by steps/async.c. */
@@ -35,7 +29,7 @@ struct evgpu {
     struct loop loop;
     size_t refs; /* the caller's, and one for each buffer and chain */
     struct schedule schedule;
-    struct flushing flushing;
+    struct estimates *estimates;
     uint64_t dispatch_time;
     struct list devices, batchers;
     uint32_t device_count;

@@ -3,7 +3,7 @@
 
 #include <stdio.h>
 
-_Static_assert(4 + 2 * MAX_COMPUTE_STREAMS + 3 * MAX_CALLERS_STREAMS <= MAX_TIMELINES,
+_Static_assert(3 + 2 * (MAX_COMPUTE_STREAMS + MAX_CALLERS_STREAMS) <= MAX_TIMELINES,
                "every stream gets an index");
 
 void evg_stream_close(struct evgpu_stream *stream)
@@ -12,13 +12,6 @@ void evg_stream_close(struct evgpu_stream *stream)
         return;
     evg_timeline_free(stream->timeline);
     stream->timeline = NULL;
-}
-
-void evg_stream_destroy(struct evgpu_stream *stream)
-{
-    if (stream)
-        free(stream->steps);
-    free(stream);
 }
 
 /* On the reaper. */
@@ -32,7 +25,7 @@ static void close_in_background(struct job *job)
 
 static void open_closed(struct mail *mail)
 {
-    evg_stream_destroy(CONTAINER_OF(mail, struct evgpu_stream, closed));
+    free(CONTAINER_OF(mail, struct evgpu_stream, closed));
 }
 
 static void take_index(struct evgpu_stream *stream)
@@ -68,14 +61,10 @@ struct stream_plan {
 
 static int new_stream(struct evgpu_device *dev, struct stream_plan plan, struct evgpu_stream **out)
 {
-    uint64_t capacity = power_of_two_at_least(dev->streams.depth);
     struct evgpu_stream *stream = calloc(1, sizeof *stream);
     struct why *why = device_why(dev);
 
-    if (stream)
-        stream->steps = calloc(capacity, sizeof(struct step *));
-    if (!stream || !stream->steps) {
-        free(stream);
+    if (!stream) {
         evg_fail(why, EVGPU_ENOMEM, "no memory for a stream");
         return EVGPU_ENOMEM;
     }
@@ -86,11 +75,10 @@ static int new_stream(struct evgpu_device *dev, struct stream_plan plan, struct 
             : evg_timeline_new(&dev->engine, plan.priority, plan.urgent, &stream->timeline, why);
 
     if (status) {
-        evg_stream_destroy(stream);
+        free(stream);
         return status;
     }
     stream->dev = dev;
-    stream->mask = capacity - 1;
     stream->close.run = close_in_background;
     stream->closed.open = open_closed;
     line_init(&stream->line);
@@ -105,7 +93,7 @@ static int new_stream(struct evgpu_device *dev, struct stream_plan plan, struct 
 static void dismiss_family(struct evgpu_stream *head)
 {
     struct evgpu_device *dev = head->dev;
-    struct evgpu_stream *family[] = {head->companions[UP], head->companions[DOWN], head};
+    struct evgpu_stream *family[] = {head->companion, head};
 
     for (size_t i = 0; i < COUNT_OF(family); i++) {
         if (!family[i])
@@ -123,15 +111,14 @@ void evg_stream_dismiss(struct evgpu_stream *owner)
     dismiss_family(owner);
 }
 
-static int new_companion(struct evgpu_stream *head, enum direction way, int priority)
+static int new_companion(struct evgpu_stream *head, int priority)
 {
-    static const char *const jobs[] = {"upload after compute", "download after compute"};
-    int status = new_stream(head->dev, (struct stream_plan){.job = jobs[way], .priority = priority},
-                            &head->companions[way]);
+    const struct stream_plan plan = {.job = "copies after compute", .priority = priority};
+    int status = new_stream(head->dev, plan, &head->companion);
 
     if (!status) {
-        head->companions[way]->head = head;
-        head->companions[way]->owner = head->owner;
+        head->companion->head = head;
+        head->companion->owner = head->owner;
     }
     return status;
 }
@@ -147,32 +134,35 @@ static int new_general(struct evgpu_device *dev)
     stream->head = stream;
     stream->general = true;
     streams->general[streams->general_count++] = stream;
-    if (stream == streams->general[0])
-        status = new_companion(stream, UP, 0);
-    else
-        stream->companions[UP] = streams->general[0]->companions[UP];
-    return status ? status : new_companion(stream, DOWN, 0);
+    return new_companion(stream, 0);
 }
 
-/* With two compute streams that makes eight, one for each of CUDA's hardware queues. */
-int evg_streams_open(struct evgpu_device *dev, uint32_t compute_streams)
+static int new_transfer(struct evgpu_device *dev, enum direction way)
 {
     static const char *const jobs[] = {"upload", "download"};
+    const struct stream_plan plan = {.job = jobs[way], .beside = &dev->pacer.beside[way]};
+
+    return new_stream(dev, plan, &dev->streams.transfer[way]);
+}
+
+/* CUDA is reported to deal streams to its eight hardware queues in turn. In this order the caller's
+ * first streams get the queue that is left, and then those of the streams that are used least. */
+int evg_streams_open(struct evgpu_device *dev, uint32_t compute_streams)
+{
     const struct stream_plan urgent = {.job = "urgent", .priority = MAX_PRIORITY, .urgent = true};
     struct device_streams *streams = &dev->streams;
     int status = 0;
 
-    for (int way = UP; way <= DOWN && !status; way++)
-        status = new_stream(
-            dev, (struct stream_plan){.job = jobs[way], .beside = &dev->pacer.beside[way]},
-            &streams->transfer[way]);
     while (!status && streams->general_count < compute_streams)
         status = new_general(dev);
     if (!status)
-        status = new_stream(dev, urgent, &streams->urgent);
+        status = new_transfer(dev, UP);
     if (!status)
-        streams->urgent->head = streams->urgent;
-    return status;
+        status = new_stream(dev, urgent, &streams->urgent);
+    if (status)
+        return status;
+    streams->urgent->head = streams->urgent;
+    return new_transfer(dev, DOWN);
 }
 
 static int new_for_caller(struct evgpu_device *dev, int priority, struct be_stream *borrowed,
@@ -192,8 +182,8 @@ static int new_for_caller(struct evgpu_device *dev, int priority, struct be_stre
         return status;
     head->head = head->owner = head;
     head->refs = 1;
-    for (enum direction way = UP; way <= DOWN && !borrowed && !status; way++)
-        status = new_companion(head, way, priority);
+    if (!borrowed)
+        status = new_companion(head, priority);
     if (status) {
         dismiss_family(head);
         return status;

@@ -6,21 +6,20 @@
 
 #define MAX_CALLERS_STREAMS 64
 
-/* A compute stream heads a family. Its companions take the copies that have to wait for its
- * kernels, so that the device's transfer streams never do. The general streams share one companion
- * for uploads, which is in the family of whichever used it last. */
+/* A compute stream heads a family. Its companion takes the big copies that have to wait for its
+ * kernels, so that the device's transfer streams never do. */
 struct evgpu_stream {
     struct evgpu_device *dev;
     struct timeline *timeline;
-    struct step **steps; /* in flight, by point */
-    uint64_t mask;
     uint64_t handed, flushed, retired;
-    uint64_t awaited;     /* its last point that was awaited when it was handed over */
-    uint32_t heavy;       /* steps in flight, and flows, that are not known to be quick */
-    uint32_t flows;       /* those flows */
-    uint32_t timed;       /* timed steps in flight */
-    uint64_t moved_at;    /* when it last started from empty, or retired a step */
-    uint64_t mixed_until; /* its last point that is not an upload after nothing but uploads */
+    uint64_t backlog;      /* how long the steps in flight should take */
+    uint64_t entries;      /* that they take of the driver's queue */
+    uint64_t moved_at;     /* when it last started from empty, or retired a step */
+    uint64_t unblocked_at; /* when the last wait of a sampled step for another stream ended */
+    /* The steps since its last awaited one, and how long they should take. */
+    uint64_t unawaited, unawaited_time;
+    uint64_t independent; /* its last point that does not need the one just before it */
+    uint32_t flows;       /* that have its channel */
     bool general;         /* see struct device_streams */
     bool blocked;  /* its oldest step has ended, but cannot be retired before another stream's */
     bool draining; /* it takes no step until it is empty, to let go of the copy engine */
@@ -33,15 +32,15 @@ struct evgpu_stream {
      * finished by heard_until. */
     uint64_t reached, reached_at, heard_until;
 
-    struct evgpu_stream *head;          /* of its family; NULL for a transfer stream */
-    struct evgpu_stream *companions[2]; /* by direction; a borrowed or urgent stream has none */
-    uint64_t tied_until;                /* its last point that waits for another family */
-    uint64_t bytes, commands;           /* of the copies and graphs in flight */
+    struct evgpu_stream *head;      /* of its family; NULL for a transfer stream */
+    struct evgpu_stream *companion; /* of a head, unless that is borrowed or urgent */
+    uint64_t tied_until;            /* its last point that waits for another family */
+    uint64_t bytes;                 /* of the copies in flight */
     uint64_t burst; /* bytes that it has been handed since it last had none in flight */
 
     struct evgpu_stream *owner; /* the head of a family that the caller made; else NULL */
-    size_t
-        refs; /* of an owner, for its family: the caller's, and those of chains, steps and waits */
+    /* Of an owner, for its family: the caller's, and those of chains, steps and waits. */
+    size_t refs;
     struct job close;
     struct mail closed;
     struct channel channel;
@@ -54,9 +53,8 @@ int evg_stream_new(struct evgpu_device *dev, int priority, struct evgpu_stream *
 int evg_stream_borrow(struct evgpu_device *dev, struct be_stream *borrowed,
                       struct evgpu_stream **out);
 void evg_stream_dismiss(struct evgpu_stream *owner);
-/* For closing a device; both accept NULL. The first blocks. */
+/* For closing a device. It blocks, and accepts NULL. */
 void evg_stream_close(struct evgpu_stream *stream);
-void evg_stream_destroy(struct evgpu_stream *stream);
 
 static inline void stream_ref(struct evgpu_stream *stream)
 {
@@ -75,18 +73,22 @@ static inline uint64_t stream_load(const struct evgpu_stream *stream)
     return stream->handed - stream->retired;
 }
 
-/* Work below the default priority fills at most a quarter of a stream, so that little of it is
- * ahead of whatever comes next. */
-static inline uint32_t background_share(const struct evgpu_stream *stream)
+/* Whether its steps and entries are below their limits, each divided by 2 to the power of shift. */
+static inline bool stream_can_hold(const struct evgpu_stream *stream, unsigned shift)
 {
-    return (stream->dev->streams.depth + 3) / 4;
+    return stream_load(stream) << shift < stream->dev->streams.max_depth &&
+           stream->entries << shift < stream->dev->be->max_entries && LIKELY(!stream->draining);
 }
 
+/* Work below the default priority fills at most a quarter of a stream, so that little of it is
+ * ahead of whatever comes next. */
 static inline bool stream_has_room(const struct evgpu_stream *stream, int priority)
 {
-    return LIKELY(!stream->draining) &&
-           stream_load(stream) <
-               (UNLIKELY(priority < 0) ? background_share(stream) : stream->dev->streams.depth);
+    unsigned shift = UNLIKELY(priority < 0) ? 2 : 0;
+
+    return stream_can_hold(stream, shift) &&
+           (stream_load(stream) << shift < stream->dev->streams.min_depth ||
+            stream->backlog << shift < STREAM_TIME);
 }
 
 /* Where chains wait for room on it. */

@@ -28,7 +28,8 @@ static int check_uses(const struct step *step, bool *holds)
             return refuse_step(step, EVGPU_EBUSY, "it writes a buffer that an evbuffer still has");
         if (UNLIKELY(use->writes && buf->flags & EVGPU_BUF_READONLY))
             return refuse_step(step, EVGPU_EINVAL, "it writes a buffer that has been frozen");
-        if (UNLIKELY(buf->flags & BUF_GRAPH_SCRATCH) && step->task.command.kind != BE_GRAPH)
+        if (UNLIKELY(buf->flags & BUF_GRAPH_SCRATCH) &&
+            !(step->task.accesses[i].flags & ACCESS_SCRATCH))
             return refuse_step(step, EVGPU_EINVAL, "it uses a graph's scratch buffer");
         if (!buf_on_host(buf) && device_is_lost(buf->dev))
             return evg_explain_loss(buf->dev, device_why(buf->dev));
@@ -68,7 +69,7 @@ static inline void enrol(struct evgpu_chain *chain)
     uint64_t rank = rank_of(chain->priority, ++dev->gpu->schedule.serial);
 
     if (chain->last)
-        atomic_store_explicit(&chain->last->task.awaited, true, memory_order_relaxed);
+        chain->last->task.awaited = true;
     for (struct step *step = chain->oldest; step && chain->has_uses; step = step->next)
         evg_uses_link(step);
     if (chain->extras)
@@ -104,6 +105,6 @@ evgpu_id evg_chain_accept(struct evgpu_chain *chain, evgpu_cb done, void *arg)
     if (!chain->barred)
         evg_chain_advance(chain, INT_MAX);
     if (!gpu->loop.dispatching)
-        evg_flush_submitted(gpu);
+        evg_flush(gpu);
     return id;
 }

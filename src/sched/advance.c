@@ -2,20 +2,18 @@
  * what it has to wait for. */
 #include "sched/advance.h"
 
-#include "object/graph.h"
 #include "sched/barrier.h"
 #include "sched/hand_over.h"
-#include "sched/pace.h"
 #include "sched/place.h"
+#include "sched/rescue.h"
 #include "sched/retire.h"
-#include "sched/slots.h"
 
 enum progress { STARTED, PARKED, TRY_AGAIN };
 
 /* BE_PENDING, with the list to wait in, or a failure, or BE_OK. */
-static struct be_result check_memory(const struct step *step, struct list **wait_in)
+static struct be_result check_memory(struct step *step, struct list **wait_in)
 {
-    if (step->kind == STEP_EMPTY || step->kind == STEP_DISCARD)
+    if (step->place == NOWHERE || step->place == IN_PASSING)
         return BE_OK;
     for (uint32_t i = 0; i < step->task.access_count; i++) {
         const struct version *version = version_of(step, i);
@@ -29,12 +27,8 @@ static struct be_result check_memory(const struct step *step, struct list **wait
         *wait_in = &slab->waiting;
         return slab->state == SLAB_GROWING ? (struct be_result){BE_PENDING, 0} : slab->outcome;
     }
-    if (UNLIKELY(step->task.command.kind == BE_GRAPH)) {
-        struct evgpu_graph *graph = CONTAINER_OF(step->task.command.graph, struct evgpu_graph, be);
-
-        *wait_in = &graph->waiting;
-        return (struct be_result){evg_graph_prepare(graph) ? 0 : BE_PENDING, 0};
-    }
+    if (UNLIKELY(step->type->prepare) && (*wait_in = step->type->prepare(step)))
+        return be_status(BE_PENDING);
     return BE_OK;
 }
 
@@ -59,7 +53,7 @@ static inline void begin(struct step *step, enum step_state state)
     struct evgpu_chain *chain = chain_of(step);
 
     INVARIANT(chain->cursor == step && step->state == STEP_WAITING);
-    step->state = (uint8_t)state;
+    step->state = state & 3;
     chain->cursor = step->next;
     chain->last = step;
     chain->dev->stats.steps_waiting--;
@@ -70,44 +64,63 @@ static inline void begin(struct step *step, enum step_state state)
 static void start_on_host(struct step *step, struct be_result obstacle)
 {
     begin(step, STEP_RUNNING);
-    if (!obstacle.status && step->kind == STEP_HOST) {
+    if (!obstacle.status && step->place == ON_HOST) {
         find_arguments(step);
-        type_of(step)->start(step);
+        step->type->start(step);
     } else {
         task_conclude(&step->task, obstacle.status ? obstacle : task_admit(&step->task));
         evg_step_retire(step);
     }
 }
 
-/* No chain takes room while one that outranks it is in line for that. */
-static inline bool has_turn(const struct evgpu_chain *chain, struct evgpu_stream *stream)
+/* A kernel and its small copies go as one, if the stream can hold them at all. Apart, they would
+ * need events and waits. */
+static inline bool goes_with_last(const struct step *step, const struct evgpu_stream *stream)
 {
-    return stream_has_room(stream, chain_priority(chain)) &&
-           line_lets_pass(stream_line(stream), chain->ticket.rank);
+    const struct step *last = chain_of(step)->last;
+
+    return last && last->state == STEP_HANDED && last->stream == stream &&
+           (step->role == ROLE_DOWNLOAD
+                ? step->small && last->role == ROLE_COMPUTE
+                : last->small && last->role == ROLE_UPLOAD && step->role == ROLE_COMPUTE) &&
+           stream_can_hold(stream, 0);
 }
 
-static enum progress become_flow(struct step *step)
+/* No chain takes room while one that outranks it is in line for that. */
+static inline bool has_turn(const struct step *step, struct evgpu_stream *stream)
 {
-    step->kind = STEP_HOST;
+    const struct evgpu_chain *chain = chain_of(step);
+
+    return (stream_has_room(stream, chain_priority(chain)) &&
+            line_lets_pass(stream_line(stream), chain->ticket.rank)) ||
+           goes_with_last(step, stream);
+}
+
+static enum progress leave_to_host(struct step *step)
+{
+    step->place = ON_HOST;
     return TRY_AGAIN;
 }
 
 static inline enum progress try_stream(struct step *step, const struct predecessors *predecessors)
 {
+    const struct step_type *type = step->type;
     struct evgpu_chain *chain = chain_of(step);
-    /* The submitter copies a small upload's bytes when it issues it, so nothing that is queued
-     * before it may be able to write them. */
-    struct step *blocker =
-        UNLIKELY(step->staged) && step->role == ROLE_UPLOAD ? first_mixed(predecessors) : NULL;
+    struct step *blocker = UNLIKELY(step->begins_on_host) ? predecessors->beyond_uploads : NULL;
+
+    step->task.expected = (float)(int64_t)step_estimate(step);
+
     struct evgpu_stream *stream = blocker ? NULL : evg_place(step, predecessors, &blocker);
 
-    if (UNLIKELY(step->may_flow) && stream && evg_must_flow(step, stream))
-        return become_flow(step);
-    if (LIKELY(stream && has_turn(chain, stream))) {
+    if (stream && UNLIKELY(type->fits) && !type->fits(step, stream))
+        return leave_to_host(step);
+    if (LIKELY(stream && has_turn(step, stream))) {
         find_arguments(step);
-        if (UNLIKELY(step->staged) && !evg_take_slots(step))
-            return become_flow(step);
+        if (type->board && !type->board(step, stream))
+            return leave_to_host(step);
         evg_hand_over(step, stream, predecessors);
+        if (stream->general && engine_gives_back(&step->dev->engine))
+            rescue_note(step, predecessors);
         begin(step, STEP_HANDED);
         step_wake_parked(step);
         return STARTED;
@@ -142,13 +155,12 @@ static inline enum progress try_start(struct step *step)
         }
     }
 
-    bool on_stream = !obstacle.status &&
-                     (step->kind == STEP_STREAM || (step->kind == STEP_DISCARD && step->next));
+    bool on_stream =
+        !obstacle.status && (step->place == ON_STREAM || (step->place == IN_PASSING && step->next));
     struct predecessors predecessors;
     struct step *blocker = NULL;
 
-    predecessors.count = 0;
-    predecessors.merged = false;
+    predecessors_init(&predecessors);
     if (chain->last || step->task.access_count)
         blocker = evg_find_blocker(step, on_stream ? &predecessors : NULL);
     if (blocker) {
@@ -157,7 +169,7 @@ static inline enum progress try_start(struct step *step)
     }
     if (UNLIKELY(resumes))
         return TRY_AGAIN;
-    if (on_stream && (step->kind == STEP_STREAM || predecessors.count))
+    if (on_stream && (step->place == ON_STREAM || predecessors.count))
         return try_stream(step, &predecessors);
     start_on_host(step, obstacle);
     return STARTED;
@@ -183,17 +195,8 @@ int evg_chain_advance(struct evgpu_chain *chain, int units)
             return units;
         }
         units -= step_units(chain->cursor);
-        if (try_start(chain->cursor) != PARKED)
-            continue;
-
-        /* The end of a parked chain is far off, and until then a compute stream would seem to be
-         * stuck on its last step. */
-        struct step *last = chain->last;
-
-        if (last && last->state == STEP_HANDED && last->stream->head == last->stream &&
-            !last->stream->owner)
-            evg_request_completion(last);
-        break;
+        if (try_start(chain->cursor) == PARKED)
+            break;
     }
     return units;
 }

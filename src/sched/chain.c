@@ -1,16 +1,9 @@
 /* A chain's memory, and its sentences on what went wrong. */
 #include "sched/chain.h"
 
-#include "object/graph.h"
 #include "object/loss.h"
 
 #include <string.h>
-
-_Static_assert(sizeof(struct evgpu_chain) + sizeof(struct step) + sizeof(struct be_launch) +
-                       sizeof(struct access) + sizeof(struct use) + sizeof(void *) +
-                       sizeof(struct be_arg) <=
-                   CELL_SIZE,
-               "a launch on one buffer takes one cell");
 
 static struct overflow_block *add_block(struct evgpu_chain *chain, size_t size)
 {
@@ -79,56 +72,32 @@ void evg_chain_tell(const struct evgpu_chain *chain, int status)
         evg_fail(why, status, "%s", sentence);
 }
 
-static const char *graph_label(const struct step *step)
+static const char *subject_of(const struct step *step)
 {
-    const char *label = CONTAINER_OF(step->task.command.graph, struct evgpu_graph, be)->label;
-
-    return *label ? label : NULL;
+    return step->type->subject ? step->type->subject(step) : NULL;
 }
 
 const char *evg_step_name(const struct step *step)
 {
-    static const char *const copies[] = {"upload", "download", "copy"};
+    const char *subject = subject_of(step);
 
-    if (type_of(step)->name)
-        return type_of(step)->name;
-    switch (step->task.command.kind) {
-    case BE_COPY:
-    case BE_SPANS:
-        return copies[step->role];
-    case BE_FILL:
-        return "fill";
-    case BE_LAUNCH:
-        return step->task.command.launch->kernel->name;
-    case BE_GRAPH:
-        return graph_label(step) ? graph_label(step) : "graph";
-    case BE_NATIVE:
-        return "enqueue";
-    default:
-        return "discard";
-    }
+    return subject ? subject : step->type->name;
 }
 
-void evg_step_sentence(uint32_t index, const char *what, const char *kernel, const char *rest,
+void evg_step_sentence(uint32_t index, const char *what, const char *subject, const char *rest,
                        struct why *why)
 {
-    if (kernel)
-        evg_fail(why, 0, "step %u (%s \"%.200s\"): %s", index + 1, what, kernel, rest);
+    if (subject)
+        evg_fail(why, 0, "step %u (%s \"%.200s\"): %s", index + 1, what, subject, rest);
     else
         evg_fail(why, 0, "step %u (%s): %s", index + 1, what, rest);
 }
 
 void evg_step_explain(const struct step *step, const char *rest)
 {
-    uint8_t kind = step->task.command.kind;
     struct why why;
 
-    if (kind == BE_LAUNCH)
-        evg_step_sentence(step->index, "launch", evg_step_name(step), rest, &why);
-    else if (kind == BE_GRAPH)
-        evg_step_sentence(step->index, "graph", graph_label(step), rest, &why);
-    else
-        evg_step_sentence(step->index, evg_step_name(step), NULL, rest, &why);
+    evg_step_sentence(step->index, step->type->name, subject_of(step), rest, &why);
     evg_chain_explain(chain_of(step), why.text);
 }
 

@@ -6,7 +6,6 @@
 #ifndef EVG_CHAIN_H
 #define EVG_CHAIN_H
 
-#include "object/module.h"
 #include "sched/step.h"
 
 /* An evgpu_notify() or an evgpu_on_release(). */
@@ -95,9 +94,10 @@ bool evg_chain_drop_scratch(struct evgpu_chain *chain, size_t limit);
 bool evg_chain_free_overflow(struct evgpu_chain *chain, size_t limit);
 /* Frees one that was never accepted. */
 void evg_chain_abandon(struct evgpu_chain *chain);
+/* For a trace: its subject, or else its type's name. */
 const char *evg_step_name(const struct step *step);
-/* "step 2 (launch "scale"): " and the rest. kernel may be NULL. */
-void evg_step_sentence(uint32_t index, const char *what, const char *kernel, const char *rest,
+/* "step 2 (launch "scale"): " and the rest. subject may be NULL. */
+void evg_step_sentence(uint32_t index, const char *what, const char *subject, const char *rest,
                        struct why *why);
 /* Keeps such a sentence for the step's chain. */
 void evg_step_explain(const struct step *step, const char *rest);
@@ -156,12 +156,10 @@ static inline void step_make_due(struct step *step)
 /* Lets go of all that the step holds but its buffers. */
 static inline void step_drop(struct step *step)
 {
-    if (step->task.command.kind == BE_LAUNCH)
-        module_unref(module_of(step->task.command.launch->kernel));
     if (UNLIKELY(step->chosen))
         stream_unref(step->stream);
-    if (UNLIKELY(step->typed) && type_of(step)->drop)
-        type_of(step)->drop(step);
+    if (step->type->drop)
+        step->type->drop(step);
 }
 
 #endif

@@ -4,7 +4,6 @@
  * whenever a stream has room for the first in its line, it is busy and a refill is due. */
 #include "sched/collect.h"
 
-#include "object/loss.h"
 #include "sched/advance.h"
 #include "sched/park.h"
 #include "sched/place.h"
@@ -22,8 +21,6 @@ static bool catch_up(struct evgpu_stream *stream, uint64_t now)
         stream->reached = timeline_reached(stream->timeline);
         stream->reached_at = now;
     }
-    /* After reading the point: a loss is stored before any point that it cut short. */
-    device_is_lost(stream->dev);
 
     bool done = evg_retire_up_to(stream, stream->reached, &units);
 
@@ -66,14 +63,16 @@ uint64_t evg_collect(struct evgpu *gpu)
         blocked |= stream->blocked;
         moved |= stream->retired != before;
     }
+    if (!moved)
+        return heard_until;
     LIST_EACH (link, &gpu->schedule.busy_streams) {
         struct evgpu_stream *stream = CONTAINER_OF(link, struct evgpu_stream, busy_link);
 
-        if (moved && stream == stream->dev->streams.urgent)
+        if (stream == stream->dev->streams.urgent)
             offer_idle_streams(stream);
     }
     /* A stream that moved may have freed one that was blocked. */
-    return blocked && moved ? min_u64(heard_until, now) : heard_until;
+    return blocked ? min_u64(heard_until, now) : heard_until;
 }
 
 /* The first in the stream's line, or the chain that is tied to its newest step, whichever has the
@@ -84,7 +83,7 @@ static struct evgpu_chain *next_for(struct evgpu_stream *stream)
     struct evgpu_chain *chain = first ? chain_at(&first->link) : NULL;
 
     if (stream->general && stream_load(stream)) {
-        const struct list *parked = &stream->steps[stream->handed & stream->mask]->parked;
+        const struct list *parked = &step_at(stream, stream->handed)->parked;
         struct evgpu_chain *tied = list_empty(parked) ? NULL : chain_at(parked->next);
 
         if (tied && tied->wants_room && (!chain || tied->ticket.rank < chain->ticket.rank))

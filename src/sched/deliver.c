@@ -66,7 +66,7 @@ static bool deliver_extras(struct loop *loop, struct evgpu_chain *chain)
         deliver_report(loop, chain, reports);
     } else if (step) {
         chain->extras->due = NULL;
-        type_of(step)->deliver(step);
+        step->type->deliver(step);
     } else {
         return false;
     }
@@ -176,8 +176,8 @@ static void halt(struct evgpu_chain *chain, int status)
     struct step *oldest = chain->oldest;
 
     chain_halt(&chain->status, status);
-    if (oldest && oldest->state == STEP_RUNNING && type_of(oldest)->recall)
-        type_of(oldest)->recall(oldest);
+    if (oldest && oldest->state == STEP_RUNNING && oldest->type->recall)
+        oldest->type->recall(oldest);
     if (chain->cursor && !chain->barred)
         evg_chain_wake(chain); /* it needs no stream and no memory now */
 }

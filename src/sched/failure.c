@@ -56,7 +56,7 @@ static void describe(const struct step *step, struct why *why)
                          slab->outcome);
     else if (task->result == EVGPU_EDEPEND && task->code)
         describe_spoiled(step, (uint32_t)task->code - 1, why);
-    else if (type_of(step)->explain && type_of(step)->explain(step, why))
+    else if (step->type->explain && step->type->explain(step, why))
         return;
     else if (task->code || task->result == EVGPU_ENOMEM)
         evg_fail_backend(why, step->dev->be, "cannot run it",

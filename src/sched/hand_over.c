@@ -1,7 +1,18 @@
-/* Gives a step its point on a stream, with the waits that it needs there. */
+/* Gives a step its point on a stream, with the waits that it needs there, and decides which points
+ * are awaited. Each of those costs a GPU an event. They are:
+ *
+ *   - those that the loop or another stream is known to wait for, such as a chain's end;
+ *   - the last that a stream has been given;
+ *   - the one before a step that waits for another stream, or is not known to be quick;
+ *   - one in each quarter of a full stream, so that it is refilled in time.
+ *
+ * So nobody has to ask for a point later, and none hides behind a slow kernel. */
 #include "sched/hand_over.h"
 
-#include "sched/pace.h"
+/* Reading the clock twice would add a tenth or more to a step that is quicker than this, so only
+ * one in so many of those is sampled. */
+#define WORTH_SAMPLING MICROSECOND
+#define SAMPLE_EVERY 64
 
 static void add_waits(struct step *step, const struct predecessors *predecessors)
 {
@@ -13,21 +24,18 @@ static void add_waits(struct step *step, const struct predecessors *predecessors
         struct evgpu_stream *other = predecessors->steps[i]->stream;
         uint64_t point = predecessors->steps[i]->task.point;
 
-        /* A wait that is skipped rests on an earlier task's. */
-        task->follows = other == stream && point + 1 == task->point && predecessors->count == 1 &&
-                                !predecessors->merged
-                            ? FOLLOWS_PREVIOUS
-                            : FOLLOWS_ANY;
         if (other == stream || stream->waited[other->index] >= point ||
             atomic_load(&other->timeline->finished) >= point) {
             step->dev->stats.waits_skipped++;
             continue;
         }
+        step_await(predecessors->steps[i]);
         stream->waited[other->index] = point;
         if (other->head && other->head != stream->head)
             stream->tied_until = task->point;
         stream_ref(other);
-        waits[task->wait_count++] = (struct wait){other->timeline, point, other};
+        waits[task->wait_count] = (struct wait){other->timeline, point, other};
+        task->wait_count = (task->wait_count + 1U) & 7;
         step->dev->stats.waits_issued++;
     }
 }
@@ -42,20 +50,21 @@ static void occupy(struct evgpu *gpu, struct evgpu_stream *stream)
         }
     }
     if (stream->flushed == stream->handed) {
-        stream->next_unflushed = gpu->flushing.unflushed;
-        gpu->flushing.unflushed = stream;
+        stream->next_unflushed = gpu->schedule.unflushed;
+        gpu->schedule.unflushed = stream;
     }
 }
 
-/* A stream must be heard from, whatever its steps' chains are waiting for: steps that have ended
- * unheard may not fill even the share of it that background work has. That work refills the share
- * step by step. */
-static bool is_checkpoint(const struct step *step)
+/* Work below the default priority has only a quarter of the stream, and refills it step by step. */
+static bool ends_a_quarter(const struct step *step)
 {
     const struct evgpu_stream *stream = step->stream;
+    const struct device_streams *limits = &step->dev->streams;
+    uint64_t steps = 4 * stream->unawaited;
 
-    return chain_priority(chain_of(step)) < 0 || stream->draining ||
-           stream->handed - max_u64(stream->awaited, stream->retired) >= background_share(stream);
+    return steps >= limits->max_depth ||
+           (steps >= limits->min_depth && 4 * stream->unawaited_time >= STREAM_TIME) ||
+           chain_priority(chain_of(step)) < 0 || step->task.command.entries > 1;
 }
 
 void evg_hand_over(struct step *step, struct evgpu_stream *stream,
@@ -64,66 +73,42 @@ void evg_hand_over(struct step *step, struct evgpu_stream *stream,
     struct evgpu_device *dev = step->dev;
     struct task *task = &step->task;
     const struct extras *extras = chain_of(step)->extras;
-    bool timed = (dev->gpu->loop.trace || (extras && extras->measure && !step->staged)) &&
-                 step->kind == STEP_STREAM;
-    bool quick = engine_finds_quick(&dev->engine, &task->command);
+    bool staged = step->begins_on_host || step->ends_on_host;
+    bool timed = (dev->gpu->loop.trace || (extras && extras->measure && !staged)) &&
+                 step->place == ON_STREAM;
+    uint64_t expected = task_expected(task);
 
-    INVARIANT(stream_load(stream) < dev->streams.depth && stream->dev == dev);
+    INVARIANT(stream_load(stream) < dev->streams.max_depth && stream->dev == dev);
     occupy(dev->gpu, stream);
     step->stream = stream;
-    task->timeline = stream->timeline;
-    task->point = ++stream->handed;
-    task->follows = FOLLOWS_NONE;
+    step->after_uploads = step->role == ROLE_UPLOAD && !predecessors->beyond_uploads;
+    task->point = stream->handed + 1;
     task->timed = timed;
-    task->quick = quick;
-    task->gather = UNLIKELY(step->staged) && step->role == ROLE_UPLOAD;
-    stream->steps[task->point & stream->mask] = step;
-    stream->heavy += !quick;
-    stream->timed += timed;
-    if (step->role != ROLE_UPLOAD || first_mixed(predecessors))
-        stream->mixed_until = task->point;
     if (predecessors->count)
         add_waits(step, predecessors);
-    if (step_loads_stream(step))
-        evg_load_add(step);
-    if (atomic_load_explicit(&task->awaited, memory_order_relaxed) || timed ||
-        step_ends_on_loop(step) || is_checkpoint(step)) {
-        atomic_store_explicit(&task->awaited, true, memory_order_relaxed);
-        stream->awaited = task->point;
+    task->sampled = timed || task->wait_count ||
+                    (step->work && (expected >= WORTH_SAMPLING || task->point % SAMPLE_EVERY == 0));
+    if (stream->unawaited && (expected >= QUICK_TIME || task->wait_count || timed))
+        step_await(step_at(stream, stream->handed));
+    stream->handed++;
+    stream->unawaited++;
+    stream->unawaited_time += expected;
+    if (task->awaited || timed || step->ends_on_host || ends_a_quarter(step)) {
+        task->awaited = true;
+        stream->unawaited = stream->unawaited_time = 0;
     }
-    ring_stage(stream->timeline->ring, task);
+    stream->backlog += expected;
+    stream->entries += entries_in_flight(step);
+    timeline_put(stream->timeline, task);
 }
 
-void evg_flush(struct evgpu *gpu, bool more_to_come)
+void evg_flush(struct evgpu *gpu)
 {
-    struct flushing *flushing = &gpu->flushing;
-
-    for (struct evgpu_stream *stream = flushing->unflushed; stream;
-         stream = stream->next_unflushed) {
-        bool must_wake = !more_to_come || stream->heavy || stream == stream->dev->streams.urgent;
-
+    for (struct evgpu_stream *stream; (stream = gpu->schedule.unflushed);) {
+        gpu->schedule.unflushed = stream->next_unflushed;
+        if (stream->unawaited)
+            step_await(step_at(stream, stream->handed));
         stream->flushed = stream->handed;
-        flushing->owes_wakes |= !submitter_flush(stream->timeline->submitter, must_wake);
+        timeline_flush(stream->timeline, stream->flushed);
     }
-    flushing->unflushed = NULL;
-    if (!flushing->owes_wakes)
-        return;
-    if (more_to_come) {
-        loop_wake(&gpu->loop);
-        return;
-    }
-    flushing->owes_wakes = false;
-    LIST_EACH (link, &gpu->schedule.busy_streams) {
-        submitter_flush(CONTAINER_OF(link, struct evgpu_stream, busy_link)->timeline->submitter,
-                        true);
-    }
-}
-
-void evg_flush_submitted(struct evgpu *gpu)
-{
-    struct flushing *flushing = &gpu->flushing;
-
-    evg_flush(gpu, flushing->submitted || flushing->in_bursts);
-    flushing->in_bursts = flushing->submitted;
-    flushing->submitted = true;
 }

@@ -4,22 +4,45 @@
 
 #include "sched/order.h"
 
-/* The stream has room, and the step's arguments have their addresses. */
+/* The stream has room. The step's arguments have their addresses, and its task its estimate. */
 void evg_hand_over(struct step *step, struct evgpu_stream *stream,
                    const struct predecessors *predecessors);
-/* With more to come, a dozing submitter that has only quick steps is not woken yet: a later flush
- * does that, or else its own clock. */
-void evg_flush(struct evgpu *gpu, bool more_to_come);
-/* After a chain has been submitted outside a dispatch. */
-void evg_flush_submitted(struct evgpu *gpu);
+void evg_flush(struct evgpu *gpu);
 
-/* The first predecessor that is, or may follow, anything but an upload. NULL if there is none. */
-static inline struct step *first_mixed(const struct predecessors *predecessors)
+/* Has the loop hear of exactly this step's end, unless its submitter may have it already. Then its
+ * end is heard of with the next awaited one, and only quick steps lie in between. */
+static inline void step_await(struct step *step)
 {
-    for (uint32_t i = 0; i < predecessors->count; i++)
-        if (predecessors->steps[i]->stream->mixed_until > predecessors->steps[i]->stream->retired)
-            return predecessors->steps[i];
-    return NULL;
+    struct evgpu_stream *stream = step->stream;
+
+    if (step->task.awaited || (step->state == STEP_HANDED && step->task.point <= stream->flushed))
+        return;
+    step->task.awaited = true;
+    if (step->state != STEP_HANDED)
+        return;
+    stream->entries++;
+    if (step_is_newest(step))
+        stream->unawaited = stream->unawaited_time = 0;
+}
+
+static inline uint64_t entries_in_flight(const struct step *step)
+{
+    const struct task *task = &step->task;
+
+    return (uint64_t)step->task.command.entries + task->wait_count + task->timed + task->awaited;
+}
+
+/* Undoes what handing it over did to its stream. Returns the units of work that this took. */
+static inline int step_leave_stream(struct step *step)
+{
+    struct evgpu_stream *stream = step->stream;
+    const struct task *task = &step->task;
+
+    stream->backlog -= task_expected(task);
+    stream->entries -= entries_in_flight(step);
+    for (uint8_t i = 0; i < task->wait_count; i++)
+        stream_unref(point_data(stream->timeline, task->point)->waits[i].owner);
+    return step->type->alight ? step->type->alight(step) : 0;
 }
 
 #endif

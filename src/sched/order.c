@@ -37,8 +37,8 @@ void evg_uses_link(struct step *step)
     const struct extras *extras = chain_of(step)->extras;
     struct use *uses = uses_of(step);
 
-    if (step->kind == STEP_DISCARD)
-        evg_buf_rename(uses[0].buf);
+    if (UNLIKELY(step->type->accept))
+        step->type->accept(step);
     for (uint32_t i = 0; i < step->task.access_count; i++)
         link_use(&uses[i], &step->task.accesses[i], extras && extras->holding);
 }
@@ -97,12 +97,13 @@ static inline bool can_follow(const struct step *step, struct step *earlier,
     if (earlier->task.chain == step->task.chain && earlier != chain_of(step)->last)
         return true; /* the step before this one follows it already */
     if (!predecessors || earlier->state != STEP_HANDED || earlier->dev != step->dev ||
-        step_ends_on_loop(earlier))
+        earlier->ends_on_host)
         return false;
+    if (!earlier->after_uploads)
+        predecessors->beyond_uploads = earlier;
     for (uint32_t i = 0; i < predecessors->count; i++) {
         if (predecessors->steps[i]->stream != earlier->stream)
             continue;
-        predecessors->merged |= predecessors->steps[i] != earlier;
         if (predecessors->steps[i]->task.point < earlier->task.point)
             predecessors->steps[i] = earlier;
         return true;

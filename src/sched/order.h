@@ -7,9 +7,15 @@
 /* The steps that one step has to wait for on the device: the latest on each stream. */
 struct predecessors {
     uint32_t count;
-    bool merged; /* one of them stands for earlier ones too */
     struct step *steps[MAX_WAITS];
+    struct step *beyond_uploads; /* NULL, or any of them all that lacks after_uploads */
 };
+
+static inline void predecessors_init(struct predecessors *predecessors)
+{
+    predecessors->count = 0;
+    predecessors->beyond_uploads = NULL;
+}
 
 void evg_uses_link(struct step *step);
 void evg_uses_unlink(struct step *step);

@@ -2,14 +2,7 @@
  * work of a middling priority could starve both. The borrower passes that on when it parks. */
 #include "sched/park.h"
 
-void evg_request_completion(struct step *step)
-{
-    if (atomic_load_explicit(&step->task.awaited, memory_order_relaxed))
-        return;
-    atomic_store_explicit(&step->task.awaited, true, memory_order_relaxed);
-    if (step->state == STEP_HANDED && step->task.point <= step->stream->flushed)
-        timeline_request_completion(step->stream->timeline, step->task.point);
-}
+#include "sched/hand_over.h"
 
 void evg_chain_wake(struct evgpu_chain *chain)
 {
@@ -32,8 +25,8 @@ void evg_chain_lend(struct evgpu_chain *chain, int priority)
         if (parked)
             chain_unpark(chain); /* a line is ordered by the rank that is about to change */
         chain->ticket.rank = rank_with_priority(chain->ticket.rank, priority);
-        if (oldest && oldest->state == STEP_RUNNING && type_of(oldest)->promote)
-            type_of(oldest)->promote(oldest);
+        if (oldest && oldest->state == STEP_RUNNING && oldest->type->promote)
+            oldest->type->promote(oldest);
         if (parked)
             evg_chain_wake(chain);
         if (!chain->barred)
@@ -56,7 +49,7 @@ static void park(struct evgpu_chain *chain, struct step *blocker, bool until_end
     chain->wants_room = wants_room;
     list_append(first ? parked->next : parked, &chain->ticket.link);
     if (until_end || blocker->state == STEP_HANDED)
-        evg_request_completion(blocker);
+        step_await(blocker);
     /* A step that a stream has cannot be hurried, but a held write lasts until its chain's done. */
     if (blocker->state != STEP_HANDED || (other->extras && other->extras->holding))
         evg_chain_lend(other, chain_priority(chain));

@@ -4,8 +4,6 @@
 
 #include "sched/chain.h"
 
-/* Makes sure that the loop hears when the step ends. */
-void evg_request_completion(struct step *step);
 /* until_end: that the blocker is handed to a stream will not be enough. */
 void evg_park_on(struct evgpu_chain *chain, struct step *blocker, bool until_end);
 /* Parks on the predecessor that ties the chain's next step to a stream on which it has no turn. */

@@ -1,37 +1,50 @@
 /* Chooses a step's stream. The aim is that a slow kernel holds up as little as can be. */
 #include "sched/place.h"
 
-/* A stream that stands still counts as one step fuller for each of these. */
+/* A stream is taken to have stalled once it has stood still for this long. */
 #define STALL_UNIT MILLISECOND
+#define FLOW_TIME STREAM_TIME /* what a flow counts for */
+#define LOOK_AHEAD 8          /* steps of a chain */
 
-static inline uint64_t stall_of(const struct evgpu_stream *stream)
+/* How long a new step would wait there. */
+static inline uint64_t cost_of(const struct evgpu_stream *stream)
 {
-    return stream_load(stream)
-               ? (loop_now(device_loop(stream->dev)) - stream->moved_at) / STALL_UNIT
-               : 0;
+    uint64_t cost = stream->backlog + stream->flows * FLOW_TIME;
+
+    if (stream_load(stream))
+        cost += (loop_now(device_loop(stream->dev)) - stream->moved_at) / STALL_UNIT * STALL_UNIT;
+    return cost;
 }
 
-/* Quick steps cost nothing, so a run of them stays with one thread. */
-static uint64_t cost_of(const struct evgpu_stream *stream)
+/* How long a wait the step would rather have than the use of one more stream. That is worth it only
+ * if the whole of its chain takes much less. */
+static inline uint64_t patience_of(const struct step *step)
 {
-    return stream->heavy + stall_of(stream);
+    uint64_t wake_time = step->dev->be->wake_time, time = task_expected(&step->task);
+
+    for (int i = 0; i < LOOK_AHEAD && 8 * time < wake_time; i++) {
+        if (!(step = step->next))
+            return wake_time;
+        time += step_estimate(step);
+    }
+    return 0;
 }
 
 /* NULL if none has room. */
-static ALWAYS_INLINE struct evgpu_stream *least_loaded(const struct step *step, uint64_t *least)
+static ALWAYS_INLINE struct evgpu_stream *least_loaded(const struct step *step, uint64_t patience)
 {
     const struct device_streams *streams = &step->dev->streams;
     int priority = chain_priority(chain_of(step));
     struct evgpu_stream *best = NULL;
+    uint64_t least = UINT64_MAX;
 
-    *least = UINT64_MAX;
-    for (uint32_t i = 0; i < streams->general_count && *least; i++) {
+    for (uint32_t i = 0; i < streams->general_count && least > patience; i++) {
         struct evgpu_stream *stream = streams->general[i];
         uint64_t cost = stream_has_room(stream, priority) ? cost_of(stream) : UINT64_MAX;
 
-        if (cost < *least) {
+        if (cost < least) {
             best = stream;
-            *least = cost;
+            least = cost;
         }
     }
     return best;
@@ -83,17 +96,15 @@ static struct evgpu_stream *place_compute(const struct step *step,
                                           const struct predecessors *predecessors,
                                           struct step **blocker)
 {
-    uint64_t cost;
     struct evgpu_stream *stream = stream_beside(&step->dev->streams, predecessors, blocker);
 
     if (!stream)
-        stream = least_loaded(step, &cost);
+        stream = least_loaded(step, patience_of(step));
     for (uint32_t i = 0; stream && i < predecessors->count; i++) {
         struct step *earlier = predecessors->steps[i];
         const struct evgpu_stream *head = earlier->stream->head;
 
-        if (head && head != stream && earlier->stream->heavy &&
-            !leaves_one_free(stream, predecessors)) {
+        if (head && head != stream && !leaves_one_free(stream, predecessors)) {
             *blocker = earlier;
             return NULL;
         }
@@ -101,48 +112,53 @@ static struct evgpu_stream *place_compute(const struct step *step,
     return stream;
 }
 
-static bool is_newest(const struct step *step)
+/* The compute step that a small upload is for, if nothing but more of those lies in between. One
+ * that is awaited has somebody who wants to hear of it before then. */
+static struct step *kernel_after(const struct step *upload)
 {
-    return step->task.point == step->stream->handed;
-}
+    struct step *step = upload->next;
 
-/* A quick copy is not worth a change of threads, unless it would queue behind slow work. */
-static struct evgpu_stream *place_quick_copy(const struct step *step,
-                                             const struct predecessors *predecessors,
-                                             struct step **tie)
-{
-    struct evgpu_stream *const *transfer = step->dev->streams.transfer;
-    uint64_t cost;
-
-    if (predecessors->count == 0) {
-        struct evgpu_stream *stream = least_loaded(step, &cost);
-
-        /* In line it would wait for kernels, which may be slow. */
-        if (cost == 0 && line_lets_pass(stream_line(stream), chain_of(step)->ticket.rank))
-            return stream;
-        return transfer[step->role]->heavy && !stream_load(transfer[!step->role])
-                   ? transfer[!step->role]
-                   : NULL;
-    }
-
-    struct step *only = predecessors->steps[0];
-
-    if (predecessors->count > 1 || !only->stream->general ||
-        (!is_newest(only) && cost_of(only->stream) != 0))
+    if (upload->role != ROLE_UPLOAD || upload->task.awaited)
         return NULL;
-    *tie = only;
-    return only->stream;
+    for (int i = 0; step && step->dev == upload->dev && i < LOOK_AHEAD; i++, step = step->next) {
+        if (step->place == ON_STREAM && step->role == ROLE_COMPUTE)
+            return step;
+        if (step->task.awaited || (step->place != IN_PASSING && step->place != NOWHERE &&
+                                   !(step->small && step->role == ROLE_UPLOAD)))
+            break;
+    }
+    return NULL;
 }
 
-/* The shared companion can change families once it waits for no kernel of its present one. */
-static bool can_join(struct evgpu_stream *companion, struct evgpu_stream *head)
+/* Puts a small copy on the stream of its kernel, so that neither needs a wait. False if it has no
+ * kernel that could be placed now. */
+static bool place_with_kernel(const struct step *step, const struct predecessors *predecessors,
+                              struct evgpu_stream **out, struct step **blocker)
 {
-    if (companion->waited[companion->head->index] <= companion->head->retired)
-        companion->head = head;
-    return companion->head == head;
+    struct step *kernel = kernel_after(step);
+    struct step *only = predecessors->count == 1 ? predecessors->steps[0] : NULL;
+
+    if (kernel && kernel->chosen) {
+        *out = kernel->stream;
+        return !predecessors->count || (only && only->stream == *out);
+    }
+    if (kernel) {
+        struct predecessors both = *predecessors;
+        bool held_up = evg_find_blocker(kernel, &both);
+
+        kernel->task.first_use = 0;
+        *out = held_up ? NULL : place_compute(step, &both, blocker);
+        return *out || !(held_up || *blocker);
+    }
+    if (!only || only->stream->head != only->stream || !step_is_newest(only) ||
+        only->stream == step->dev->streams.urgent)
+        return false;
+    *blocker = only;
+    *out = only->stream;
+    return true;
 }
 
-/* A copy never waits for a kernel on a transfer stream. It goes on a companion of that kernel's
+/* A copy never waits for a kernel on a transfer stream. It goes on the companion of that kernel's
  * stream, if nothing there waits for a later kernel; else it is held back. */
 static struct evgpu_stream *
 place_copy(const struct step *step, const struct predecessors *predecessors, struct step **blocker)
@@ -164,25 +180,21 @@ place_copy(const struct step *step, const struct predecessors *predecessors, str
     if (!head)
         return step->dev->streams.transfer[step->role];
 
-    struct evgpu_stream *companion = copy ? copy->stream : head->companions[step->role];
+    struct evgpu_stream *companion = copy ? copy->stream : head->companion;
     uint64_t needed = max_u64(kernel ? kernel->task.point : 0, head->retired);
 
-    if (companion && can_join(companion, head) &&
-        (companion->waited[head->index] <= needed || (copy && is_newest(copy))))
+    if (companion && (companion->waited[head->index] <= needed || (copy && step_is_newest(copy))))
         return companion;
     return NULL;
 }
 
 struct evgpu_stream *evg_idle_stream_for(const struct step *step)
 {
-    struct evgpu_stream *stream;
-    uint64_t cost;
+    struct evgpu_stream *stream = step->role == ROLE_COMPUTE
+                                      ? least_loaded(step, 0)
+                                      : step->dev->streams.transfer[step->role];
 
-    if (step->role == ROLE_COMPUTE)
-        stream = least_loaded(step, &cost);
-    else
-        stream = step->dev->streams.transfer[step->role];
-    return stream && !stream_load(stream) && !stream->heavy ? stream : NULL;
+    return stream && !stream_load(stream) && !stream->flows ? stream : NULL;
 }
 
 /* The urgent stream waits for no other, so that ordinary work can never hold it up. While it is
@@ -201,7 +213,7 @@ static struct evgpu_stream *place_urgent(const struct step *step,
             continue;
         *blocker = earlier;
         return predecessors->count == 1 && step->role == ROLE_COMPUTE && earlier->stream->general &&
-                       is_newest(earlier)
+                       step_is_newest(earlier)
                    ? earlier->stream
                    : NULL;
     }
@@ -216,26 +228,28 @@ struct evgpu_stream *evg_place(const struct step *step, const struct predecessor
     *blocker = NULL;
     if (UNLIKELY(step->chosen))
         return step->stream;
-    if (UNLIKELY(step->kind == STEP_DISCARD)) {
+    if (UNLIKELY(step->place == IN_PASSING)) {
         *blocker = predecessors->steps[0];
-        return predecessors->count == 1 && is_newest(*blocker) ? (*blocker)->stream : NULL;
+        return predecessors->count == 1 && step_is_newest(*blocker) ? (*blocker)->stream : NULL;
     }
     if (UNLIKELY(chain_priority(chain_of(step)) > 0))
         return place_urgent(step, predecessors, blocker);
     if (step->role == ROLE_COMPUTE)
         return place_compute(step, predecessors, blocker);
 
-    struct evgpu_stream *stream = engine_finds_quick(&step->dev->engine, &step->task.command)
-                                      ? place_quick_copy(step, predecessors, blocker)
-                                      : NULL;
+    struct evgpu_stream *stream;
 
-    return stream ? stream : place_copy(step, predecessors, blocker);
+    /* Behind a big copy, a small one would stall the kernels that are queued after it. */
+    if (step->small && !step->dev->streams.big_copies[step->role] &&
+        place_with_kernel(step, predecessors, &stream, blocker))
+        return stream;
+    *blocker = NULL;
+    return place_copy(step, predecessors, blocker);
 }
 
 struct evgpu_stream *evg_place_flow(const struct step *step)
 {
     const struct device_streams *streams = &step->dev->streams;
-    uint64_t cost;
 
     if (step->chosen)
         return step->stream;
@@ -244,7 +258,7 @@ struct evgpu_stream *evg_place_flow(const struct step *step)
     if (chain_priority(chain_of(step)) > 0)
         return streams->urgent;
 
-    struct evgpu_stream *stream = least_loaded(step, &cost);
+    struct evgpu_stream *stream = least_loaded(step, 0);
 
     return stream ? stream : streams->general[0];
 }

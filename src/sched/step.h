@@ -1,4 +1,4 @@
-/* A step, its uses of buffers, and the type through which steps/ adds kinds of its own. */
+/* A step, its uses of buffers, and the type through which steps/ says what kind it is. */
 #ifndef EVG_STEP_H
 #define EVG_STEP_H
 
@@ -25,13 +25,15 @@ struct use {
     bool held; /* done may read what it wrote, so it stays in the way of later writes until then */
 };
 
-enum step_kind {
-    STEP_STREAM,  /* runs on a stream */
-    STEP_HOST,    /* its type starts it once its predecessors have ended */
-    STEP_EMPTY,   /* has only a place in the order */
-    STEP_DISCARD, /* the same, but may follow its chain along a stream */
+/* Where a step runs, which is all that the scheduler knows of it. */
+enum step_place {
+    ON_STREAM,
+    ON_HOST,   /* its type starts it once its predecessors have ended */
+    NOWHERE,   /* it has only a place in the order */
+    IN_PASSING /* the same, but it may follow its chain along a stream */
 };
 
+/* Which streams it belongs on. */
 enum step_role { ROLE_UPLOAD = UP, ROLE_DOWNLOAD = DOWN, ROLE_COMPUTE };
 
 enum step_state {
@@ -43,25 +45,41 @@ enum step_state {
 
 struct step {
     struct task task; /* its uses follow its accesses in memory */
+    const struct step_type *type;
     struct step *next;
     struct evgpu_device *dev;
     /* The one that the caller chose; else the one whose line it waits in, or that it is on. */
     struct evgpu_stream *stream;
     struct list parked; /* chains */
-    uint32_t index;
-    uint8_t kind, role, state;
+    uint32_t work;      /* its name in the estimates. If 0, its builder has set task.expected */
+    uint16_t index;
+    uint8_t place : 2, role : 2, state : 2;
     bool chosen : 1;     /* the caller chose its stream */
-    bool typed : 1;      /* it is the start of a struct typed_step */
-    bool may_flow : 1;   /* a stream step that becomes a host step if it is too big for that */
+    bool small : 1;      /* a transfer that is not worth a stream of its own */
     bool needs_pins : 1; /* a driver touches its host buffers */
-    /* A copy through staging memory. As a stream step it has slots there, and a third argument for
-     * the pageable side. */
-    bool staged : 1;
+    /* Part of its work is done on the host: when it is issued, so that only uploads may be queued
+     * before it; or when it is retired, so that nothing may be queued after it. */
+    bool begins_on_host : 1, ends_on_host : 1;
+    bool after_uploads : 1; /* an upload that follows nothing but such uploads on the device */
 };
 
 /* The only way up from this folder. Each function is optional, and runs on the loop. */
 struct step_type {
-    const char *name; /* NULL: it is named for its command */
+    const char *name;
+    /* NULL, or which one it is: a kernel's name. */
+    const char *(*subject)(const struct step *step);
+    /* Its chain has been accepted, and its uses are about to be linked. */
+    void (*accept)(struct step *step);
+    /* Its memory is ready. NULL if the step is too; else the list for its chain to wait in. */
+    struct list *(*prepare)(struct step *step);
+
+    /* It has been placed on the stream. False if it is to be a host step instead. */
+    bool (*fits)(struct step *step, const struct evgpu_stream *stream);
+    /* It is about to be handed over, and its arguments have addresses. False as for fits. */
+    bool (*board)(struct step *step, struct evgpu_stream *stream);
+    /* It has ended there, or has been taken back. Returns the units of work that this took. */
+    int (*alight)(struct step *step);
+
     /* A host step's predecessors have ended, and its arguments have addresses. From here on the
      * type has to conclude its task and call evg_step_retire(), even if the chain is halted. */
     void (*start)(struct step *step);
@@ -70,6 +88,7 @@ struct step_type {
     void (*promote)(struct step *step);
     /* Follows step_make_due(), and may run one callback. */
     void (*deliver)(struct step *step);
+
     /* It has failed. False to leave the sentence to the scheduler. */
     bool (*explain)(const struct step *step, struct why *why);
     /* It has succeeded: add it to the statistics. */
@@ -77,18 +96,6 @@ struct step_type {
     /* It is over, or its chain was never accepted: let go of what it holds. */
     void (*drop)(struct step *step);
 };
-
-struct typed_step {
-    struct step step;
-    const struct step_type *type;
-};
-
-static inline const struct step_type *type_of(const struct step *step)
-{
-    static const struct step_type none;
-
-    return step->typed ? CONTAINER_OF(step, struct typed_step, step)->type : &none;
-}
 
 static inline struct use *uses_of(const struct step *step)
 {
@@ -101,15 +108,25 @@ static inline struct version *version_of(const struct step *step, uint32_t use)
     return uses_of(step)[use].history->version;
 }
 
-static inline bool step_is_copy(const struct step *step)
+/* The step with that point, which is in flight. */
+static inline struct step *step_at(const struct evgpu_stream *stream, uint64_t point)
 {
-    return step->task.command.kind == BE_COPY || step->task.command.kind == BE_SPANS;
+    return CONTAINER_OF(task_at(stream->timeline, point), struct step, task);
 }
 
-/* The loop copies its bytes out of their slots, so nothing can follow it on the device. */
-static inline bool step_ends_on_loop(const struct step *step)
+static inline bool step_is_newest(const struct step *step)
 {
-    return UNLIKELY(step->staged) && step->role == ROLE_DOWNLOAD;
+    return step->task.point == step->stream->handed;
+}
+
+static inline uint64_t step_estimate(const struct step *step)
+{
+    if (!step->work)
+        return task_expected(&step->task);
+
+    const struct estimate *known = estimate_find(step->dev->gpu->estimates, step->work);
+
+    return known && known->time > 0 ? (uint64_t)(int64_t)known->time : UNKNOWN_TIME;
 }
 
 /* About how much of a turn it takes to start or retire the step. */

@@ -6,17 +6,6 @@
 #include "object/room.h"
 #include "sched/deliver.h"
 
-/* Its waiters have stopped, and its streams get no more steps. */
-static void request_last_completions(struct evgpu_device *dev)
-{
-    LIST_EACH (link, &dev->gpu->schedule.busy_streams) {
-        struct evgpu_stream *stream = CONTAINER_OF(link, struct evgpu_stream, busy_link);
-
-        if (stream->dev == dev)
-            timeline_request_completion(stream->timeline, stream->handed);
-    }
-}
-
 static void sweep(struct loop *loop, struct op *op)
 {
     struct evgpu_device *dev = CONTAINER_OF(op, struct evgpu_device, loss.sweep);
@@ -24,8 +13,6 @@ static void sweep(struct loop *loop, struct op *op)
 
     if (!dev->loss.unswept) {
         dev->loss.unswept = running->next;
-        if (!engine_dead(&dev->engine))
-            request_last_completions(dev);
         device_freed_room(dev);
     }
     for (int i = 0; i < TURN_UNITS && dev->loss.unswept != running; i++) {
@@ -45,7 +32,8 @@ static void open_nudge(struct mail *mail)
     atomic_store(&dev->engine.loss.nudged, false);
     if (dev->device_pool.closed)
         return;
-    device_is_lost(dev);
+    if (device_is_lost(dev))
+        evg_pacer_see_loss(&dev->pacer);
     evg_recall_lingering(dev->gpu);
 }
 

@@ -32,7 +32,7 @@ void evg_step_choose_stream(struct step *step)
     const struct extras *extras = chain_of(step)->extras;
     struct evgpu_stream *stream = extras ? extras->streams[step->role] : NULL;
 
-    if (!stream || stream->dev != step->dev || step->kind != STEP_STREAM)
+    if (!stream || stream->dev != step->dev || step->place != ON_STREAM)
         return;
     step->stream = stream;
     step->chosen = true;
@@ -43,11 +43,11 @@ void evg_use_part(struct step *step, uint32_t *number, struct evgpu_buf *buf, ui
                   uint32_t flags, bool covers)
 {
     /* A launch with no blocks writes nothing. */
-    if (flags & ACCESS_WRITE && !(step->kind == STEP_EMPTY && step->task.command.kind == BE_LAUNCH))
+    if (flags & ACCESS_WRITE && !(step->place == NOWHERE && step->task.command.kind == BE_LAUNCH))
         flags |= ACCESS_SPOILS | (covers ? ACCESS_MENDS : 0);
-    if (step->kind == STEP_DISCARD)
+    if (step->place == IN_PASSING)
         flags |= ACCESS_DISCARDS;
-    else if (flags & (step->kind == STEP_EMPTY ? ACCESS_MENDS : ACCESS_WRITE))
+    else if (flags & (step->place == NOWHERE ? ACCESS_MENDS : ACCESS_WRITE))
         flags |= ACCESS_STORES;
     step_set_use(step, (*number)++, buf, part, flags);
 }

@@ -8,10 +8,10 @@
 
 /* What a step will hold, so that it can be made in one piece. */
 struct step_shape {
-    enum step_kind kind;
+    enum step_place place;
     enum be_command_kind command;
-    const struct step_type *type; /* NULL for a plain struct step */
-    size_t size;                  /* with a type: of its struct, which starts with a typed_step */
+    const struct step_type *type;
+    size_t size; /* of its type's struct, which starts with a struct step; 0 if it has none */
     size_t args, uses;
     size_t extra, values; /* bytes for what the command points to, and for its values */
 };
@@ -92,6 +92,25 @@ static inline bool can_add(const struct step_title *title)
            evg_mistake(title, EVGPU_EINVAL, "a chain holds at most %d steps", MAX_STEPS);
 }
 
+/* Names the step's work in the estimates. what is told apart by its address alone. */
+static inline void step_set_work(struct step *step, uintptr_t what, uint64_t size)
+{
+    step->work = work_of(what, size);
+}
+
+/* The same for a step that moves so many bytes on its device. A small one is not learnt: it is
+ * nearly always heard of along with a kernel, and would be blamed for part of that one's time. */
+static inline void step_set_size(struct step *step, const struct step_type *type, uint64_t bytes)
+{
+    enum { BYTES_A_NANOSECOND = 16 };
+    uint64_t time = 1 + bytes / BYTES_A_NANOSECOND;
+
+    if (bytes <= SMALL_COPY)
+        step->task.expected = (float)time;
+    else
+        step_set_work(step, hash_pair((uintptr_t)type, (uintptr_t)step->dev), bytes);
+}
+
 static inline void *carve(char **memory, size_t size)
 {
     *memory += size;
@@ -103,7 +122,7 @@ static inline void *carve(char **memory, size_t size)
  * type's own struct are left for the caller to set. */
 static inline struct step *step_add(struct evgpu_chain *chain, const struct step_shape *shape)
 {
-    size_t own = shape->type ? shape->size : sizeof(struct step);
+    size_t own = shape->size ? shape->size : sizeof(struct step);
     size_t uses = shape->uses * (sizeof(struct access) + sizeof(struct use));
     size_t args = shape->args * (sizeof(void *) + sizeof(struct be_arg));
     char *memory = chain_alloc(chain, own + shape->extra + uses + args + shape->values);
@@ -123,22 +142,23 @@ static inline struct step *step_add(struct evgpu_chain *chain, const struct step
     task->chain = &chain->status;
     task->first_use = 0;
     task->result = task->code = 0;
-    task->access_count = (uint32_t)shape->uses;
+    task->access_count = shape->uses & MAX_ACCESSES;
     task->wait_count = 0;
-    atomic_init(&task->awaited, false);
+    task->expected = 1;
+    task->awaited = task->gather = false;
+    step->type = shape->type;
     step->next = NULL;
     step->dev = chain->dev;
     step->stream = NULL;
     list_init(&step->parked);
-    step->index = chain->step_count++;
-    step->kind = (uint8_t)shape->kind;
+    step->work = 0;
+    step->index = (uint16_t)chain->step_count++;
+    step->task.command.entries = 1;
+    step->place = shape->place & 3;
     step->role = ROLE_COMPUTE;
     step->state = STEP_WAITING;
-    step->chosen = step->may_flow = step->staged = false;
-    step->typed = shape->type;
-    step->needs_pins = shape->kind == STEP_STREAM;
-    if (shape->type)
-        CONTAINER_OF(step, struct typed_step, step)->type = shape->type;
+    step->chosen = step->small = step->begins_on_host = step->ends_on_host = false;
+    step->needs_pins = shape->place == ON_STREAM;
     *(chain->last ? &chain->last->next : &chain->oldest) = step;
     chain->last = step;
     return step;

@@ -112,6 +112,13 @@ static int argument_mistake(const struct evgpu_chain *chain, const struct evgpu_
     return buffer_mistake(chain, arg, taker, why);
 }
 
+bool evg_check_use_count(const struct step_title *title, size_t uses)
+{
+    return uses <= MAX_USES ||
+           evg_mistake(title, EVGPU_EINVAL, "it uses %zu buffers and parts; the limit is %zu", uses,
+                       MAX_USES);
+}
+
 bool evg_check_args(const struct step_title *title, const struct evgpu_arg *args, size_t count,
                     enum args_for taker, struct step_shape *shape)
 {
@@ -142,9 +149,7 @@ bool evg_check_args(const struct step_title *title, const struct evgpu_arg *args
     if (shape->args > BE_MAX_ARGS)
         return evg_mistake(title, EVGPU_EINVAL, "%zu arguments; the limit is %d", shape->args,
                            BE_MAX_ARGS);
-    return shape->uses <= MAX_USES ||
-           evg_mistake(title, EVGPU_EINVAL, "it uses %zu buffers and parts; the limit is %zu",
-                       shape->uses, MAX_USES);
+    return evg_check_use_count(title, shape->uses);
 }
 
 uint32_t evg_step_take_args(struct step *step, const struct evgpu_arg *args, size_t count,

@@ -14,6 +14,7 @@ enum args_for {
 /* *size may be EVGPU_TO_END, and is then made a number. name: "the source", "its target". */
 bool evg_check_range(const struct step_title *title, const char *name, const struct evgpu_buf *buf,
                      size_t offset, size_t *size, bool writes);
+bool evg_check_use_count(const struct step_title *title, size_t uses);
 /* Adds to shape's args, uses and values. */
 bool evg_check_args(const struct step_title *title, const struct evgpu_arg *args, size_t count,
                     enum args_for taker, struct step_shape *shape);

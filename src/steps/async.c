@@ -9,7 +9,7 @@
 #include <sched.h>
 
 struct evgpu_completion {
-    struct typed_step typed;
+    struct step step;
     evgpu_start_fn start;
     evgpu_cb on_cancel;
     void *arg;
@@ -24,13 +24,13 @@ struct evgpu_completion {
 
 static struct evgpu_completion *completion_of(struct step *step)
 {
-    return CONTAINER_OF(step, struct evgpu_completion, typed.step);
+    return CONTAINER_OF(step, struct evgpu_completion, step);
 }
 
 /* Any thread. The loop may free the step once it has been posted, but not the handle. */
 void evgpu_complete(struct evgpu_completion *completion, int status)
 {
-    struct evgpu *gpu = completion ? completion->typed.step.dev->gpu : NULL;
+    struct evgpu *gpu = completion ? completion->step.dev->gpu : NULL;
 
     if (!gpu || forked(&gpu->loop.fork))
         return;
@@ -44,7 +44,7 @@ void evgpu_complete(struct evgpu_completion *completion, int status)
 static void open_ended(struct mail *mail)
 {
     struct evgpu_completion *completion = CONTAINER_OF(mail, struct evgpu_completion, ended);
-    struct step *step = &completion->typed.step;
+    struct step *step = &completion->step;
 
     list_remove(&completion->link);
     chain_of(step)->extras->due = NULL; /* too late for on_cancel */
@@ -58,12 +58,12 @@ static void invoke_start(int status, void *arg)
     struct evgpu_completion *completion = arg;
 
     (void)status;
-    completion->start(completion, completion->typed.step.task.command.args, completion->arg);
+    completion->start(completion, completion->step.task.command.args, completion->arg);
 }
 
 static void deliver_start(struct evgpu_completion *completion)
 {
-    struct step *step = &completion->typed.step;
+    struct step *step = &completion->step;
     struct loop *loop = device_loop(step->dev);
     struct be_result admitted = task_admit(&step->task);
 
@@ -80,7 +80,7 @@ static void deliver_start(struct evgpu_completion *completion)
 /* Once, and once more when the handle is freed. */
 static void deliver_cancel(struct evgpu_completion *completion)
 {
-    struct evgpu_chain *chain = chain_of(&completion->typed.step);
+    struct evgpu_chain *chain = chain_of(&completion->step);
     struct loop *loop = device_loop(chain->dev);
     int status = loop->closing ? EVGPU_ECLOSED : atomic_load(&chain->status.halt);
 
@@ -103,7 +103,7 @@ static void deliver(struct step *step)
 static bool explain(const struct step *step, struct why *why)
 {
     evg_fail(why, 0, "it was completed with %d", step->task.result);
-    return atomic_load(&CONTAINER_OF(step, struct evgpu_completion, typed.step)->completed);
+    return atomic_load(&CONTAINER_OF(step, struct evgpu_completion, step)->completed);
 }
 
 void evgpu_call_async(struct evgpu_chain *chain, const struct evgpu_arg *args, size_t count,
@@ -115,7 +115,7 @@ void evgpu_call_async(struct evgpu_chain *chain, const struct evgpu_arg *args, s
                                           .deliver = deliver,
                                           .explain = explain};
     struct step_shape shape = {
-        .kind = STEP_HOST, .type = &type, .size = sizeof(struct evgpu_completion)};
+        .place = ON_HOST, .type = &type, .size = sizeof(struct evgpu_completion)};
     struct step *step = evg_step_add_function(&(struct step_title){chain, type.name, NULL}, &shape,
                                               args, count, start != NULL);
 
@@ -136,7 +136,7 @@ void evgpu_call_async(struct evgpu_chain *chain, const struct evgpu_arg *args, s
 void evg_async_calls_close(struct evgpu *gpu)
 {
     LIST_EACH (link, &gpu->async_calls.started) {
-        step_make_due(&CONTAINER_OF(link, struct evgpu_completion, link)->typed.step);
+        step_make_due(&CONTAINER_OF(link, struct evgpu_completion, link)->step);
     }
 }
 

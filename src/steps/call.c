@@ -3,7 +3,7 @@
 #include "steps/args.h"
 
 struct call {
-    struct typed_step typed;
+    struct step step;
     evgpu_host_fn fn;
     void *arg;
 };
@@ -11,7 +11,7 @@ struct call {
 static void invoke(int status, void *arg)
 {
     struct call *call = arg;
-    struct task *task = &call->typed.step.task;
+    struct task *task = &call->step.task;
 
     status = call->fn(task->command.args, call->arg);
     task_conclude(task, (struct be_result){status, 0});
@@ -33,12 +33,12 @@ void evgpu_call(struct evgpu_chain *chain, const struct evgpu_arg *args, size_t 
 {
     static const struct step_type type = {
         .name = "call", .start = step_make_due, .deliver = deliver};
-    struct step_shape shape = {.kind = STEP_HOST, .type = &type, .size = sizeof(struct call)};
+    struct step_shape shape = {.place = ON_HOST, .type = &type, .size = sizeof(struct call)};
     struct step *step = evg_step_add_function(&(struct step_title){chain, type.name, NULL}, &shape,
                                               args, count, fn != NULL);
 
     if (!step)
         return;
-    CONTAINER_OF(step, struct call, typed.step)->fn = fn;
-    CONTAINER_OF(step, struct call, typed.step)->arg = arg;
+    CONTAINER_OF(step, struct call, step)->fn = fn;
+    CONTAINER_OF(step, struct call, step)->arg = arg;
 }

@@ -3,6 +3,8 @@
 
 #include "steps/args.h"
 #include "steps/flow_step.h"
+#include "steps/pace.h"
+#include "steps/slots.h"
 
 /* Memory that only its own device's driver can touch. */
 static bool is_remote(const struct evgpu_buf *buf)
@@ -70,29 +72,71 @@ static void plan_flow(struct step *step, const struct copy_plan *plan, enum rout
 
     own->dev = route == ROUTE_RELAY ? plan->src->dev : step->dev;
     own->relay_dev = route == ROUTE_RELAY ? plan->dst->dev : NULL;
+    own->measured = step->place == ON_STREAM && (route == ROUTE_STREAM || route == ROUTE_HOST);
     own->flow.route = (uint8_t)route;
     own->flow.target = file_of(plan->dst);
     own->flow.source = file_of(plan->src);
-    step->may_flow = step->kind == STEP_STREAM;
-    step->staged = route != ROUTE_STREAM && route != ROUTE_HOST;
     step->needs_pins = route == ROUTE_STREAM;
+}
+
+static bool is_staged(const struct step *step)
+{
+    if (step->place != ON_HOST)
+        return step->begins_on_host || step->ends_on_host;
+
+    enum route route = flow_step_of(step)->flow.route;
+
+    return route != ROUTE_STREAM && route != ROUTE_HOST;
+}
+
+static bool board(struct step *step, struct evgpu_stream *stream)
+{
+    if (UNLIKELY(is_staged(step)) && !evg_take_slots(step))
+        return false;
+    evg_pace_add(step, stream);
+    return true;
+}
+
+static int alight(struct step *step)
+{
+    evg_pace_remove(step);
+    if (UNLIKELY(is_staged(step)))
+        evg_give_back_slots(step);
+    return step->ends_on_host ? (int)(step->task.command.where[0].size / SLOT_SIZE) : 0;
 }
 
 static bool explain(const struct step *step, struct why *why)
 {
+    if (step->task.result != EVGPU_EIO || !step->task.code)
+        return false;
+
     const struct flow *flow = &flow_step_of(step)->flow;
 
-    if (step->task.result == EVGPU_EIO)
-        evg_explain_file_error(flow->target != NULL, step->task.code, flow->failed_at, why);
-    return step->task.result == EVGPU_EIO && step->task.code;
+    evg_explain_file_error(flow->target != NULL, step->task.code, flow->failed_at, why);
+    return true;
 }
+
+static void count_bytes(const struct step *step, struct evgpu_device_stats *stats)
+{
+    uint64_t *totals[] = {&stats->bytes_uploaded, &stats->bytes_downloaded, &stats->bytes_copied};
+    uint64_t size = step->task.command.where[0].size;
+
+    *totals[step->role] += size;
+    stats->bytes_staged += is_staged(step) ? size : 0;
+}
+
+#define COPY_TYPE(step_name)                                                            \
+    {                                                                                   \
+        .name = (step_name), .fits = evg_fits_stream, .board = board, .alight = alight, \
+        .start = evg_flow_step_start, .recall = evg_flow_step_recall,                   \
+        .promote = evg_flow_step_promote, .explain = explain, .count = count_bytes      \
+    }
 
 struct step *evg_copy_add(const struct step_title *title, const struct copy_plan *plan)
 {
-    static const struct step_type type = {.start = evg_flow_step_start,
-                                          .recall = evg_flow_step_recall,
-                                          .promote = evg_flow_step_promote,
-                                          .explain = explain};
+    static const struct step_type types[] = {[ROLE_UPLOAD] = COPY_TYPE("upload"),
+                                             [ROLE_DOWNLOAD] = COPY_TYPE("download"),
+                                             [ROLE_COMPUTE] = COPY_TYPE("copy")};
     const struct evgpu_buf *dst = plan->dst, *src = plan->src;
 
     if (dst->flags & src->flags & BUF_FILE) {
@@ -104,13 +148,14 @@ struct step *evg_copy_add(const struct step_title *title, const struct copy_plan
     bool direct = is_direct(dev, plan), crosses = buf_on_host(dst) != buf_on_host(src);
     bool in_slots = !direct && crosses && !plan->spans && plan->size <= SMALL_COPY &&
                     !((dst->flags | src->flags) & BUF_FILE);
-    bool typed = plan->size && (!direct || plan->spans || plan->size > PACED_SIZE);
-    struct step_shape shape = {.kind = !plan->size          ? STEP_EMPTY
-                                       : direct || in_slots ? STEP_STREAM
-                                                            : STEP_HOST,
+    enum step_role role = !crosses ? ROLE_COMPUTE : buf_on_host(src) ? ROLE_UPLOAD : ROLE_DOWNLOAD;
+    bool may_flow = plan->size && (!direct || plan->spans || plan->size > PACED_SIZE);
+    struct step_shape shape = {.place = !plan->size          ? NOWHERE
+                                        : direct || in_slots ? ON_STREAM
+                                                             : ON_HOST,
                                .command = plan->spans ? BE_SPANS : BE_COPY,
-                               .type = typed ? &type : NULL,
-                               .size = sizeof(struct flow_step),
+                               .type = &types[role],
+                               .size = may_flow ? sizeof(struct flow_step) : 0,
                                .args = in_slots ? 3 : 2,
                                .uses = plan->uses,
                                .extra = plan->spans ? sizeof(struct be_spans) : 0};
@@ -121,9 +166,12 @@ struct step *evg_copy_add(const struct step_title *title, const struct copy_plan
     step->dev = dev;
     step->task.command.count = 2;
     step->needs_pins = !dev->be->host_memory;
-    if (crosses)
-        step->role = buf_on_host(src) ? ROLE_UPLOAD : ROLE_DOWNLOAD;
-    if (typed)
+    step->role = role & 3;
+    step->small = shape.place == ON_STREAM && crosses && plan->size <= dev->be->max_small_copy;
+    step->begins_on_host = in_slots && role == ROLE_UPLOAD;
+    step->ends_on_host = in_slots && role == ROLE_DOWNLOAD;
+    step_set_size(step, shape.type, plan->size);
+    if (may_flow)
         plan_flow(step, plan, route_of(plan, direct));
     if (direct)
         evg_step_choose_stream(step);

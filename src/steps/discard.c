@@ -2,9 +2,15 @@
  * other memory. */
 #include "steps/args.h"
 
+static void rename_target(struct step *step)
+{
+    evg_buf_rename(uses_of(step)[0].buf);
+}
+
 void evgpu_discard(struct evgpu_chain *chain, struct evgpu_buf *buf)
 {
-    const struct step_title title = {chain, "discard", NULL};
+    static const struct step_type type = {.name = "discard", .accept = rename_target};
+    const struct step_title title = {chain, type.name, NULL};
     size_t size = EVGPU_TO_END;
     uint32_t number = 0;
 
@@ -12,7 +18,8 @@ void evgpu_discard(struct evgpu_chain *chain, struct evgpu_buf *buf)
         return;
 
     struct step *step = step_add(
-        chain, &(struct step_shape){.kind = STEP_DISCARD, .uses = range_uses(buf, 0, size)});
+        chain,
+        &(struct step_shape){.place = IN_PASSING, .type = &type, .uses = range_uses(buf, 0, size)});
 
     if (step)
         evg_use_range(step, &number, NOT_PASSED, buf, 0, size, ACCESS_WRITE);

@@ -13,7 +13,7 @@ struct fill_step {
 static struct be_result perform(struct worker_step *worker)
 {
     struct fill_step *own = CONTAINER_OF(worker, struct fill_step, worker);
-    const struct be_command *fill = &worker->typed.step.task.command;
+    const struct be_command *fill = &worker->step.task.command;
     size_t size = min_u64(fill->where[0].size - own->filled, CHUNK_SIZE);
 
     memset((char *)fill->args[0] + own->filled, fill->byte, size);
@@ -44,12 +44,12 @@ void evgpu_fill(struct evgpu_chain *chain, struct evgpu_buf *dst, size_t offset,
 
     struct evgpu_device *dev = buf_on_host(dst) ? chain->dev : dst->dev;
     bool on_worker = size && buf_on_host(dst) && !dev->be->host_memory;
-    struct step_shape shape = {.kind = !size       ? STEP_EMPTY
-                                       : on_worker ? STEP_HOST
-                                                   : STEP_STREAM,
+    struct step_shape shape = {.place = !size       ? NOWHERE
+                                        : on_worker ? ON_HOST
+                                                    : ON_STREAM,
                                .command = BE_FILL,
-                               .type = on_worker ? &type : NULL,
-                               .size = sizeof(struct fill_step),
+                               .type = &type,
+                               .size = on_worker ? sizeof(struct fill_step) : 0,
                                .args = 1,
                                .uses = range_uses(dst, offset, size)};
     struct step *step = step_add(chain, &shape);
@@ -59,6 +59,7 @@ void evgpu_fill(struct evgpu_chain *chain, struct evgpu_buf *dst, size_t offset,
         return;
     step->dev = dev;
     step->task.command.byte = byte;
+    step_set_size(step, &type, size);
     if (on_worker)
         give_to_copiers(step);
     evg_step_choose_stream(step);

@@ -4,9 +4,9 @@
 
 #include "object/loss.h"
 #include "sched/failure.h"
-#include "sched/pace.h"
 #include "sched/place.h"
 #include "sched/retire.h"
+#include "steps/pace.h"
 #include "steps/worker.h"
 
 /* On whichever thread ended the flow. */
@@ -21,14 +21,13 @@ static void post_ended(struct flow *flow)
 static void open_ended(struct mail *mail)
 {
     struct flow_step *own = CONTAINER_OF(mail, struct flow_step, ended);
-    struct step *step = &own->typed.step;
+    struct step *step = &own->step;
     const struct flow *flow = &own->flow;
 
     step->dev->gpu->schedule.worker_steps--;
-    if (own->stream) {
-        own->stream->heavy--;
+    evg_count_big_copy(step, -1);
+    if (own->stream)
         own->stream->flows--;
-    }
     if (flow->timed)
         chain_of(step)->extras->measured += flow->nanoseconds;
     if (flow->result.status == EVGPU_ELOST && flow->begun)
@@ -59,11 +58,10 @@ static bool find_channels(struct flow_step *own)
         flow->channel = &own->dev->streams.transfer[flow->route == ROUTE_UP ? UP : DOWN]->channel;
         return true;
     }
-    own->stream = evg_place_flow(&own->typed.step);
-    own->stream->heavy++;
+    own->stream = evg_place_flow(&own->step);
     own->stream->flows++;
     flow->channel = &own->stream->channel;
-    flow->link = (uint8_t)evg_link_of(&own->typed.step);
+    flow->link = (uint8_t)evg_link_of(&own->step);
     return true;
 }
 
@@ -86,10 +84,11 @@ void evg_flow_step_start(struct step *step)
     flow->packed = NULL;
     flow->ended = post_ended;
     flow->rest = evg_whole_stretch(flow->command);
-    flow->timed = step->may_flow && !step->staged && chain->extras && chain->extras->measure;
+    flow->timed = own->measured && chain->extras && chain->extras->measure;
     own->ran.start = loop_now(device_loop(step->dev));
     own->ended.open = open_ended;
     step->dev->gpu->schedule.worker_steps++;
+    evg_count_big_copy(step, 1);
     evg_flow_start(&own->dev->pacer, flow, chain->ticket.rank);
 }
 

@@ -5,10 +5,11 @@
 #include "sched/step.h"
 
 struct flow_step {
-    struct typed_step typed;
-    /* Its builder sets these two, and the flow's route, target and source. The first is the device
-     * whose pacer has the flow; the second is where a relay goes. */
+    struct step step;
+    /* Its builder sets these three, and the flow's route, target and source. The first is the
+     * device whose pacer has the flow; the second is where a relay goes. */
     struct evgpu_device *dev, *relay_dev;
+    bool measured; /* it counts for evgpu_chain_measure() */
     struct flow flow;
     struct evgpu_stream *stream; /* that it keeps busy, for ROUTE_STREAM */
     struct interval ran;         /* the flow's thread writes the end, and then posts ended */
@@ -22,7 +23,7 @@ void evg_flow_step_promote(struct step *step);
 
 static inline struct flow_step *flow_step_of(const struct step *step)
 {
-    return CONTAINER_OF(step, struct flow_step, typed.step);
+    return CONTAINER_OF(step, struct flow_step, step);
 }
 
 #endif

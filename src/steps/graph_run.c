@@ -3,10 +3,21 @@
 #include "object/graph.h"
 #include "steps/args.h"
 #include "steps/flow_step.h"
+#include "steps/pace.h"
 
 static struct evgpu_graph *graph_of(const struct step *step)
 {
     return CONTAINER_OF(step->task.command.graph, struct evgpu_graph, be);
+}
+
+static const char *label_of(const struct step *step)
+{
+    return *graph_of(step)->label ? graph_of(step)->label : NULL;
+}
+
+static struct list *prepare(struct step *step)
+{
+    return evg_graph_prepare(graph_of(step)) ? NULL : &graph_of(step)->waiting;
 }
 
 static void count_work(const struct step *step, struct evgpu_device_stats *stats)
@@ -23,14 +34,18 @@ static void drop(struct step *step)
 void evgpu_launch_graph(struct evgpu_chain *chain, struct evgpu_graph *graph,
                         const struct evgpu_arg *args, size_t count)
 {
-    static const struct step_type type = {.start = evg_flow_step_start,
+    static const struct step_type type = {.name = "graph",
+                                          .subject = label_of,
+                                          .prepare = prepare,
+                                          .fits = evg_fits_stream,
+                                          .start = evg_flow_step_start,
                                           .recall = evg_flow_step_recall,
                                           .promote = evg_flow_step_promote,
                                           .count = count_work,
                                           .drop = drop};
-    const struct step_title title = {chain, "graph", NULL};
+    const struct step_title title = {chain, type.name, NULL};
     struct step_shape shape = {
-        .kind = STEP_STREAM, .command = BE_GRAPH, .type = &type, .size = sizeof(struct flow_step)};
+        .place = ON_STREAM, .command = BE_GRAPH, .type = &type, .size = sizeof(struct flow_step)};
 
     if (!can_add(&title))
         return;
@@ -45,6 +60,8 @@ void evgpu_launch_graph(struct evgpu_chain *chain, struct evgpu_graph *graph,
     size_t own_uses = graph->state == GRAPH_RECORDED ? graph->use_count : graph->ordered_count;
 
     shape.uses += own_uses;
+    if (!evg_check_use_count(&title, shape.uses))
+        return;
 
     struct step *step = step_add(chain, &shape);
 
@@ -58,9 +75,10 @@ void evgpu_launch_graph(struct evgpu_chain *chain, struct evgpu_graph *graph,
         step_set_use(step, number++, use->buf, use->part, use->flags);
     graph->refs++;
     step->task.command.graph = &graph->be;
-    step->may_flow = true;
+    step_set_work(step, (uintptr_t)graph, 1);
     own->dev = chain->dev;
     own->relay_dev = NULL;
+    own->measured = true;
     own->flow.route = ROUTE_STREAM;
     own->flow.target = own->flow.source = NULL;
     evg_step_choose_stream(step);

@@ -1,7 +1,32 @@
 /* evgpu_launch(): a kernel, on a stream. */
+#include "object/module.h"
 #include "steps/args.h"
 
 #include <string.h>
+
+_Static_assert(sizeof(struct evgpu_chain) + sizeof(struct step) + sizeof(struct be_launch) +
+                       sizeof(struct access) + sizeof(struct use) + sizeof(void *) +
+                       sizeof(struct be_arg) <=
+                   CELL_SIZE,
+               "a launch on one buffer takes one cell");
+
+static const char *kernel_name(const struct step *step)
+{
+    return step->task.command.launch->kernel->name;
+}
+
+static void count_launch(const struct step *step, struct evgpu_device_stats *stats)
+{
+    stats->launches += step->place == ON_STREAM;
+}
+
+static void drop(struct step *step)
+{
+    module_unref(module_of(step->task.command.launch->kernel));
+}
+
+static const struct step_type launch_type = {
+    .name = "launch", .subject = kernel_name, .count = count_launch, .drop = drop};
 
 static uint32_t at_least_1(uint32_t size)
 {
@@ -88,7 +113,7 @@ void evgpu_launch(struct evgpu_chain *chain, struct evgpu_kernel *handle,
                   const struct evgpu_grid *grid, const struct evgpu_arg *args, size_t count)
 {
     struct be_kernel *kernel = (struct be_kernel *)handle;
-    struct step_title title = {chain, "launch", NULL};
+    struct step_title title = {chain, launch_type.name, NULL};
     struct step_shape sizes;
 
     if (!can_add(&title))
@@ -110,8 +135,9 @@ void evgpu_launch(struct evgpu_chain *chain, struct evgpu_kernel *handle,
         return;
 
     /* No call takes the address of this second struct, so the compiler folds its constants. */
-    struct step_shape shape = {.kind = grid->blocks[0] ? STEP_STREAM : STEP_EMPTY,
+    struct step_shape shape = {.place = grid->blocks[0] ? ON_STREAM : NOWHERE,
                                .command = BE_LAUNCH,
+                               .type = &launch_type,
                                .args = sizes.args,
                                .uses = sizes.uses,
                                .extra = sizeof(struct be_launch),
@@ -122,6 +148,7 @@ void evgpu_launch(struct evgpu_chain *chain, struct evgpu_kernel *handle,
         return;
     step->task.command.launch->kernel = kernel;
     copy_grid(&step->task.command.launch->grid, grid);
+    step_set_work(step, (uintptr_t)kernel, be_block_count(&step->task.command.launch->grid));
     module_of(kernel)->refs++;
     if (chain->extras)
         evg_step_choose_stream(step);

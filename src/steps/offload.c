@@ -12,7 +12,7 @@ struct offload {
 static struct be_result perform(struct worker_step *worker)
 {
     struct offload *offload = CONTAINER_OF(worker, struct offload, worker);
-    struct task *task = &worker->typed.step.task;
+    struct task *task = &worker->step.task;
     struct be_result result = evg_task_begin_call(task);
 
     if (!result.status)
@@ -25,7 +25,7 @@ void evgpu_offload(struct evgpu_chain *chain, const struct evgpu_arg *args, size
                    evgpu_host_fn fn, void *arg)
 {
     static const struct step_type type = WORKER_STEP_TYPE("offload");
-    struct step_shape shape = {.kind = STEP_HOST, .type = &type, .size = sizeof(struct offload)};
+    struct step_shape shape = {.place = ON_HOST, .type = &type, .size = sizeof(struct offload)};
     struct step *step = evg_step_add_function(&(struct step_title){chain, type.name, NULL}, &shape,
                                               args, count, fn != NULL);
 

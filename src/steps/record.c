@@ -19,7 +19,8 @@ static const char *why_not_recorded(const struct step *step)
 {
     uint8_t kind = step->task.command.kind;
 
-    if (step->kind != STEP_DISCARD && kind != BE_LAUNCH && kind != BE_FILL && !step_is_copy(step))
+    if (step->place != IN_PASSING && kind != BE_LAUNCH && kind != BE_FILL &&
+        !be_is_copy(&step->task.command))
         return "a graph may hold only launches, copies, fills and discards";
     for (uint32_t i = 0; i < step->task.access_count; i++) {
         const struct evgpu_buf *buf = uses_of(step)[i].buf;
@@ -92,7 +93,7 @@ static size_t merge_uses(const struct evgpu_chain *chain, struct placed_use *use
         for (uint32_t i = 0; i < step->task.access_count; i++) {
             const struct use *use = &uses_of(step)[i];
             bool scratch = use->buf->flags & BUF_GRAPH_SCRATCH;
-            uint32_t flags = scratch ? 0 : step->task.accesses[i].flags;
+            uint32_t flags = scratch ? ACCESS_SCRATCH : step->task.accesses[i].flags;
 
             uses[count++] = (struct placed_use){{use->buf, scratch ? WHOLE : use->part, flags},
                                                 2 * (uint64_t)step->index + !(flags & ACCESS_READ)};
@@ -161,7 +162,7 @@ static struct evgpu_graph *lay_out(struct layout *layout, const struct evgpu_cha
     graph.be.commands = graph.commands =
         keep(layout, NULL, chain->step_count * sizeof *graph.commands);
     for (const struct step *step = chain->oldest; step; step = step->next) {
-        if (step->kind != STEP_STREAM)
+        if (step->place != ON_STREAM)
             continue;
 
         struct be_command command = keep_command(layout, &step->task.command);
@@ -170,7 +171,7 @@ static struct evgpu_graph *lay_out(struct layout *layout, const struct evgpu_cha
             graph.commands[graph.be.count++] = command;
         graph.be.weight += evg_command_weight(chain->dev->be, &step->task.command);
         graph.launches += command.kind == BE_LAUNCH;
-        graph.bytes_copied += step_is_copy(step) ? step->task.command.where[0].size : 0;
+        graph.bytes_copied += be_is_copy(&command) ? step->task.command.where[0].size : 0;
     }
     if (chain_label(chain))
         (void)snprintf(graph.label, sizeof graph.label, "%s", chain_label(chain));

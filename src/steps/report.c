@@ -24,7 +24,7 @@ static void add_report(struct evgpu_chain *chain, bool release, evgpu_cb cb, voi
     *(reports->first ? &reports->last->next : &reports->first) = report;
     reports->last = report;
     if (chain->last)
-        atomic_store_explicit(&chain->last->task.awaited, true, memory_order_relaxed);
+        chain->last->task.awaited = true;
 }
 
 void evgpu_notify(struct evgpu_chain *chain, evgpu_cb cb, void *arg)

@@ -6,35 +6,26 @@
 
 static struct worker_step *worker_step_of(struct step *step)
 {
-    return CONTAINER_OF(step, struct worker_step, typed.step);
+    return CONTAINER_OF(step, struct worker_step, step);
 }
 
 /* On the worker. */
 static void run(struct job *job)
 {
     struct worker_step *own = CONTAINER_OF(job, struct worker_step, job);
-    struct step *step = &own->typed.step;
+    struct step *step = &own->step;
     struct loop *loop = device_loop(step->dev);
     struct be_result result = task_admit(&step->task);
-    bool timed = loop->trace || own->end_polling;
 
-    if (timed && !own->ran.start)
+    if (!own->ran.start)
         own->ran.start = clock_now();
     if (!result.status)
         result = own->perform(own);
-    if (timed)
-        own->ran.end = clock_now();
-    if (own->end_polling && result.status == BE_PENDING) {
-        evg_workers_post(own->workers, job,
-                         own->ran.end + clock_backoff(own->ran.end - own->ran.start));
-        return;
-    }
+    own->ran.end = clock_now();
     if (own->in_pieces && result.status == BE_PENDING) {
         evg_workers_post_ranked(own->workers, job, atomic_load(&own->rank));
         return;
     }
-    if (own->end_polling)
-        own->end_polling(own);
     task_conclude(&step->task, result);
     mailbox_post(&loop->mailbox, &own->ended);
 }
@@ -52,8 +43,8 @@ void evg_step_return(struct step *step, struct interval ran)
 
 static void end(struct worker_step *own)
 {
-    own->typed.step.dev->gpu->schedule.worker_steps--;
-    evg_step_return(&own->typed.step, own->ran);
+    own->step.dev->gpu->schedule.worker_steps--;
+    evg_step_return(&own->step, own->ran);
 }
 
 static void open_ended(struct mail *mail)
@@ -63,7 +54,7 @@ static void open_ended(struct mail *mail)
 
 static uint64_t renew_rank(struct worker_step *own)
 {
-    uint64_t rank = chain_of(&own->typed.step)->ticket.rank;
+    uint64_t rank = chain_of(&own->step)->ticket.rank;
 
     if (own->in_pieces)
         rank = rank_on_copiers(rank);
@@ -71,7 +62,6 @@ static uint64_t renew_rank(struct worker_step *own)
     return rank;
 }
 
-/* Steps that poll take turns, whatever their rank: the first could otherwise starve the rest. */
 void evg_worker_step_start(struct step *step)
 {
     struct worker_step *own = worker_step_of(step);
@@ -80,19 +70,17 @@ void evg_worker_step_start(struct step *step)
     own->job = (struct job){.run = run};
     own->ended.open = open_ended;
     step->dev->gpu->schedule.worker_steps++;
-    if ((own->end_polling ? evg_workers_post(own->workers, &own->job, 0)
-                          : evg_workers_post_ranked(own->workers, &own->job, renew_rank(own))) == 0)
+    if (evg_workers_post_ranked(own->workers, &own->job, renew_rank(own)) == 0)
         return;
     evg_task_fail(&step->task, (struct be_result){EVGPU_ENOMEM, 0});
     end(own);
 }
 
-/* One that polls may have a marker to free; it sees the halt at its next turn. */
 void evg_worker_step_recall(struct step *step)
 {
     struct worker_step *own = worker_step_of(step);
 
-    if (own->end_polling || !evg_workers_cancel(own->workers, &own->job))
+    if (!evg_workers_cancel(own->workers, &own->job))
         return;
     task_conclude(&step->task, task_admit(&step->task));
     end(own);
@@ -102,6 +90,5 @@ void evg_worker_step_promote(struct step *step)
 {
     struct worker_step *own = worker_step_of(step);
 
-    if (!own->end_polling)
-        evg_workers_rerank(own->workers, &own->job, renew_rank(own));
+    evg_workers_rerank(own->workers, &own->job, renew_rank(own));
 }

@@ -5,12 +5,10 @@
 #include "sched/step.h"
 
 struct worker_step {
-    struct typed_step typed;
+    struct step step;
     struct workers *workers;
     struct be_result (*perform)(struct worker_step *step); /* on the worker */
     bool in_pieces; /* perform is repeated while it gives BE_PENDING, each time in its turn */
-    /* If not NULL, it is repeated after a pause; this is called at the end. */
-    void (*end_polling)(struct worker_step *step);
     _Atomic uint64_t rank; /* the loop stores it, for the worker to post the job again with */
     struct interval ran;   /* the worker writes it before it posts ended */
     struct job job;
@@ -36,12 +34,11 @@ static inline struct worker_step *
 worker_step_init(struct step *step, struct workers *workers,
                  struct be_result (*perform)(struct worker_step *))
 {
-    struct worker_step *own = CONTAINER_OF(step, struct worker_step, typed.step);
+    struct worker_step *own = CONTAINER_OF(step, struct worker_step, step);
 
     own->workers = workers;
     own->perform = perform;
     own->in_pieces = false;
-    own->end_polling = NULL;
     return own;
 }
 

@@ -7,7 +7,7 @@
 #ifndef EVG_FLOW_H
 #define EVG_FLOW_H
 
-#include "exec/async/direct.h"
+#include "exec/async/feed.h"
 #include "transfer/move.h"
 #include "transfer/staging.h"
 
@@ -55,7 +55,7 @@ struct flow {
 };
 
 struct piece {
-    struct list link; /* among its supply's free ones, in its channel, or unwritten */
+    struct list link; /* among the free, the ready, those in flight or the unwritten */
     struct supply *supply;
     size_t chunk; /* an offset in the staging memory */
     struct flow *flow;
@@ -63,7 +63,9 @@ struct piece {
     const char *packed;
     uint32_t overtaken; /* by so many others, while it was ready in its channel */
     struct job job;
-    struct direct direct;
+    struct listener listener;
+    struct be_result queued; /* how that went */
+    bool queueing, over;     /* the pacer's thread is at it; the listener has heard meanwhile */
     struct flow relay;
 };
 
@@ -83,26 +85,26 @@ struct channel {
     struct timeline *timeline;
     struct supply supply; /* for ROUTE_STREAM */
     struct piece pieces[CHANNEL_SHARES];
-    struct list ready, in_flight;
+    struct list ready;
     uint32_t in_flight_shares;
     const atomic_uint *beside; /* NULL, or the pacer's count for the stream's direction */
     /* The loop stores a point that has to finish before another piece is queued. */
     _Atomic uint64_t paused_until;
-    uint64_t last_end, last_pending; /* when a piece was last seen to end, and to be running */
-    struct list link;                /* in the pacer's channels, while it has pieces */
+    uint64_t held_since; /* 0, or when its next piece first found the stream taken or paused */
+    struct list link;    /* in the pacer's channels, while it has pieces that are ready */
 };
 
 struct pacer {
     struct staging staging;
     /* The loop stores how many copies other streams have in flight, by direction. */
     atomic_uint beside[2];
-    _Atomic size_t piece_size[LINK_COUNT]; /* the pacer's thread stores it; the loop reads it too */
+    _Atomic size_t piece_size[LINK_COUNT]; /* stored under the lock; the loop reads it too */
     bool started;                          /* loop: that thread has been */
     struct workers thread, copiers, file_workers;
     struct job round;
     uint32_t failed_entries; /* the thread's own: into the context, in a row */
     pthread_mutex_t lock;
-    struct list channels;
+    struct list channels, in_flight;
     struct supply chunks[2], file_chunks, host_turns;
     struct piece pieces[STAGING_CHUNKS + MEMORY_CHUNKS];
 };
@@ -113,7 +115,7 @@ void evg_flow_start(struct pacer *pacer, struct flow *flow, uint64_t rank);
 void evg_flow_recall(struct flow *flow);
 void evg_flow_set_priority(struct flow *flow, int priority);
 
-/* ---- For the pacer's thread, under the lock. Flows that end are added to ended. ---- */
+/* ---- For pacer.c, under the lock. Flows that end are added to ended. ---- */
 
 /* The flow that is to get the next piece, or NULL. */
 struct flow *evg_supply_next(const struct supply *supply);

@@ -1,22 +1,22 @@
-/* The pacer's thread. In each round it takes the pieces that have ended off each channel, and
- * queues the next. It naps between rounds, and whoever readies a piece wakes it. */
+/* The pacer's thread queues the pieces that are ready on each channel, since that can block. The
+ * stream's waiter hears of each piece's end, sends it on its way, and wakes this thread for more.
+ */
 #include "transfer/pacer.h"
 
-/* The thread sees only that a piece ran for at least at_least and at most at_most, since it may
- * have been late itself. If the stream ran dry meanwhile, pieces are too small to hide that. */
-static void learn_size(struct pacer *pacer, const struct piece *piece, uint64_t at_least,
-                       uint64_t at_most, bool ran_dry)
+/* If pieces were heard of together and the stream ran dry, they are too small to hide a wake-up. */
+static void learn_size(struct pacer *pacer, const struct piece *piece)
 {
     const struct flow *flow = piece->flow;
+    const struct heard *heard = &piece->listener.heard;
     size_t size = atomic_load_explicit(&pacer->piece_size[flow->link], memory_order_relaxed);
-    uint64_t time = clamp_u64(PIECE_TIME, at_least, max_u64(at_most, 1));
-    uint64_t ideal = ran_dry ? 2 * size : piece->stretch.size * PIECE_TIME / time;
+    uint64_t time = max_u64(heard->ran.end - heard->ran.start, 1);
+    uint64_t ideal = heard->alone ? piece->stretch.size * PIECE_TIME / time : 2 * size;
     uint64_t largest = flow->link >= LINK_LOCAL ? MAX_PIECE * DEVICE_SPEEDUP : MAX_PIECE;
 
     if (flow->route != ROUTE_STREAM || flow->command->kind != BE_COPY ||
-        piece->stretch.size < size / 2)
+        piece->stretch.size < size / 2 || (!heard->alone && flow->channel->in_flight_shares))
         return;
-    size = clamp_u64(round_up((size + ideal) / 2, 64 * KIB), MIN_PIECE, largest);
+    size = clamp_u64(round_up((size + min_u64(ideal, 2 * size)) / 2, 64 * KIB), MIN_PIECE, largest);
     atomic_store_explicit(&pacer->piece_size[flow->link], size, memory_order_relaxed);
 }
 
@@ -49,57 +49,78 @@ static void plan_relay(struct piece *piece, struct list *relays)
     list_append(relays, &piece->link);
 }
 
-/* Both of the next two unlock for the driver. Meanwhile the piece keeps its flow from ending, and
- * that keeps the channel alive. */
-static void collect(struct channel *channel, struct list *ended, struct list *relays)
+/* What is left to do once the lock has been let go of. */
+struct after {
+    struct list ended, relays;
+};
+
+static void lock(struct pacer *pacer, struct after *after)
 {
-    struct pacer *pacer = channel->supply.pacer;
+    list_init(&after->ended);
+    list_init(&after->relays);
+    pthread_mutex_lock(&pacer->lock);
+}
 
-    for (uint32_t count = 1; channel->in_flight_shares; count++) {
-        struct piece *piece = CONTAINER_OF(channel->in_flight.next, struct piece, link);
+static void unlock(struct pacer *pacer, struct after *after)
+{
+    evg_pacer_unlock(pacer, &after->ended);
+    for (struct list *link; (link = list_shift(&after->relays));) {
+        struct flow *relay = &CONTAINER_OF(link, struct piece, link)->relay;
 
-        pthread_mutex_unlock(&pacer->lock);
-        uint64_t asked_at = clock_now();
-        bool over = evg_direct_poll(&piece->direct);
-        pthread_mutex_lock(&pacer->lock);
-        if (!over) {
-            channel->last_pending = asked_at;
-            return;
-        }
-
-        uint64_t start = max_u64(piece->direct.queued_at, channel->last_end);
-
-        channel->last_end = clock_now();
-        learn_size(pacer, piece, max_u64(channel->last_pending, start) - start,
-                   channel->last_end - start,
-                   count > 1 && channel->in_flight_shares == piece->flow->shares);
-        list_remove(&piece->link);
-        channel->in_flight_shares -= piece->flow->shares;
-        piece->flow->nanoseconds += piece->direct.nanoseconds;
-        if (piece->flow->route == ROUTE_RELAY && !piece->direct.result.status)
-            plan_relay(piece, relays);
-        else
-            evg_piece_leave_channel(piece, piece->direct.result, ended);
+        evg_flow_start(relay->channel->supply.pacer, relay, relay->ticket.rank);
     }
 }
 
-/* BE_PENDING if the stream is being fed just now. */
-static struct be_result queue(struct channel *channel, struct piece *piece)
+/* The device has let go of the piece. */
+static void land(struct piece *piece, struct after *after)
+{
+    struct pacer *pacer = piece->supply->pacer;
+    struct flow *flow = piece->flow;
+    struct be_result result =
+        engine_lost(pacer->staging.engine) ? be_status(EVGPU_ELOST) : piece->queued;
+
+    list_remove(&piece->link);
+    flow->channel->in_flight_shares -= flow->shares;
+    flow->nanoseconds += piece->listener.heard.ran.end - piece->listener.heard.ran.start;
+    learn_size(pacer, piece);
+    if (!list_empty(&flow->channel->ready))
+        evg_workers_post(&pacer->thread, &pacer->round, 0);
+    if (flow->route == ROUTE_RELAY && !result.status)
+        plan_relay(piece, &after->relays);
+    else
+        evg_piece_leave_channel(piece, result, &after->ended);
+}
+
+/* On the waiter. */
+static void hear(struct listener *listener)
+{
+    struct piece *piece = CONTAINER_OF(listener, struct piece, listener);
+    struct pacer *pacer = piece->supply->pacer;
+    struct after after;
+
+    lock(pacer, &after);
+    piece->over = true;
+    if (!piece->queueing)
+        land(piece, &after);
+    unlock(pacer, &after);
+}
+
+/* Without the lock. Meanwhile the piece keeps its flow from ending, and that keeps the channel. */
+static enum interjected queue(struct channel *channel, struct piece *piece)
 {
     struct pacer *pacer = channel->supply.pacer;
     const struct flow *flow = piece->flow;
-    bool staged = flow->route != ROUTE_STREAM;
     struct be_arg chunk = {&pacer->staging.slab, piece->chunk, 0};
-    struct be_result result = staged ? evg_staging_pin(&pacer->staging) : BE_OK;
     struct piece_commands made;
 
-    if (result.status)
-        return result;
     evg_piece_commands(channel->timeline->engine->dev, flow->command, piece->stretch,
-                       staged ? &chunk : NULL, flow->route == ROUTE_UP, &made);
-    if (evg_direct_queue(&piece->direct, channel->timeline, made.commands, made.count, flow->timed))
-        return BE_OK;
-    return (struct be_result){BE_PENDING, 0};
+                       flow->route != ROUTE_STREAM ? &chunk : NULL, flow->route == ROUTE_UP, &made);
+
+    struct interjection work = {made.commands, made.count, flow->timed, BE_OK};
+    enum interjected outcome = evg_interject(channel->timeline, &work, &piece->listener);
+
+    piece->queued = work.result;
+    return outcome;
 }
 
 /* The first of the best class. A piece is as urgent as any flow that is waiting for its chunk. */
@@ -138,81 +159,90 @@ static uint32_t capacity(const struct channel *channel)
     return CHANNEL_SHARES;
 }
 
-static void feed(struct channel *channel, struct list *ended)
+static void leave_ready(struct channel *channel, struct piece *piece)
+{
+    for (struct list *link = channel->ready.next; link != &piece->link; link = link->next)
+        CONTAINER_OF(link, struct piece, link)->overtaken++;
+    list_remove(&piece->link);
+}
+
+/* False if the submitter has the stream just now. */
+static bool send_piece(struct channel *channel, struct piece *piece, struct after *after)
+{
+    struct pacer *pacer = channel->supply.pacer;
+    struct flow *flow = piece->flow;
+    struct be_result refusal = evg_flow_stops(flow) ? flow->result : BE_OK;
+    enum interjected outcome = STREAM_TAKEN;
+    bool had_begun = flow->begun;
+
+    if (!refusal.status) {
+        flow->begun = true; /* already, or the loop could stop a graph under its first piece */
+        piece->listener = (struct listener){.ended = hear};
+        piece->queueing = true;
+        piece->over = false;
+        pthread_mutex_unlock(&pacer->lock);
+        if (flow->route != ROUTE_STREAM)
+            refusal = evg_staging_pin(&pacer->staging);
+        if (!refusal.status)
+            outcome = queue(channel, piece);
+        pthread_mutex_lock(&pacer->lock);
+        piece->queueing = false;
+        flow->begun = had_begun || outcome != STREAM_TAKEN;
+    }
+    if (outcome == STREAM_TAKEN && !refusal.status)
+        return false;
+    leave_ready(channel, piece);
+    if (refusal.status) {
+        evg_piece_leave_channel(piece, refusal, &after->ended);
+        return true;
+    }
+    if (!flow->result.status)
+        flow->result = piece->queued; /* so that no piece follows a refused one */
+    list_append(&pacer->in_flight, &piece->link);
+    channel->in_flight_shares += flow->shares;
+    if (piece->over || outcome == ALREADY_ENDED)
+        land(piece, after);
+    return true;
+}
+
+static void feed(struct channel *channel, struct after *after)
 {
     struct pacer *pacer = channel->supply.pacer;
     uint32_t limit = capacity(channel);
 
     for (struct piece *piece; (piece = best_ready(channel)) &&
-                              channel->in_flight_shares + piece->flow->shares <= limit;) {
-        struct flow *flow = piece->flow;
-        struct be_result result;
+                              channel->in_flight_shares + piece->flow->shares <= limit &&
+                              send_piece(channel, piece, after);)
+        channel->held_since = 0;
+    if (list_empty(&channel->ready)) {
+        list_remove(&channel->link);
+    } else if (!channel->in_flight_shares) {
+        /* No piece's end will wake this thread. */
+        uint64_t now = clock_now();
 
-        if (evg_flow_stops(flow)) {
-            result = flow->result;
-        } else {
-            bool had_begun = flow->begun;
-
-            flow->begun = true; /* already, or the loop could stop a graph under its first piece */
-            pthread_mutex_unlock(&pacer->lock);
-            result = queue(channel, piece);
-            pthread_mutex_lock(&pacer->lock);
-            flow->begun = had_begun || !result.status;
-        }
-        if (result.status == BE_PENDING && !flow->result.status)
-            return;
-        for (struct list *link = channel->ready.next; link != &piece->link; link = link->next)
-            CONTAINER_OF(link, struct piece, link)->overtaken++;
-        list_remove(&piece->link);
-        if (result.status) {
-            evg_piece_leave_channel(piece, result, ended);
-            continue;
-        }
-        if (!flow->result.status)
-            flow->result = piece->direct.result; /* so that no piece follows a refused one */
-        list_append(&channel->in_flight, &piece->link);
-        channel->in_flight_shares += flow->shares;
+        if (!channel->held_since)
+            channel->held_since = now;
+        evg_workers_post(&pacer->thread, &pacer->round,
+                         now + clock_backoff(now - channel->held_since));
     }
 }
 
-/* When to look at the channel again. */
-static uint64_t next_look(const struct channel *channel, uint64_t now)
-{
-    uint64_t since = channel->last_end;
-
-    if (channel->in_flight_shares)
-        since = max_u64(
-            since, CONTAINER_OF(channel->in_flight.next, struct piece, link)->direct.queued_at);
-    return now + clock_backoff(since ? now - since : 0);
-}
-
+/* Only this thread takes a channel off the list, or adds a piece to those in flight. */
 static void serve_channels(struct pacer *pacer)
 {
-    struct list ended, relays;
-    uint64_t next = NEVER;
+    struct after after;
 
-    list_init(&ended);
-    list_init(&relays);
-    pthread_mutex_lock(&pacer->lock);
-    for (struct list *link = pacer->channels.next; link != &pacer->channels;) {
-        struct channel *channel = CONTAINER_OF(link, struct channel, link);
-
-        collect(channel, &ended, &relays);
-        feed(channel, &ended);
-        link = link->next;
-        if (!channel->in_flight_shares && list_empty(&channel->ready))
-            list_remove(&channel->link);
-        else
-            next = min_u64(next, next_look(channel, clock_now()));
+    lock(pacer, &after);
+    LIST_EACH (link, &pacer->channels) {
+        feed(CONTAINER_OF(link, struct channel, link), &after);
     }
-    if (next != NEVER)
-        evg_workers_post(&pacer->thread, &pacer->round, next);
-    evg_pacer_unlock(pacer, &ended);
-    for (struct list *link; (link = list_shift(&relays));) {
-        struct flow *relay = &CONTAINER_OF(link, struct piece, link)->relay;
+    LIST_EACH (link, &pacer->in_flight) {
+        struct piece *piece = CONTAINER_OF(link, struct piece, link);
 
-        evg_flow_start(relay->channel->supply.pacer, relay, relay->ticket.rank);
+        if (engine_dead(pacer->staging.engine) && evg_listener_leave(&piece->listener))
+            land(piece, &after);
     }
+    unlock(pacer, &after);
 }
 
 static void do_round(struct job *job)
@@ -248,7 +278,6 @@ void evg_channel_init(struct channel *channel, struct pacer *pacer, struct timel
     *channel = (struct channel){.timeline = timeline, .beside = beside};
     init_supply(&channel->supply, pacer, NULL, channel->pieces, CHANNEL_SHARES, 0);
     list_init(&channel->ready);
-    list_init(&channel->in_flight);
     list_init(&channel->link);
 }
 
@@ -274,6 +303,7 @@ void evg_pacer_init(struct pacer *pacer, struct engine *engine)
     pacer->round.run = do_round;
     pthread_mutex_init(&pacer->lock, NULL);
     list_init(&pacer->channels);
+    list_init(&pacer->in_flight);
     for (size_t i = 0, first = 0; i < COUNT_OF(shares); first += shares[i++].count)
         init_supply(shares[i].supply, pacer, shares[i].workers, &pacer->pieces[first],
                     shares[i].count, first);
@@ -286,6 +316,12 @@ int evg_pacer_start(struct pacer *pacer)
 
     pacer->started = !error;
     return error;
+}
+
+void evg_pacer_see_loss(struct pacer *pacer)
+{
+    if (pacer->started)
+        evg_workers_post(&pacer->thread, &pacer->round, 0);
 }
 
 void evg_pacer_stop(struct pacer *pacer)

@@ -7,6 +7,8 @@
 void evg_pacer_init(struct pacer *pacer, struct engine *engine);
 /* Loop. Starts its thread, if that has not been done. 0 or an errno value. */
 int evg_pacer_start(struct pacer *pacer);
+/* Loop. Its device is lost, and the waiters may never wake. */
+void evg_pacer_see_loss(struct pacer *pacer);
 /* Once all flows have ended. Blocks. */
 void evg_pacer_stop(struct pacer *pacer);
 /* beside: see struct channel. */

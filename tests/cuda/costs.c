@@ -79,19 +79,73 @@ STANDIN_TEST(waits, an_upload_into_a_new_or_discarded_buffer_waits_for_nothing)
     cr_assert_eq(waits(), 0);
 }
 
-STANDIN_TEST(waits, a_whole_chain_is_queued_ahead_with_one_wait_at_each_change_of_stream)
+static struct evgpu_chain *request(struct evgpu_buf *host, struct gate *gate)
 {
-    struct evgpu_buf *x = device_buf(KIB), *host = host_words(KIB, 1);
+    struct evgpu_chain *chain = chain_new();
+    struct evgpu_buf *x = evgpu_scratch(chain, EVGPU_BUF_DEVICE, evgpu_buf_size(host));
+
+    return step_copy(step_add(step_copy(chain, x, host), x, x, 1, gate), host, x);
+}
+
+static uint64_t waits_of_a_chain_queued_ahead(size_t size)
+{
+    struct evgpu_buf *host = host_words(size, 1);
     struct outcome *done;
 
     module();
     driver_set("pause=all");
-    done = submit(step_copy(step_add(step_copy(chain_new(), x, host), x, x, 1, NULL), host, x));
+    done = submit(request(host, NULL));
     WAIT_UNTIL(driver_count("cuMemcpyDtoHAsync") == 1);
-    cr_assert_eq(waits(), 2);
+
+    uint64_t count = waits();
+
     driver_set("pause=none");
     succeeds(done);
     holds(host, 2);
+    return count;
+}
+
+STANDIN_TEST(waits, a_whole_chain_is_queued_ahead_with_one_wait_at_each_change_of_stream)
+{
+    cr_assert_eq(waits_of_a_chain_queued_ahead(MIB), 2);
+}
+
+STANDIN_TEST(waits, a_small_request_needs_none)
+{
+    cr_assert_eq(waits_of_a_chain_queued_ahead(4 * KIB), 0);
+}
+
+STANDIN_TEST(waits, a_small_upload_goes_where_its_kernel_has_to)
+{
+    struct evgpu_buf *state = device_words(KIB, 0), *in = host_words(KIB, 1), *x = device_buf(KIB);
+    struct gate *first = gate_new(), *second = gate_new();
+
+    submit(step_gate(chain_new(), first));
+    submit(step_add(chain_new(), state, state, 1, second));
+    reach(second);
+    gate_open(first);
+    RUN_UNTIL(stats().steps_running == 1);
+    /* The other stream is idle now, but the kernel follows the one that is running. */
+    submit(step_mix(step_copy(chain_new(), x, in), state, x, 0, NULL));
+    cr_assert_eq(stats().steps_waiting, 0);
+    cr_assert_eq(stats().waits_issued, 0);
+    gate_open(second);
+    holds(state, test_mixed(1, 1, 0));
+}
+
+STANDIN_TEST(waits, a_small_upload_leaves_the_kernels_stream_while_a_big_one_has_the_engine)
+{
+    struct evgpu_buf *host = host_words(KIB, 1);
+
+    module();
+    driver_set("pause=upload");
+    submit(step_copy(chain_new(), device_buf(MIB), host_words(MIB, 1)));
+
+    struct outcome *done = submit(request(host, NULL));
+
+    cr_assert_eq(stats().waits_issued, 1);
+    driver_set("pause=none");
+    succeeds(done);
 }
 
 STANDIN_TEST(waits, a_random_program_has_every_wait_that_it_needs_and_none_twice)
@@ -168,35 +222,107 @@ STANDIN_TEST(costs, steps_of_no_size_give_the_driver_no_work_and_keep_their_orde
     holds(x, 1);
 }
 
-static void keep_in_flight(struct evgpu_buf **hosts, size_t depth, size_t chains)
+static uint64_t events(void)
 {
-    for (size_t i = 0; i < chains; i++) {
-        struct evgpu_buf *host = hosts[i % depth], *x;
-        struct evgpu_chain *chain;
-
-        RUN_UNTIL(evgpu_buf_status(host) == 0);
-        x = evgpu_scratch(chain = chain_new(), EVGPU_BUF_DEVICE, KIB);
-        submit(step_copy(step_add(step_copy(chain, x, host), x, x, 1, NULL), host, x));
-    }
-    drain();
+    return driver_count("cuEventRecord");
 }
 
-STANDIN_TEST(costs, upload_launch_download_takes_at_most_10_driver_calls_beside_polls)
+static struct evgpu_chain *launches(int count)
 {
-    enum { DEPTH = 256, WARM_UP = 4 * DEPTH, CHAINS = 16 * DEPTH };
-    struct evgpu_buf *hosts[DEPTH];
-    uint64_t before;
-    double each;
+    struct evgpu_chain *chain = chain_new();
 
-    driver_set("races=none,kernel_us=50");
-    for (size_t i = 0; i < DEPTH; i++)
-        hosts[i] = host_words(KIB, 0);
-    keep_in_flight(hosts, DEPTH, WARM_UP);
-    before = calls_but_polls();
-    keep_in_flight(hosts, DEPTH, CHAINS);
-    each = (double)(calls_but_polls() - before) / CHAINS;
-    cr_log_info("%.2f calls to the stand-in driver for a chain", each);
-    cr_assert_leq(each, 10, "%.2f calls for a chain", each);
-    for (size_t i = 0; i < DEPTH; i++)
-        holds(hosts[i], (WARM_UP + CHAINS) / DEPTH);
+    while (count--)
+        step_empty(chain);
+    return chain;
+}
+
+/* Only the estimate decides how many events there are, and a stalled thread can spoil that for a
+ * while. So this waits for a run that is as lean as it should be. */
+#define EVENTUALLY(chain, bound)                                                              \
+    for (uint64_t began = now_us(), before;; hang_guard(began, #bound, __FILE__, __LINE__)) { \
+        before = events();                                                                    \
+        run(chain);                                                                           \
+        if (events() - before <= (bound))                                                     \
+            break;                                                                            \
+    }
+
+STANDIN_TEST(costs, a_small_request_takes_one_event)
+{
+    struct evgpu_buf *host = host_words(4 * KIB, 0);
+
+    EVENTUALLY(request(host, NULL), 1);
+    cr_assert_eq(waits(), 0);
+}
+
+STANDIN_TEST(costs, three_hundred_quick_launches_take_a_few_events_and_run_without_the_loop)
+{
+    for (uint64_t began = now_us();; hang_guard(began, "a lean run", __FILE__, __LINE__)) {
+        uint64_t ran = driver_count("kernels_run"), before = events();
+        struct outcome *done = submit(launches(300));
+        bool all_handed_over = !stats().steps_waiting;
+
+        if (all_handed_over)
+            WAIT_UNTIL(driver_count("kernels_run") == ran + 300);
+        succeeds(done);
+        if (all_handed_over && events() - before <= 10)
+            return;
+    }
+}
+
+static struct evgpu_chain *naps(int count)
+{
+    struct evgpu_chain *chain = chain_new();
+
+    while (count--)
+        test_launch_sleep(chain, module(), 1000);
+    return chain;
+}
+
+STANDIN_TEST(costs, a_stream_takes_64_steps_of_unknown_length_and_16_slow_ones)
+{
+    struct outcome *first = submit(naps(100));
+
+    cr_assert_eq(stats().steps_running, 64);
+    cancel(first);
+    drain();
+    for (int i = 0; i < 3; i++)
+        run(naps(1));
+
+    uint64_t before = events();
+    struct outcome *second = submit(naps(100));
+
+    cr_assert_eq(stats().steps_running, 16);
+    cancel(second);
+    drain();
+    cr_assert_eq(events() - before, 16, "each slow kernel has an event before it");
+}
+
+TEST_WITH(costs, a_depth_that_the_caller_sets_never_fills_the_driver_s_queue, .stream_depth = 5000)
+{
+    struct gate *gate = gate_new();
+    struct evgpu_chain *chain = step_gate(chain_new(), gate);
+    uint64_t nanoseconds;
+
+    driver_set("");
+    evgpu_chain_measure(chain, &nanoseconds);
+    for (int i = 0; i < 2000; i++)
+        step_empty(chain);
+
+    struct outcome *done = submit(chain);
+
+    cr_assert_eq(stats().steps_running, 171, "a timed step takes three of 512 entries");
+    launches_reach(171);
+    gate_open(gate);
+    succeeds(done);
+    cr_assert_eq(driver_count("queue_full"), 0);
+}
+
+STANDIN_TEST(costs, a_stream_has_no_thread_until_it_has_work)
+{
+    cr_assert_eq(count_threads("evgpu-waiter"), 0);
+    for (unsigned i = 0; i < 8; i++)
+        stream(i);
+    run(request(host_words(KIB, 0), NULL));
+    cr_assert_eq(count_threads("evgpu-waiter"), 1);
+    cr_assert_leq(count_threads("evgpu-"), 6);
 }

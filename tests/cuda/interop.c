@@ -227,6 +227,66 @@ INTEROP(one_foreign_wait_does_not_hold_up_another)
         succeeds(waiting[i]);
 }
 
+static struct evgpu_chain *after(CUstream foreign, CUevent event)
+{
+    struct evgpu_chain *chain = chain_new();
+
+    if (event) {
+        cu(cuEventRecord(event, foreign));
+        evgpu_cuda_wait_event(chain, event);
+    } else {
+        evgpu_cuda_wait_stream(chain, foreign);
+    }
+    return chain;
+}
+
+INTEROP(a_foreign_wait_sleeps_and_a_cancel_releases_it_before_the_work_ends)
+{
+    struct gate *gate = gate_new();
+    CUstream foreign = raw_stream();
+
+    driver_set("");
+    cu(raw_gate(foreign, gate));
+    for (unsigned i = 0; i < 2; i++) {
+        struct evgpu_chain *chain = after(foreign, i ? raw_event(CU_EVENT_DISABLE_TIMING) : NULL);
+        struct outcome *released = on_release(chain), *done = submit(chain);
+
+        RUN_UNTIL(driver_count("sleepers") == i + 1);
+        cancel(done);
+        ends_with(released, EVGPU_ECANCELED);
+    }
+    free_handle();
+    cr_assert_eq(gate_left(gate), 0);
+    gate_open(gate);
+    WAIT_UNTIL(count_threads("evgpu-") == 0);
+}
+
+INTEROP(more_foreign_waits_than_can_sleep_still_end_in_any_order)
+{
+    enum { WAITS = 36 };
+    struct outcome *waiting[WAITS];
+    struct gate *gate = gate_new(), *last = gate_new();
+    CUstream slow = raw_stream(), quick = raw_stream();
+    CUevent events[WAITS];
+
+    driver_set("");
+    cu(raw_gate(slow, gate));
+    cu(raw_gate(quick, last));
+    for (int i = 0; i < WAITS; i++) {
+        cu(cuEventCreate(&events[i], CU_EVENT_DISABLE_TIMING));
+        waiting[i] = submit(after(i < WAITS - 1 ? slow : quick, events[i]));
+    }
+    RUN_UNTIL(driver_count("sleepers") == 32);
+    gate_open(last);
+    succeeds(waiting[WAITS - 1]);
+    cr_assert_eq(waiting[0]->calls, 0);
+    gate_open(gate);
+    for (int i = 0; i < WAITS; i++) {
+        succeeds(waiting[i]);
+        cu(cuEventDestroy(events[i]));
+    }
+}
+
 INTEROP(an_event_may_be_destroyed_after_the_release_of_a_cancelled_wait)
 {
     CUstream foreign = raw_stream();

@@ -12,7 +12,8 @@ static void open_like_hardware(void)
     module();
 }
 
-/* Upload, kernel, download, and an upload again: each stream of the kernel's family gets work. */
+/* Upload, kernel, download, and an upload again: with big copies, the kernel's companion gets work
+ * too. */
 static struct evgpu_chain *round_trips(struct gate *gate, struct evgpu_buf *host, int priority)
 {
     struct evgpu_chain *chain = chain_new();
@@ -26,7 +27,7 @@ static struct evgpu_chain *round_trips(struct gate *gate, struct evgpu_buf *host
 ON_HARDWARE(a_held_chain_holds_up_no_other_kind_of_work)
 {
     struct gate *gate = gate_new();
-    struct evgpu_buf *held = host_words(KIB, 1), *other = host_words(KIB, 1);
+    struct evgpu_buf *held = host_words(128 * KIB, 1), *other = host_words(128 * KIB, 1);
     struct evgpu_buf *x = device_buf(4 * MIB), *pinned = host_words(4 * MIB, 9);
     struct evgpu_buf *pageable = wrap(EVGPU_BUF_HOST, memory_new(4 * MIB), 4 * MIB, NULL);
     struct outcome *done = submit(round_trips(gate, held, 0));
@@ -39,7 +40,7 @@ ON_HARDWARE(a_held_chain_holds_up_no_other_kind_of_work)
     holds(pageable, 9);
     cr_assert_eq(done->calls, 0);
     if (standin()) {
-        cr_assert_eq(driver_count("streams"), 8);
+        cr_assert_eq(driver_count("streams"), 7);
         cr_assert_eq(driver_count("false_waits") + driver_count("device_waits"), 0);
     }
     gate_open(gate);

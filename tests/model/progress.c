@@ -6,7 +6,7 @@
 #include "support/harness.h"
 
 enum { STEPS = 64, BUFFERS = 2, NO_BUFFER = -1, LONGEST_CHAIN = 4 };
-/* The CPU device may put the first on a compute stream. Workers stage the last. */
+/* The first two may go on their kernel's stream, and on the CPU all may. Workers stage the last. */
 enum { QUICK_COPY = 4 << 10, SHORT_COPY = 32 << 10, LONG_COPY = 128 << 10 };
 
 enum { PATIENCE_US = 20000000 };
@@ -280,6 +280,18 @@ static void add_step(struct evgpu_chain *chain, struct step *step)
         add_copy(chain, step);
 }
 
+/* An upload that goes with the launch after it is no obstacle to that one, but may end as late. So
+ * one that other chains can wait for gets a notice, which keeps it on a stream of its own. */
+static void settle_uploads(struct evgpu_chain *chain, const struct step *launch)
+{
+    for (const struct step *step = launch - 1;
+         step >= scene.step && step->chain == launch->chain && step->kind == COPY; step--)
+        if (step->buffer != NO_BUFFER) {
+            evgpu_notify(chain, record, outcome_once());
+            return;
+        }
+}
+
 static struct step *draft_step(struct chain *chain, bool shares)
 {
     static const enum kind kinds[] = {LAUNCH,  LAUNCH, LAUNCH, LAUNCH, OFFLOAD,
@@ -321,8 +333,13 @@ static void submit_chain(void)
 
     plan->priority = priorities[below(scene.mix == SHARING ? 5 : COUNT(priorities))];
     evgpu_chain_set_priority(chain, plan->priority);
-    for (uint32_t n = below(2) ? 1 : 1 + below(LONGEST_CHAIN); n > 0; n--)
-        add_step(chain, draft_step(plan, shares));
+    for (uint32_t n = below(2) ? 1 : 1 + below(LONGEST_CHAIN); n > 0; n--) {
+        struct step *step = draft_step(plan, shares);
+
+        if (step->kind == LAUNCH)
+            settle_uploads(chain, step);
+        add_step(chain, step);
+    }
     first->promised = stream_is_idle && first->kind == LAUNCH && !first->follows &&
                       !census.launches[0].blocking && !is_urgent(first);
     first->late = count_queued(&census) > census.asyncs.running;

@@ -2,6 +2,11 @@
 
 from mutations import Plant, argument, begins, call, condition, returns, store, value
 
+
+def lands_at_once(when):
+    return condition("ALREADY_ENDED", f"@ || ({when} && evg_listener_leave(&piece->listener))")
+
+
 ORDER = [
     Plant("read-passes-write", "evg_find_blocker", condition("write_has_ended", False),
           "cpu order/a_read_waits_on_the_device_for_a_write_on_another_stream"),
@@ -18,9 +23,9 @@ ORDER = [
           "cpu order/a_chain_s_steps_wait_for_each_other_though_they_share_no_buffer"),
     Plant("waits-go-through-the-loop", "can_follow", condition("STEP_HANDED", True),
           "cpu order/a_whole_chain_is_queued_ahead_of_the_loop"),
-    Plant("driver-wait-dropped", "exec/feed", call("join"),
+    Plant("driver-wait-dropped", "evg_issue", call("join"),
           "cuda waits/a_whole_chain_is_queued_ahead_with_one_wait_at_each_change_of_stream"),
-    Plant("cpu-wait-dropped", "execute_up_to", call("await"),
+    Plant("cpu-wait-dropped", "execute", call("await"),
           "cpu order/a_read_waits_on_the_device_for_a_write_on_another_stream"),
     Plant("wait-repeated", "add_waits", store("waited"),
           "cuda waits/many_readers_on_one_stream_wait_once_for_their_writer"),
@@ -30,7 +35,7 @@ ORDER = [
           "cpu waits/none_is_issued_for_a_point_that_passed_before_the_loop_heard"),
     Plant("new-stream-inherits-waits", "take_index", store("waited"),
           "cpu waits/those_for_a_freed_stream_do_not_count_for_the_next_new_one"),
-    Plant("empty-copy-reaches-driver", "evg_copy_add", value("STEP_EMPTY", "STEP_STREAM"),
+    Plant("empty-copy-reaches-driver", "evg_copy_add", value("NOWHERE", "ON_STREAM"),
           "cuda costs/steps_of_no_size_give_the_driver_no_work_and_keep_their_order"),
     Plant("after-all-ignored", "evg_barriers_let_start", condition("oldest_of", False),
           "cpu after_all/waits_for_each_earlier_chain_on_any_stream_or_worker"),
@@ -66,6 +71,23 @@ STREAMS = [
     Plant("wait-for-other-device-dropped", "can_follow",
           condition("STEP_RETIRED", "@ || earlier->dev != step->dev"),
           "cpu two_devices/of_one_kind_exchange_data_in_order"),
+]
+
+EVENTS = [
+    Plant("event-after-every-step", "ends_a_quarter", returns("true"),
+          "cuda costs/three_hundred_quick_launches_take_a_few_events_and_run_without_the_loop"),
+    Plant("step-hides-behind-slow-kernel", "evg_hand_over", condition("QUICK_TIME", False),
+          "cuda waiters/a_step_is_heard_of_while_a_slow_kernel_follows_it"),
+    Plant("nothing-learnt", "sched/learn", call("evg_estimate_learn"),
+          "cuda costs/a_stream_takes_64_steps_of_unknown_length_and_16_slow_ones"),
+    Plant("driver-s-queue-fills", "stream_can_hold", condition("max_entries", True),
+          "cuda costs/a_depth_that_the_caller_sets_never_fills_the_driver_s_queue"),
+    Plant("small-copies-keep-their-streams", "place_with_kernel", returns("false"),
+          "cuda waits/a_small_request_needs_none"),
+    Plant("upload-ignores-its-kernel-s-tie", "place_with_kernel", call("evg_find_blocker", "NULL"),
+          "cuda waits/a_small_upload_goes_where_its_kernel_has_to"),
+    Plant("small-copy-stalls-kernels", "evg_count_big_copy", returns(),
+          "cuda waits/a_small_upload_leaves_the_kernels_stream_while_a_big_one_has_the_engine"),
 ]
 
 LIFETIMES = [
@@ -124,14 +146,11 @@ MEMORY = [
           "cpu room/needs_both_pools_with_sizes_rounded_up"),
     Plant("pageable-not-staged", "can_reach", condition("EVGPU_BUF_PINNED", True),
           "cuda blocking/a_pageable_download_behind_a_gate_holds_up_nothing_else"),
-    Plant("chunk-read-before-it-came", "transfer/collect",
-          store("over", "@ || piece->flow->route == ROUTE_DOWN"),
+    Plant("chunk-read-before-it-came", "send_piece", lands_at_once("flow->route == ROUTE_DOWN"),
           "standin pageable/memory_of_any_size_goes_both_ways_outside_the_limits"),
-    Plant("chunk-refilled-in-flight", "transfer/collect",
-          store("over", "@ || piece->flow->rest.size"),
+    Plant("chunk-refilled-in-flight", "send_piece", lands_at_once("flow->rest.size"),
           "cuda staging/does_not_refill_a_chunk_that_is_still_to_be_sent"),
-    Plant("last-chunk-not-awaited", "transfer/collect",
-          store("over", "@ || !piece->flow->rest.size"),
+    Plant("last-chunk-not-awaited", "send_piece", lands_at_once("!flow->rest.size"),
           "standin pageable/a_cancelled_copy_leaves_the_memory_alone_once_it_is_released"),
     Plant("chunks-do-not-overlap", "deal", condition("reserve", True),
           "cuda staging/fills_the_next_chunk_while_one_is_on_its_way"),
@@ -140,7 +159,7 @@ MEMORY = [
 DOORBELL = [
     Plant("cpu-stream-does-not-ring", "timeline_finish", call("doorbell_ring"),
           "cpu edge_triggered/loses_no_wake_up_when_sleeping"),
-    Plant("waiter-does-not-ring", "timeline_publish", call("doorbell_ring"),
+    Plant("waiter-does-not-ring", "publish", call("doorbell_ring"),
           "standin edge_triggered/loses_no_wake_up_when_sleeping"),
     Plant("mail-does-not-ring", "mailbox_post", call("doorbell_ring"),
           "cpu host_step/a_call_runs_on_the_loop_and_an_offload_does_not"),
@@ -187,28 +206,30 @@ FAILURE = [
           "cpu loss/ends_what_waits_in_the_library_and_waits_for_room"),
     Plant("loss-notice-comes-late", "queue_notice", argument("op_enqueue", 1, "&loop->due"),
           "cpu loss/a_late_notice_still_precedes_the_chains_that_are_due"),
-    Plant("lost-step-succeeds", "leave_stream", call("evg_task_fail"),
+    Plant("lost-step-succeeds", "end_on_stream", call("evg_task_fail"),
           "standin loss/leaves_another_device_working_"
           "except_on_what_was_to_come_from_the_lost_one"),
-    Plant("lost-memory-not-tainted", "leave_stream", call("evg_step_taint"),
+    Plant("lost-memory-not-tainted", "end_on_stream", call("evg_step_taint"),
           "cpu loss/the_release_of_wrapped_memory_says_whether_the_device_was_using_it"),
-    Plant("polling-never-begins", "evg_polling_after", condition("POLLING_ONSET", False),
-          "cuda polling_mode/wakes_no_waiter_for_most_of_its_chains"),
-    Plant("polling-keeps-its-markers", "give_markers_to_waiter", call("evg_waiter_add"),
-          "cuda polling_mode/leaves_a_kernel_that_outlasts_it_to_a_sleeping_waiter"),
-    Plant("poll-passes-a-running-kernel", "poll_timeline", condition("BE_PENDING", False),
-          "cuda polling_mode/reports_no_chain_before_its_kernel_has_ended"),
-    Plant("watchdog-never-armed", "evg_issue", call("evg_watchdog_arm"),
+    Plant("waiter-sleeps-on-what-has-ended", "await_end", call("is_answered", False, nth=0),
+          "cuda waiters/do_not_sleep_for_chains_that_have_ended"),
+    Plant("waiter-passes-a-running-kernel", "find_newest_ended",
+          condition("evg_marker_query", True),
+          "cuda waiters/report_no_chain_before_its_kernel_has_ended"),
+    Plant("cancelled-foreign-wait-stays", "steps/foreign_wait/recall",
+          call("evg_listener_leave", False),
+          "cuda interop/a_foreign_wait_sleeps_and_a_cancel_releases_it_before_the_work_ends"),
+    Plant("watchdog-never-armed", "evg_waiter_add", call("engine_arm_watchdog"),
           "cuda loss/is_found_after_the_watchdog_has_looked_in_vain"),
     Plant("any-loss-stops-the-device", "evg_engine_lose", condition("EVGPU_ELOST", True),
           "cuda loss/that_is_no_fault_holds_memory_until_the_kernels_have_ended"),
-    Plant("watchdog-looks-once", "exec/do_round", call("evg_watchdog_arm"),
+    Plant("watchdog-looks-once", "exec/do_round", call("engine_arm_watchdog"),
           "cuda loss/is_found_after_the_watchdog_has_looked_in_vain"),
-    Plant("watchdog-ignores-fault", "query_oldest", call("evg_engine_lose"),
+    Plant("watchdog-ignores-fault", "query_waiters", call("evg_marker_query"),
           "cuda loss/and_when_it_never_does"),
     Plant("peer-s-fault-loses-the-device", "evg_engine_note_shared", store("status"),
           "standin two_devices/"
           "a_gpu_is_not_lost_by_copying_from_a_peer_whose_fault_nobody_has_seen"),
 ]
 
-PLANTS = ORDER + STREAMS + LIFETIMES + MEMORY + DOORBELL + FAILURE
+PLANTS = ORDER + STREAMS + EVENTS + LIFETIMES + MEMORY + DOORBELL + FAILURE

@@ -1,6 +1,7 @@
-/* The eventcount (src/base/eventcount.*) in both of its uses in src/exec/: a submitter sleeps until
- * the loop hands it a task or stops it, and other submitters sleep until it has finished a point.
- * One that dozes sleeps for a limited time, and the loop need not wake it.
+/* The eventcount (src/base/eventcount.*) and the hand-shakes of src/exec/ that rest on it. A
+ * submitter sleeps until the loop flushes a task or stops it, and on the CPU other submitters sleep
+ * until it has finished a point. The loop may withdraw the CPU's tasks. A GPU's submitter keeps a
+ * timeline only while it has flushes to serve, and that may be freed afterwards.
  * A lost wake-up leaves a thread asleep for ever, which spin reports as an invalid end state.
  *
  * Each statement is one sequentially consistent access, as each is in the code. */
@@ -12,9 +13,8 @@
 byte word[2];
 byte asleep[2];         /* the kernel's queue: a bit for each thread */
 byte interrupts = LONG; /* futex waits that may yet return for no reason */
-byte tail, finished;
-byte dozes; /* that the submitter may yet take */
-bool stopping, dozing;
+byte flushed, finished, begun, flushes;
+bool stopping, arrived, freed;
 
 #define me (1 << _pid)
 
@@ -22,11 +22,11 @@ inline eventcount_prepare(count) {
     d_step { word[count] = word[count] | 1; ticket = word[count] }
 }
 
-inline eventcount_wait(count, limited) {
+inline eventcount_wait(count) {
     d_step { asleep[count] = (word[count] == ticket -> asleep[count] | me : asleep[count]) };
     d_step {
-        !(asleep[count] & me) || limited || interrupts;
-        interrupts = (asleep[count] & me && !limited -> interrupts - 1 : interrupts);
+        !(asleep[count] & me) || interrupts;
+        interrupts = (asleep[count] & me -> interrupts - 1 : interrupts);
         asleep[count] = asleep[count] & ~me
     };
     ticket = 0
@@ -54,44 +54,32 @@ inline eventcount_wake(count) {
     seen = 0
 }
 
-inline sleep_unless(count, news, limited) {
+inline sleep_unless(count, news) {
 #ifdef FAULT_NO_LOOK_AFTER_PREPARING
-    eventcount_prepare(count); eventcount_wait(count, limited)
+    eventcount_prepare(count); eventcount_wait(count)
 #else
     eventcount_prepare(count);
     if
     :: news
-    :: else -> eventcount_wait(count, limited)
+    :: else -> eventcount_wait(count)
     fi
 #endif
 }
 
-/* Whether a submitter is in demand depends on the clock, so here it may be at any time. */
-inline idle() {
-    if
-    :: sleep_unless(WAKE, tail != head || stopping, false)
-    :: d_step { dozes; dozes-- };
-        dozing = true;
-        sleep_unless(WAKE, tail != head || stopping, true);
-#ifndef FAULT_STILL_DOZING_WHEN_ASLEEP
-        dozing = false
-#endif
-    fi
-}
-
-proctype submitter() {
-    byte head, ticket, seen;
+proctype cpu_submitter() {
+    byte ticket, seen;
 
     do
     :: stopping -> break
     :: else ->
-        if
-        :: tail == head -> idle()
-        :: else ->
-            head++;
-            finished = head;
+        do
+        :: finished < flushed ->
+            begun = finished + 1;
+            finished = begun;
             eventcount_wake(PROGRESS)
-        fi
+        :: else -> break
+        od;
+        sleep_unless(WAKE, finished < flushed || stopping)
     od
 }
 
@@ -101,34 +89,80 @@ proctype follower() {
     select (point : 1 .. TASKS);
     do
     :: finished >= point -> break
-    :: else -> sleep_unless(PROGRESS, finished >= point, false)
+    :: else -> sleep_unless(PROGRESS, finished >= point)
     od
 }
 
-inline submitter_flush() {
-#ifdef FAULT_WAKE_OVERTAKES_STORE
-    eventcount_wake(WAKE); tail++
+proctype gpu_submitter() {
+    byte ticket, served, until;
+    bool has_it;
+
+    do
+    :: stopping -> break
+    :: else ->
+        if
+        :: d_step { arrived; assert(!has_it); arrived = false; has_it = true }
+        :: !arrived && has_it ->
+#ifdef FAULT_FLUSHES_COUNTED_LATE
+            until = flushed; served = flushes;
 #else
-    tail++;
+            served = flushes; until = flushed;
+#endif
+            finished = until;
+            d_step { assert(!freed); flushes = flushes - served; has_it = flushes > 0 }
+        :: else -> sleep_unless(WAKE, arrived || stopping)
+        fi
+    od
+}
+
+inline cpu_flush() {
+#ifdef FAULT_WAKE_OVERTAKES_STORE
+    eventcount_wake(WAKE); flushed++
+#else
+    flushed++; eventcount_wake(WAKE)
+#endif
+}
+
+inline gpu_flush() {
+    flushed++;
     if
-    :: dozing /* and must_wake is false */
-    :: eventcount_wake(WAKE)
+    :: d_step { flushes == 0; flushes++ }; arrived = true; eventcount_wake(WAKE)
+    :: d_step { flushes > 0; flushes++ }
+    fi
+}
+
+/* The loop then has the tasks after the first again, and none of them may ever begin. */
+inline withdraw() {
+    flushed = 1;
+#ifdef FAULT_WITHDRAWN_UNSEEN
+    assert(begun <= 1)
+#else
+    if
+    :: finished < 1 -> assert(begun <= 1); finished == 1; assert(begun == 1)
+    :: else -> flushed = TASKS; eventcount_wake(WAKE)
     fi
 #endif
 }
 
-/* Dozing and followers touch different eventcounts, so they are searched apart. */
 active proctype loop() {
     byte seen;
+    bool on_gpu, may_withdraw;
 
     if
-    :: dozes = 2; run submitter()
-    :: atomic { run submitter(); run follower(); run follower() }
+    :: on_gpu = true; run gpu_submitter()
+    :: may_withdraw = true; run cpu_submitter()
+    :: atomic { run cpu_submitter(); run follower(); run follower() }
     fi;
     do
-    :: tail < TASKS -> submitter_flush()
+    :: flushed < TASKS && on_gpu -> gpu_flush()
+    :: flushed < TASKS && !on_gpu -> cpu_flush()
+    :: flushed == TASKS && may_withdraw -> may_withdraw = false; withdraw()
     :: finished == TASKS -> break
     od;
+#ifndef FAULT_FREED_UNDER_THE_SUBMITTER
+    flushes == 0;
+#endif
+    freed = true;
     stopping = true;
     eventcount_wake(WAKE)
 }

@@ -316,3 +316,55 @@ TEST_WITH(streams, readers_of_a_slow_kernel_leave_a_lent_stream_free, .compute_s
     run(step_empty(chain_new()));
     cr_assert_eq(gate_left(gate), 0);
 }
+
+/* Teaches the estimates that test_gate is over at once. */
+static void make_gates_seem_quick(void)
+{
+    struct gate *open = counter_new();
+    struct tally tally = {0};
+
+    for (int i = 0; i < 4000; i++) {
+        submit_counted(step_gate(chain_new(), open), &tally);
+        RUN_UNTIL(evgpu_pending(gpu) < 200);
+    }
+    drain();
+}
+
+TEST_WITH(streams, a_kernel_that_was_quick_and_blocks_strands_no_chain_behind_it,
+          .compute_streams = 2)
+{
+    skip_unless(target_is_cpu(), "only the CPU device can give steps back");
+
+    enum { CHAINS = 100 };
+    struct evgpu_buf *x = device_words(SMALL, 0), *out = host_buf(SMALL);
+    struct gate *gate = gate_new(), *ran = counter_new();
+    struct tally tally = {0};
+
+    make_gates_seem_quick();
+
+    struct outcome *blocked = submit(step_add(step_gate(chain_new(), gate), x, x, 1, NULL));
+
+    for (int i = 0; i < CHAINS; i++)
+        submit_counted(step_gate(step_gate(chain_new(), ran), ran), &tally);
+
+    struct outcome *dependant = submit(step_copy(chain_new(), out, x));
+
+    RUN_UNTIL(tally.calls == CHAINS);
+    cr_assert(!tally.failures && gate_left(ran) == 2 * CHAINS && !dependant->calls);
+    gate_open(gate);
+    succeeds(blocked);
+    succeeds(dependant);
+    holds(out, 1);
+}
+
+TEST_WITH(streams, kernels_that_were_quick_and_all_block_get_a_stream_each, .compute_streams = 3)
+{
+    skip_unless(target_is_cpu(), "only the CPU device can give steps back");
+
+    struct gate *gate = gate_new();
+
+    make_gates_seem_quick();
+    for (int i = 0; i < 5; i++)
+        submit(step_gate(chain_new(), gate));
+    RUN_UNTIL(gate_entered(gate) == 3);
+}

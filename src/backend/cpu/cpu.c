@@ -29,8 +29,9 @@ static int cpu_open(uint32_t index, struct be_device **out, bool *absent, struct
         .memory = evg_machine_memory() / 2,
         .alignment = 256,
         .compute_streams = (uint32_t)clamp_u64(dev->cores, 2, 8),
-        .stream_depth = 256,
-        .max_depth = UINT32_MAX,
+        .max_entries = UINT32_MAX,
+        .max_small_copy = PACED_SIZE,
+        .wake_time = 30 * MICROSECOND,
         .max_blocks = {INT32_MAX, UINT16_MAX, UINT16_MAX},
         .max_threads = {CPU_MAX_THREADS, CPU_MAX_THREADS, 64},
         .host_memory = true,
@@ -48,11 +49,10 @@ static int cpu_open(uint32_t index, struct be_device **out, bool *absent, struct
     return 0;
 }
 
-static void cpu_close(struct be_device *base, bool abandoned)
+static void cpu_close(struct be_device *base)
 {
     struct cpu_device *dev = cpu_device_of(base);
 
-    (void)abandoned;
     evg_workers_stop(&dev->crew);
     pthread_mutex_destroy(&dev->fault_lock);
     free(dev);

@@ -9,10 +9,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* A launch is quick if it takes less than waking another thread does. */
-#define QUICK (3 * MICROSECOND)
-#define QUICK_STREAK 16 /* launches that must be quick before the kernel counts as such */
-#define SAMPLE_EVERY 64 /* of a quick kernel's launches, reading the clock being a real cost */
 /* A launch that is expected to take longer than this is spread over the crew. */
 #define WORTH_SPREADING (30 * MICROSECOND)
 /* The most that a thread takes at once: by time, or a fraction of its due while that is unknown. */
@@ -27,7 +23,6 @@ struct cpu_helper {
 
 struct cpu_stream {
     struct cpu_device *dev;
-    uint32_t launches; /* the submitter's */
     /* The launch being spread. The submitter sets these before it posts a helper. */
     const struct be_command *command;
     uint64_t blocks, longest_share;
@@ -161,29 +156,13 @@ static uint64_t spread(struct cpu_device *dev, struct cpu_stream *stream,
     return ran;
 }
 
-static void learn(struct be_kernel *kernel, uint64_t blocks, uint64_t block_time)
-{
-    struct cpu_kernel *cost = kernel->handle;
-    unsigned quick = atomic_load_explicit(&kernel->quick_blocks, memory_order_relaxed);
-
-    atomic_store_explicit(&cost->block_time, block_time, memory_order_relaxed);
-    if (blocks > QUICK / block_time) {
-        atomic_store_explicit(&cost->quick_streak, 0, memory_order_relaxed);
-        if (blocks <= quick)
-            atomic_store_explicit(&kernel->quick_blocks, 0, memory_order_relaxed);
-    } else if (blocks > quick && atomic_fetch_add_explicit(&cost->quick_streak, 1,
-                                                           memory_order_relaxed) >= QUICK_STREAK) {
-        atomic_store_explicit(&kernel->quick_blocks, (unsigned)blocks, memory_order_relaxed);
-    }
-}
-
 static int run_grid(struct cpu_device *dev, struct cpu_stream *stream,
                     const struct be_command *command)
 {
     struct be_kernel *kernel = command->launch->kernel;
     uint64_t blocks = be_block_count(&command->launch->grid), ran = blocks;
 
-    if (be_is_quick(command->launch) && ++stream->launches % SAMPLE_EVERY)
+    if (blocks == 1 || dev->cores == 1)
         return run_blocks(command, 0, blocks);
 
     struct cpu_kernel *cost = kernel->handle;
@@ -191,13 +170,14 @@ static int run_grid(struct cpu_device *dev, struct cpu_stream *stream,
     uint64_t start = clock_now();
     int fault;
 
-    if (blocks > 1 && dev->cores > 1 && (!block_time || blocks > WORTH_SPREADING / block_time)) {
+    if (!block_time || blocks > WORTH_SPREADING / block_time) {
         ran = spread(dev, stream, command, blocks, block_time);
         fault = atomic_load(&stream->fault);
     } else {
         fault = run_blocks(command, 0, blocks);
     }
-    learn(kernel, blocks, max_u64(1, (clock_now() - start) / max_u64(1, ran)));
+    atomic_store_explicit(&cost->block_time, max_u64(1, (clock_now() - start) / max_u64(1, ran)),
+                          memory_order_relaxed);
     return fault;
 }
 

@@ -5,9 +5,8 @@
 #include "backend/cpu/device.h"
 
 struct cpu_kernel {
-    /* What recent launches cost. Any submitter writes these; they are only a hint. */
-    _Atomic uint64_t block_time; /* 0: not known */
-    atomic_uint quick_streak;
+    /* Of its last launch of several blocks, or 0. Any submitter writes it; it is only a hint. */
+    _Atomic uint64_t block_time;
     bool is_pointer[BE_MAX_ARGS]; /* of each parameter, if the kernel has a signature */
 };
 

@@ -113,8 +113,8 @@ int evg_cuda_open(uint32_t index, struct be_device **out, bool *absent, struct w
         return evg_fail(why, EVGPU_ENOMEM, "no memory for cuda:%u", index);
     *dev = (struct cuda_device){.base = {.alignment = 256,
                                          .compute_streams = GPU_COMPUTE_STREAMS,
-                                         .stream_depth = CUDA_STREAM_DEPTH,
-                                         .max_depth = GPU_MAX_DEPTH}};
+                                         .max_entries = GPU_QUEUE_ENTRIES,
+                                         .max_small_copy = SMALL_COPY}};
     (void)snprintf(dev->base.name, sizeof dev->base.name, "cuda:%u", index);
     code = evg_cu.device_get(&dev->device, (int)index);
     if (!code)
@@ -131,10 +131,9 @@ int evg_cuda_open(uint32_t index, struct be_device **out, bool *absent, struct w
     return 0;
 }
 
-void evg_cuda_close(struct be_device *dev, bool abandoned)
+void evg_cuda_close(struct be_device *dev)
 {
-    if (!abandoned)
-        evg_cu.context_release(cuda_device_of(dev)->device);
+    evg_cu.context_release(cuda_device_of(dev)->device);
     free(cuda_device_of(dev));
 }
 

@@ -16,7 +16,7 @@ static inline struct cuda_device *cuda_device_of(struct be_device *base)
 }
 
 int evg_cuda_open(uint32_t index, struct be_device **out, bool *absent, struct why *why);
-void evg_cuda_close(struct be_device *dev, bool abandoned);
+void evg_cuda_close(struct be_device *dev);
 struct be_result evg_cuda_enter(struct be_device *dev, struct be_visit *visit);
 void evg_cuda_leave(const struct be_visit *visit);
 bool evg_cuda_enable_peer(struct be_device *dev, struct be_device *other);

@@ -100,8 +100,7 @@ static struct be_result cuda_marker_new(struct be_device *dev, enum be_marker_ki
                                         struct be_marker **out)
 {
     static const unsigned flags[BE_MARKER_KINDS] = {
-        [BE_MARKER_ORDER] = CU_EVENT_DISABLE_TIMING,
-        [BE_MARKER_SLEEP] = CU_EVENT_DISABLE_TIMING | CU_EVENT_BLOCKING_SYNC,
+        [BE_MARKER_PLAIN] = CU_EVENT_DISABLE_TIMING | CU_EVENT_BLOCKING_SYNC,
         [BE_MARKER_TIMED] = CU_EVENT_BLOCKING_SYNC,
     };
     CUevent event = NULL;

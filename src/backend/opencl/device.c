@@ -76,10 +76,9 @@ static void describe(struct opencl_device *device, uint32_t index, const struct 
     dev->numa_node = -1;
     dev->alignment = max_u64(device->range_alignment, 256);
     dev->compute_streams = GPU_COMPUTE_STREAMS;
-    /* OpenCL leaves it open what follows a failed command. PoCL's CPU device fails that too. */
-    dev->may_hide_failures = !pocl_cpu;
-    dev->stream_depth = OPENCL_STREAM_DEPTH;
-    dev->max_depth = GPU_MAX_DEPTH;
+    dev->marks_every_command = true; /* OpenCL leaves it open what follows a failed command */
+    dev->max_entries = GPU_QUEUE_ENTRIES;
+    dev->max_small_copy = SMALL_COPY;
     dev->max_spans = MAX_COMMANDS;
     dev->max_pitch = INT32_MAX; /* OpenCL states no limit; this is CUDA's */
     /* PoCL says 1,024 and takes more, so up to the basic limit the runtime itself decides. */
@@ -105,11 +104,10 @@ static cl_int connect_to(struct opencl_device *device, const struct facts *facts
 }
 
 /* A waiter that is stuck touches only its event, and that keeps its context alive. */
-static void close_device(struct be_device *dev, bool abandoned)
+static void close_device(struct be_device *dev)
 {
     struct opencl_device *device = CONTAINER_OF(dev, struct opencl_device, base);
 
-    (void)abandoned;
     if (device->map_queue)
         evg_cl.ReleaseCommandQueue(device->map_queue);
     if (device->context)
@@ -149,7 +147,7 @@ static int open_device(uint32_t index, struct be_device **out, bool *absent, str
     describe(device, index, &facts);
     code = connect_to(device, &facts);
     if (code) {
-        close_device(&device->base, false);
+        close_device(&device->base);
         return refuse(why, index, "making a context", code);
     }
     *out = &device->base;

@@ -31,7 +31,7 @@ struct be_stream {
 struct be_marker {
     cl_event event; /* NULL: nothing to wait for */
     bool timed;
-    bool wait_sleeps; /* as in its device, which sync may outlive */
+    bool wait_sleeps; /* as in its device */
 };
 
 /* Sets *status to a CL_ execution status, which is below 0 if the command has failed. */

@@ -1,143 +1,452 @@
-/* A waiter's thread: it sleeps in the driver on its timeline's oldest awaited marker, and publishes
- * that point or loses the device. One for each timeline, so that a slow stream never delays the
- * completions of a fast one. */
+/* A waiter's markers, and its thread. Each stream has a waiter, so that a slow one never delays the
+ * news of a fast one. The thread starts with the stream's first work. */
 #include "exec/async/waiter.h"
 
-#include "base/clock.h"
-
-#include <errno.h>
 #include <sched.h>
 #include <stdlib.h>
 
 enum { AWAKE, ASLEEP, ABANDONED };
 
-void evg_waiter_add(struct waiter *waiter, struct marker *marker)
+/* ---- Markers ---- */
+
+static void unref(struct waiter *waiter, struct marker *marker)
 {
-    marker->refs++;
-    atomic_fetch_add(&waiter->timeline->engine->sleeping_markers, 1);
-    if (waiter->first) {
-        waiter->last->next = marker;
-    } else {
-        waiter->first = marker;
-        pthread_cond_signal(&waiter->wake);
+    for (; marker && --marker->refs == 0; marker = marker->start) {
+        marker->next = waiter->spare[marker->kind];
+        waiter->spare[marker->kind] = marker;
     }
-    waiter->last = marker;
 }
 
-static void remove_first(struct waiter *waiter)
+void evg_marker_drop(struct waiter *waiter, struct marker *marker)
 {
+    pthread_mutex_lock(&waiter->lock);
+    unref(waiter, marker);
+    pthread_mutex_unlock(&waiter->lock);
+}
+
+struct marker *evg_marker_hold(struct waiter *waiter, uint64_t point)
+{
+    pthread_mutex_lock(&waiter->lock);
+
     struct marker *marker = waiter->first;
 
-    waiter->first = marker->next;
-    atomic_fetch_sub(&waiter->timeline->engine->sleeping_markers, 1);
-    evg_marker_unref(waiter->timeline, marker);
-}
-
-/* False if the waiter was abandoned meanwhile: then its timeline and its device are gone. */
-static bool await(struct waiter *waiter, struct be_marker *marker, struct be_result *result)
-{
-    struct engine *engine = waiter->timeline->engine;
-    const struct backend *backend = engine->dev->backend;
-
-    if (engine->policy->mode == EVGPU_WAIT_SPIN) {
-        while ((*result = backend->query(marker)).status == BE_PENDING && !engine_lost(engine))
-            sched_yield();
-        return true;
-    }
-    atomic_store(&waiter->state, ASLEEP);
-    *result = backend->sync(marker);
-    if (atomic_exchange(&waiter->state, AWAKE) != ABANDONED)
-        return true;
-    backend->marker_free(marker); /* it was left to this thread */
-    return false;
-}
-
-/* The device says how long the task took; it is placed to end when that was seen. Until now the
- * interval has held the time at which the task was issued. */
-static void measure(struct waiter *waiter, const struct marker *marker)
-{
-    struct interval *ran = &point_data(waiter->timeline, marker->point)->ran;
-    uint64_t now = clock_now(), since = min_u64(max_u64(ran->start, waiter->last_end), now);
-    uint64_t length = evg_marker_elapsed(waiter->timeline->engine, marker, now - since);
-
-    ran->start = max_u64(now - min_u64(length, now), waiter->last_end);
-    ran->end = waiter->last_end = ran->start + length;
-}
-
-/* Publishes and drops the first marker, if that has finished. Then waits for one; NULL to stop. */
-static struct marker *advance(struct waiter *waiter, const struct marker *finished)
-{
-    struct timeline *timeline = waiter->timeline;
-
-    pthread_mutex_lock(&timeline->lock);
-    if (finished)
-        timeline_publish(timeline, finished->point);
-    while (waiter->first && waiter->first->point <= atomic_load(&timeline->finished))
-        remove_first(waiter);
-    while (!waiter->first && !waiter->stopping)
-        pthread_cond_wait(&waiter->wake, &timeline->lock);
-    struct marker *marker = waiter->stopping ? NULL : waiter->first;
-    pthread_mutex_unlock(&timeline->lock);
+    if (point)
+        marker = point > atomic_load(&waiter->timeline->finished)
+                     ? point_data(waiter->timeline, point)->marker
+                     : NULL;
+    if (marker)
+        marker->refs++;
+    pthread_mutex_unlock(&waiter->lock);
     return marker;
 }
 
-static void *watch(void *arg)
+/* The caller's own work may fail, or another GPU's, while this device is sound. */
+static struct be_result heed(struct waiter *waiter, struct be_result result)
+{
+    if (LIKELY(result.status >= 0))
+        return result;
+    if (!waiter->timeline)
+        return evg_engine_note_shared(waiter->engine, result);
+    evg_engine_lose(waiter->engine, result);
+    return result;
+}
+
+struct be_result evg_marker_query(struct waiter *waiter, const struct marker *marker)
+{
+    return heed(waiter, waiter->engine->dev->backend->query(marker->handle));
+}
+
+static struct be_result take_spare(struct waiter *waiter, enum be_marker_kind kind,
+                                   struct marker **out)
+{
+    struct be_device *dev = waiter->engine->dev;
+
+    pthread_mutex_lock(&waiter->lock);
+    struct marker *marker = waiter->spare[kind];
+    if (marker)
+        waiter->spare[kind] = marker->next;
+    pthread_mutex_unlock(&waiter->lock);
+
+    if (!marker) {
+        marker = malloc(sizeof *marker);
+        if (!marker)
+            return be_status(EVGPU_ENOMEM);
+
+        struct be_result result = dev->backend->marker_new(dev, kind, &marker->handle);
+
+        if (result.status) {
+            free(marker);
+            return result;
+        }
+    }
+    *marker = (struct marker){.handle = marker->handle, .kind = kind, .refs = 1, .expected = 1};
+    *out = marker;
+    return BE_OK;
+}
+
+bool evg_waiter_add(struct waiter *waiter, struct marker *marker, struct listener *listener)
+{
+    if (listener)
+        atomic_store(&listener->waiter, waiter);
+    pthread_mutex_lock(&waiter->lock);
+
+    bool was_idle = !waiter->first;
+    bool listens = listener && !(listener->halt && atomic_load(listener->halt));
+
+    if (listens) {
+        marker->listener = listener;
+        listener->marker = marker;
+    }
+    for (uint64_t point = marker->first_point; point && point <= marker->point; point++)
+        point_data(waiter->timeline, point)->marker = marker;
+    if (was_idle) {
+        atomic_fetch_add(&waiter->engine->busy_waiters, 1);
+        waiter->first = marker;
+    } else {
+        waiter->last->next = marker;
+    }
+    waiter->last = marker;
+    pthread_mutex_unlock(&waiter->lock);
+    if (was_idle) {
+        pthread_cond_signal(&waiter->wake);
+        engine_arm_watchdog(waiter->engine);
+    }
+    return listens;
+}
+
+bool evg_listener_leave(struct listener *listener)
+{
+    struct waiter *waiter = atomic_load(&listener->waiter);
+
+    if (!waiter)
+        return false;
+    pthread_mutex_lock(&waiter->lock);
+    struct marker *marker = listener->marker;
+    if (marker)
+        marker->listener = NULL;
+    listener->marker = NULL;
+    pthread_mutex_unlock(&waiter->lock);
+    return marker;
+}
+
+/* Under the lock, so that its last point has been published too. */
+bool evg_waiter_is_idle(struct waiter *waiter)
+{
+    pthread_mutex_lock(&waiter->lock);
+    bool idle = !waiter->first;
+    pthread_mutex_unlock(&waiter->lock);
+    return idle;
+}
+
+bool evg_waiter_is_listened_to(struct waiter *waiter)
+{
+    pthread_mutex_lock(&waiter->lock);
+    bool listened = waiter->first && waiter->last->listener;
+    pthread_mutex_unlock(&waiter->lock);
+    return listened;
+}
+
+void evg_note_ran(struct timeline *timeline, uint64_t first, uint64_t last, struct interval ran,
+                  uint64_t all_expected)
+{
+    for (uint64_t point = first; point <= last; point++) {
+        point_data(timeline, point)->ran = ran;
+        point_data(timeline, point)->all_expected = all_expected;
+    }
+}
+
+/* ---- On the waiter's thread ---- */
+
+static bool has_markers(void *waiter)
+{
+    return atomic_load(&((struct waiter *)waiter)->first);
+}
+
+/* NULL if the thread is to stop. */
+static struct marker *await_oldest(struct waiter *waiter)
+{
+    if (!has_markers(waiter))
+        evg_spin(&waiter->idling, has_markers, waiter);
+    pthread_mutex_lock(&waiter->lock);
+    while (!waiter->first && !waiter->stopping)
+        pthread_cond_wait(&waiter->wake, &waiter->lock);
+    struct marker *marker = waiter->stopping ? NULL : waiter->first;
+    pthread_mutex_unlock(&waiter->lock);
+    return marker;
+}
+
+struct question {
+    struct waiter *waiter;
+    const struct marker *marker;
+    struct be_result answer;
+};
+
+static bool is_answered(void *arg)
+{
+    struct question *question = arg;
+
+    question->answer = evg_marker_query(question->waiter, question->marker);
+    return question->answer.status != BE_PENDING;
+}
+
+static bool gives_up(const struct waiter *waiter)
+{
+    return engine_dead(waiter->engine) || atomic_load(&waiter->stopping);
+}
+
+/* Leaves the answer pending only if the thread is to stop. Returns false if the waiter was
+ * abandoned meanwhile: then its timeline and its engine are gone. */
+static bool await_end(struct question *question)
+{
+    struct waiter *waiter = question->waiter;
+    const struct marker *marker = question->marker;
+    const struct backend *backend = waiter->engine->dev->backend;
+    uint64_t began = max_u64(marker->queued_at, waiter->last_end);
+
+    if (is_answered(question))
+        return true;
+    if (waiter->engine->policy->mode == EVGPU_WAIT_SPIN) {
+        while (!is_answered(question) && !gives_up(waiter))
+            sched_yield();
+        return true;
+    }
+    if (began + marker->expected < clock_now() + NEAR_END &&
+        evg_spin(&waiter->asking, is_answered, question))
+        return true;
+    atomic_store(&waiter->state, ASLEEP);
+    question->answer = backend->sync(marker->handle);
+    if (atomic_exchange(&waiter->state, AWAKE) == ABANDONED)
+        return false;
+    question->answer = heed(waiter, question->answer);
+    /* A wait that has failed does not show that the work has ended. */
+    if (UNLIKELY(question->answer.status) && waiter->timeline)
+        while (!gives_up(waiter) && !is_answered(question))
+            clock_sleep(clock_backoff(clock_now() - began));
+    return true;
+}
+
+/* Returns the newest marker that has ended, and in *expected the time of all up to that. */
+static struct marker *find_newest_ended(struct waiter *waiter, struct marker *ended,
+                                        uint64_t *expected)
+{
+    pthread_mutex_lock(&waiter->lock);
+    const struct marker *last = waiter->last;
+    pthread_mutex_unlock(&waiter->lock);
+
+    for (*expected = ended->expected;
+         ended != last && evg_marker_query(waiter, ended->next).status == 0; ended = ended->next)
+        *expected += ended->next->expected;
+    return ended;
+}
+
+/* The device says how long timed work took; it is placed to end when that was seen. */
+static struct interval measure(struct waiter *waiter, const struct marker *marker,
+                               struct interval guess)
+{
+    struct engine *engine = waiter->engine;
+    uint64_t length = 0;
+
+    if (engine_lost(engine) ||
+        engine_note(engine,
+                    engine->dev->backend->elapsed(marker->start->handle, marker->handle, &length))
+            .status)
+        return guess;
+
+    uint64_t start = max_u64(guess.end - min_u64(length, guess.end), waiter->last_end);
+
+    return (struct interval){start, start + length};
+}
+
+/* The thread sees only how long all these markers took together. It was waiting for the first, so
+ * the others ended while it was waking: each gets its share, but no more than a wake-up takes. */
+static uint64_t share_of(const struct marker *later, uint64_t length, uint64_t all_expected)
+{
+    return min_u64((uint64_t)((double)length * (double)later->expected / (double)all_expected),
+                   QUICK_TIME / 2);
+}
+
+/* Works out when the markers from first to newest ran, and writes that down for their points. */
+static void note_times(struct waiter *waiter, struct marker *first, const struct marker *newest,
+                       uint64_t all_expected)
+{
+    uint64_t now = clock_now(), start = min_u64(max_u64(first->queued_at, waiter->last_end), now);
+
+    /* On an idle stream, the time that it took to start the work and to hear of its end counts too.
+     */
+    if (start > waiter->last_end)
+        start += min_u64(now - start, QUICK_TIME) / 2;
+
+    uint64_t length = now - start, end = now;
+
+    for (const struct marker *marker = first; marker != newest; marker = marker->next)
+        end -= share_of(marker->next, length, all_expected);
+    for (struct marker *marker = first;; marker = marker->next) {
+        marker->ran = (struct interval){start, end};
+        if (marker->start)
+            marker->ran = measure(waiter, marker, marker->ran);
+        waiter->last_end = marker->ran.end;
+        if (marker->point)
+            evg_note_ran(waiter->timeline, marker->first_point, marker->point, marker->ran,
+                         marker->expected);
+        if (marker == newest)
+            return;
+        start = end;
+        end += share_of(marker->next, length, all_expected);
+    }
+}
+
+/* Takes the markers up to newest off the queue, and tells the loop and their listeners. */
+static void publish(struct waiter *waiter, const struct marker *newest, struct be_result result)
+{
+    struct listener *listeners = NULL, **end = &listeners;
+    bool alone = waiter->first == newest;
+    uint64_t point = 0;
+
+    pthread_mutex_lock(&waiter->lock);
+    for (struct marker *marker = NULL; marker != newest; unref(waiter, marker)) {
+        marker = waiter->first;
+        waiter->first = marker->next;
+        point = max_u64(point, marker->point);
+        if (!marker->listener)
+            continue;
+        *end = marker->listener;
+        (*end)->heard = (struct heard){result, marker->ran, alone};
+        (*end)->marker = NULL;
+        end = &(*end)->next;
+    }
+    *end = NULL;
+    if (!waiter->first)
+        atomic_fetch_sub(&waiter->engine->busy_waiters, 1);
+    if (point)
+        atomic_store(&waiter->timeline->finished, point);
+    pthread_mutex_unlock(&waiter->lock);
+
+    if (point)
+        doorbell_ring(&waiter->engine->mailbox->bell);
+    for (struct listener *listener; (listener = listeners); listener->ended(listener))
+        listeners = listener->next;
+}
+
+static void destroy(struct waiter *waiter, const struct backend *backend)
+{
+    for (struct marker *marker; (marker = waiter->first); unref(waiter, marker))
+        waiter->first = marker->next;
+    for (int kind = 0; kind < BE_MARKER_KINDS; kind++) {
+        for (struct marker *marker; (marker = waiter->spare[kind]); free(marker)) {
+            waiter->spare[kind] = marker->next;
+            backend->marker_free(marker->handle);
+        }
+    }
+    pthread_cond_destroy(&waiter->wake);
+    pthread_mutex_destroy(&waiter->lock);
+    free(waiter);
+}
+
+/* It goes on after a loss that does not stop the device, since that work has to be seen out. */
+static void *serve(void *arg)
 {
     struct waiter *waiter = arg;
-    struct engine *engine = waiter->timeline->engine;
-    struct marker *marker = advance(waiter, NULL);
+    struct be_device *dev = waiter->engine->dev;
     struct be_visit visit;
+    struct be_result entered = be_enter(dev, &visit);
 
-    if (!marker)
-        return NULL;
+    if (entered.status) {
+        evg_engine_lose(waiter->engine, entered);
+        for (uint32_t failures = 0;
+             be_leave(dev, &visit), !evg_enter_to_query(waiter->engine, &visit, &failures);)
+            clock_sleep(MILLISECOND);
+    }
+    for (struct marker *oldest; (oldest = await_oldest(waiter));) {
+        struct question question = {waiter, oldest, BE_OK};
 
-    struct be_result result = be_enter(engine->dev, &visit);
-
-    while (marker && !result.status && !engine_lost(engine)) {
-        if (!await(waiter, marker->handle, &result)) {
-            free(waiter);
+        if (!await_end(&question)) {
+            destroy(waiter, dev->backend);
+            be_leave(dev, &visit);
+            be_close(dev);
             return NULL;
         }
-        if (!result.status && marker->start && !engine_lost(engine))
-            measure(waiter, marker);
-        if (!result.status)
-            marker = advance(waiter, marker);
+        if (gives_up(waiter))
+            break;
+
+        uint64_t expected = oldest->expected;
+        struct marker *newest =
+            question.answer.status ? oldest : find_newest_ended(waiter, oldest, &expected);
+
+        note_times(waiter, oldest, newest, expected);
+        publish(waiter, newest, question.answer);
     }
-    if (result.status)
-        evg_engine_lose(engine, result);
-    be_leave(engine->dev, &visit);
+    be_leave(dev, &visit);
     return NULL;
 }
 
-int evg_waiter_start(struct timeline *timeline)
+/* ---- Starting and stopping ---- */
+
+struct waiter *evg_waiter_new(struct engine *engine, struct timeline *timeline)
 {
     struct waiter *waiter = malloc(sizeof *waiter);
 
-    if (!waiter)
-        return ENOMEM;
-    *waiter = (struct waiter){.timeline = timeline, .wake = PTHREAD_COND_INITIALIZER};
-
-    int error = evg_thread_start(&waiter->thread, "evgpu-waiter", &timeline->engine->affinity,
-                                 watch, waiter);
-
-    if (error)
-        free(waiter);
-    else
-        timeline->waiter = waiter;
-    return error;
+    if (waiter)
+        *waiter = (struct waiter){.engine = engine,
+                                  .timeline = timeline,
+                                  .lock = PTHREAD_MUTEX_INITIALIZER,
+                                  .wake = PTHREAD_COND_INITIALIZER,
+                                  .idling.policy = engine->policy,
+                                  .asking.policy = engine->policy};
+    return waiter;
 }
 
-/* False if the thread has been left to the driver, and now owns its struct. */
-static bool end_thread(struct waiter *waiter, struct engine *engine)
+static bool start(struct waiter *waiter)
 {
+    struct engine *engine = waiter->engine;
+
+    if (evg_thread_start(&waiter->thread, "evgpu-waiter", &engine->affinity, serve, waiter))
+        return false;
+    pthread_mutex_lock(&engine->watchdog.lock);
+    list_append(&engine->watchdog.waiters, &waiter->link);
+    pthread_mutex_unlock(&engine->watchdog.lock);
+    return waiter->started = true;
+}
+
+struct be_result evg_mark(struct waiter *waiter, struct be_stream *stream, enum be_marker_kind kind,
+                          struct marker **out)
+{
+    struct engine *engine = waiter->engine;
+
+    *out = NULL;
+    if (engine_dead(engine))
+        return be_status(EVGPU_ELOST);
+    if (UNLIKELY(!waiter->started) && !start(waiter))
+        return be_status(EVGPU_ENOMEM);
+
+    struct be_result result = take_spare(waiter, kind, out);
+
+    if (!result.status)
+        result = engine->dev->backend->mark(stream, (*out)->handle);
+    if (LIKELY(!result.status))
+        return result;
+    evg_marker_drop(waiter, *out);
+    *out = NULL;
+    return waiter->timeline ? engine_note(engine, result) : heed(waiter, result);
+}
+
+/* False if the thread has been left in the driver. It then owns its struct, and holds the device.
+ * Only a lost device's work, or the caller's own, can keep it there. */
+static bool end_thread(struct waiter *waiter)
+{
+    struct engine *engine = waiter->engine;
     pthread_t thread = waiter->thread;
     uint64_t since = clock_now();
 
+    pthread_mutex_lock(&waiter->lock);
+    waiter->stopping = true;
+    pthread_cond_signal(&waiter->wake);
+    pthread_mutex_unlock(&waiter->lock);
+    be_hold(engine->dev);
     while (pthread_tryjoin_np(thread, NULL) != 0) {
         uint64_t waited = clock_now() - since;
         int asleep = ASLEEP;
 
-        if (engine_lost(engine) && (waited > WAITER_PATIENCE || atomic_load(&engine->abandoned)) &&
+        if ((waited > WAITER_PATIENCE || atomic_load(&engine->abandoned)) &&
             atomic_compare_exchange_strong(&waiter->state, &asleep, ABANDONED)) {
             pthread_detach(thread);
             atomic_store(&engine->abandoned, true);
@@ -145,30 +454,22 @@ static bool end_thread(struct waiter *waiter, struct engine *engine)
         }
         clock_sleep(clock_backoff(waited));
     }
+    be_close(engine->dev);
     return true;
 }
 
-void evg_waiter_stop(struct timeline *timeline)
+void evg_waiter_free(struct waiter *waiter)
 {
-    struct waiter *waiter = timeline->waiter;
+    if (!waiter)
+        return;
 
-    pthread_mutex_lock(&timeline->lock);
-    waiter->stopping = true;
-    pthread_cond_signal(&waiter->wake);
-    /* From here the thread takes no other marker, so if it is left asleep it is on this one. */
-    struct marker *left = waiter->first;
-    pthread_mutex_unlock(&timeline->lock);
+    struct engine *engine = waiter->engine;
 
-    if (end_thread(waiter, timeline->engine)) {
-        left = waiter->first;
-        pthread_cond_destroy(&waiter->wake);
-        free(waiter);
-    } else {
-        left->handle = NULL; /* the sleeper is still in it, so it must not be destroyed */
+    if (waiter->started) {
+        pthread_mutex_lock(&engine->watchdog.lock);
+        list_remove(&waiter->link);
+        pthread_mutex_unlock(&engine->watchdog.lock);
     }
-    for (struct marker *next; left; left = next) {
-        next = left->next;
-        atomic_fetch_sub(&timeline->engine->sleeping_markers, 1);
-        evg_marker_unref(timeline, left);
-    }
+    if (!waiter->started || end_thread(waiter))
+        destroy(waiter, engine->dev->backend);
 }

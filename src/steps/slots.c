@@ -1,5 +1,5 @@
 /* Takes small pageable copies through staging slots. */
-#include "sched/slots.h"
+#include "steps/slots.h"
 
 #include <string.h>
 
@@ -21,6 +21,7 @@ bool evg_take_slots(struct step *step)
     copy->args[2] = copy->args[side];
     copy->where[side] = slots;
     copy->args[side] = be_address(&slots);
+    step->task.gather = step->begins_on_host;
     return true;
 }
 

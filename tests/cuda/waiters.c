@@ -1,4 +1,4 @@
-/* Bursts of chains, in which the submitter looks for completions in the waiters' stead. */
+/* How ends are heard of: in bursts, behind slow kernels, and with the submitter stuck. */
 #include "raw.h"
 
 enum { BURST = 48 };
@@ -26,7 +26,7 @@ static struct outcome *submit_burst(void)
     return last;
 }
 
-STANDIN_TEST(polling_mode, wakes_no_waiter_for_most_of_its_chains)
+STANDIN_TEST(waiters, do_not_sleep_for_chains_that_have_ended)
 {
     driver_set("order=eager");
     hold_submitter();
@@ -36,7 +36,7 @@ STANDIN_TEST(polling_mode, wakes_no_waiter_for_most_of_its_chains)
     cr_assert_lt(driver_count("cuEventSynchronize"), BURST / 4);
 }
 
-STANDIN_TEST(polling_mode, leaves_a_kernel_that_outlasts_it_to_a_sleeping_waiter)
+STANDIN_TEST(waiters, sleep_on_a_kernel_that_outlasts_a_burst)
 {
     struct gate *gate = gate_new();
 
@@ -51,7 +51,7 @@ STANDIN_TEST(polling_mode, leaves_a_kernel_that_outlasts_it_to_a_sleeping_waiter
     succeeds(slow);
 }
 
-STANDIN_TEST(polling_mode, reports_no_chain_before_its_kernel_has_ended)
+STANDIN_TEST(waiters, report_no_chain_before_its_kernel_has_ended)
 {
     struct gate *gate = gate_new();
 
@@ -67,15 +67,16 @@ STANDIN_TEST(polling_mode, reports_no_chain_before_its_kernel_has_ended)
     succeeds(last);
 }
 
-STANDIN_TEST(polling_mode, chains_end_while_the_submitter_is_stuck_in_the_driver)
+STANDIN_TEST(waiters, chains_end_while_the_submitter_is_stuck_in_the_driver)
 {
     struct evgpu_buf *x = device_buf(KIB), *host = host_buf(KIB);
 
-    driver_set("pause=kernel");
-    hold_submitter();
-    struct outcome *last = submit_burst(), *upload = submit(step_copy(chain_new(), x, host));
-    driver_set("hold=cuMemcpyHtoDAsync");
-    RUN_UNTIL(driver_count("cuLaunchKernel") == BURST + 1 && driver_count("held") == 1);
+    module();
+    driver_set("pause=kernel,hold=cuMemcpyHtoDAsync");
+    struct outcome *last = submit_burst();
+    RUN_UNTIL(driver_count("cuEventRecord") == BURST);
+    struct outcome *upload = submit(step_copy(chain_new(), x, host));
+    RUN_UNTIL(driver_count("held") == 1);
     driver_set("pause=none");
     succeeds(last);
     still_waits(upload);
@@ -83,7 +84,7 @@ STANDIN_TEST(polling_mode, chains_end_while_the_submitter_is_stuck_in_the_driver
     succeeds(upload);
 }
 
-STANDIN_TEST(polling_mode, a_measured_chain_in_its_midst_gets_its_time)
+STANDIN_TEST(waiters, a_measured_chain_in_a_burst_gets_its_time)
 {
     uint64_t nanoseconds = 0;
 
@@ -102,7 +103,7 @@ STANDIN_TEST(polling_mode, a_measured_chain_in_its_midst_gets_its_time)
     cr_assert_geq(nanoseconds, 1900000);
 }
 
-STANDIN_TEST(polling_mode, a_fault_in_its_midst_ends_every_chain)
+STANDIN_TEST(waiters, a_fault_in_a_burst_ends_every_chain)
 {
     struct outcome *lost = on_lost();
 
@@ -113,4 +114,30 @@ STANDIN_TEST(polling_mode, a_fault_in_its_midst_ends_every_chain)
     ends_with(lost, EVGPU_ELOST);
     ends_with(last, EVGPU_ELOST);
     drain();
+}
+
+STANDIN_TEST(waiters, a_step_is_heard_of_while_a_slow_kernel_follows_it)
+{
+    struct evgpu_buf *x = device_buf(KIB), *host = host_words(KIB, 1);
+    struct gate *gate = gate_new();
+    struct outcome *done = submit(step_hold(step_copy(chain_new(), x, host), EVGPU_IN(x), gate));
+
+    RUN_UNTIL(evgpu_buf_status(host) == 0);
+    holds(x, 1);
+    cr_assert_eq(done->calls, 0);
+}
+
+STANDIN_TEST(waiters, sleep_on_each_piece_of_a_big_copy)
+{
+    struct evgpu_buf *x = device_buf(24 * MIB),
+                     *host = wrap(EVGPU_BUF_HOST, memory_new(24 * MIB), 24 * MIB, NULL);
+
+    RUN_UNTIL(stats().device_pooled >= 24 * MIB);
+    driver_set("pause=upload");
+
+    struct outcome *done = submit(step_copy(chain_new(), x, host));
+
+    RUN_UNTIL(driver_count("sleepers") == 1);
+    driver_set("pause=none");
+    succeeds(done);
 }

@@ -1,6 +1,5 @@
-/* Counts the bytes and driver calls that each stream has in flight, and decides which steps become
- * flows. */
-#include "sched/pace.h"
+/* Counts the bytes that each stream has in flight, and decides which steps become flows. */
+#include "steps/pace.h"
 
 enum link evg_link_of(const struct step *step)
 {
@@ -8,13 +7,14 @@ enum link evg_link_of(const struct step *step)
 
     if (step->role != ROLE_COMPUTE)
         return (enum link)step->role;
-    return step_is_copy(step) && where[0].slab->owner != where[1].slab->owner ? LINK_PEER
-                                                                              : LINK_LOCAL;
+    return be_is_copy(&step->task.command) && where[0].slab->owner != where[1].slab->owner
+               ? LINK_PEER
+               : LINK_LOCAL;
 }
 
 static uint64_t bytes_of(const struct step *step)
 {
-    return step_is_copy(step) ? step->task.command.where[0].size : 0;
+    return be_is_copy(&step->task.command) ? step->task.command.where[0].size : 0;
 }
 
 static size_t piece_size_for(const struct step *step)
@@ -23,33 +23,37 @@ static size_t piece_size_for(const struct step *step)
                                 memory_order_relaxed);
 }
 
-bool evg_must_flow(const struct step *step, const struct evgpu_stream *stream)
+bool evg_fits_stream(struct step *step, const struct evgpu_stream *stream)
 {
     const struct be_device *be = step->dev->be;
     /* A device that works in host memory has no driver's queue to fill. */
     uint64_t commands = be->host_memory ? 1 : evg_command_weight(be, &step->task.command);
 
-    if (commands > MAX_COMMANDS ||
-        (commands > FEW_COMMANDS && stream->commands >= 2 * (uint64_t)MAX_COMMANDS))
-        return true;
-    if (step->chosen || bytes_of(step) <= PACED_SIZE)
+    if (commands > MAX_COMMANDS)
         return false;
+    step->task.command.entries = (uint8_t)commands;
+    if (step->chosen || bytes_of(step) <= PACED_SIZE)
+        return true;
     if (stream->flows)
-        return true; /* or it would go before older ones */
+        return false; /* or it would go before older ones */
 
     size_t piece = piece_size_for(step);
 
-    return bytes_of(step) > MAX_UNPACED_PIECES * piece || stream->bytes >= PIECES_IN_FLIGHT * piece;
+    return bytes_of(step) <= MAX_UNPACED_PIECES * piece && stream->bytes < PIECES_IN_FLIGHT * piece;
 }
 
-/* sign is 1 or -1. */
-static void count_load(const struct step *step, int sign)
+void evg_count_big_copy(const struct step *step, int sign)
 {
-    struct evgpu_stream *stream = step->stream;
+    if (step->role != ROLE_COMPUTE && bytes_of(step) > PACED_SIZE && !step->dev->be->host_memory)
+        step->dev->streams.big_copies[step->role] += (uint32_t)sign;
+}
+
+static void count_load(const struct step *step, struct evgpu_stream *stream, int sign)
+{
     struct evgpu_device *dev = step->dev;
 
+    evg_count_big_copy(step, sign);
     stream->bytes += (uint64_t)sign * bytes_of(step);
-    stream->commands += (uint64_t)sign * evg_command_weight(dev->be, &step->task.command);
     if (step->role == ROLE_COMPUTE)
         return;
     dev->streams.bytes[step->role] += (uint64_t)sign * bytes_of(step);
@@ -65,32 +69,30 @@ static void count_load(const struct step *step, int sign)
 
 /* A copy engine is reported to stay with a stream whose next copy is ready. So a stream of copies
  * that has had its share has to run dry, if another may be waiting for the engine. */
-static bool must_drain(const struct step *step)
+static bool must_drain(const struct step *step, const struct evgpu_stream *stream)
 {
-    const struct evgpu_stream *stream = step->stream;
     const struct evgpu_device *dev = step->dev;
 
     if (stream->head == stream || step->role == ROLE_COMPUTE || dev->be->host_memory ||
         stream->burst < PIECES_IN_FLIGHT * piece_size_for(step))
         return false;
     return dev->streams.bytes[step->role] > stream->bytes ||
-           (stream != dev->streams.transfer[step->role] && atomic_load(&dev->engine.direct_count));
+           (stream != dev->streams.transfer[step->role] &&
+            dev->streams.transfer[step->role]->flows);
 }
 
-void evg_load_add(const struct step *step)
+void evg_pace_add(const struct step *step, struct evgpu_stream *stream)
 {
-    struct evgpu_stream *stream = step->stream;
-
     stream->burst = (stream->bytes ? stream->burst : 0) + bytes_of(step);
-    count_load(step, 1);
-    if (LIKELY(!must_drain(step)))
+    count_load(step, stream, 1);
+    if (LIKELY(!must_drain(step, stream)))
         return;
     stream->draining = true;
-    atomic_store(&stream->channel.paused_until, step->task.point);
+    atomic_store(&stream->channel.paused_until, stream->handed + 1);
 }
 
-void evg_load_remove(const struct step *step)
+void evg_pace_remove(const struct step *step)
 {
-    count_load(step, -1);
+    count_load(step, step->stream, -1);
     step->stream->draining &= stream_load(step->stream) > 0;
 }

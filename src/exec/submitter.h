@@ -1,0 +1,15 @@
+/* Starting and stopping a submitter, and its wait for work. */
+#ifndef EVG_SUBMITTER_H
+#define EVG_SUBMITTER_H
+
+#include "exec/timeline.h"
+
+/* Sets *out, and starts a thread that runs serve(arg). 0 or an errno value. */
+int evg_submitter_new(struct engine *engine, void *(*serve)(void *arg), void *arg,
+                      struct submitter **out);
+void evg_submitter_free(struct submitter *submitter);
+/* On the submitter. Returns once has_work(arg) may be true, or it is stopping. Whoever makes that
+ * true wakes submitter->wake afterwards. */
+void evg_submitter_idle(struct submitter *submitter, bool (*has_work)(void *arg), void *arg);
+
+#endif
