@@ -79,6 +79,7 @@ AC_CONFIG_FILES([
     src/compile/Makefile
     bench/Makefile
     bench/emulator/Makefile
+    bench/kit/Makefile
     examples/Makefile
     examples/cublas/Makefile
     examples/embedding-server/Makefile

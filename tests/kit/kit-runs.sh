@@ -10,7 +10,7 @@ skip() {
 }
 
 : "${top_srcdir:?}" "${top_builddir:?}"
-[[ -x probe ]] || skip "needs the CUDA toolkit"
+[[ -x $top_builddir/bench/kit/probe ]] || skip "needs the CUDA toolkit"
 [[ -z $SANITIZER ]] || skip "the kit is packed from a plain build"
 for program in tests/{cuda/cuda-tests,model/model,compile/edges} bench/evgpu-bench \
     examples/{thumbnail-server/thumbnail,embedding-server/embedding}-server; do
@@ -20,7 +20,7 @@ done
 
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
-"$top_srcdir/tests/kit/pack" "$work/packed"
+"$top_srcdir/bench/kit/pack" "$work/packed"
 mv "$work/packed" "$work/another place"
 cd "$work/another place"
 

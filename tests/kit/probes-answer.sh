@@ -2,7 +2,8 @@
 # Each probe finds out what the stand-in driver was told to do, both ways.
 set -euo pipefail
 
-if [[ ! -x probe ]]; then
+probe=${top_builddir:?}/bench/kit/probe
+if [[ ! -x $probe ]]; then
     echo "needs the CUDA toolkit"
     exit 77
 fi
@@ -10,7 +11,7 @@ if [[ ${SANITIZER-} ]]; then
     echo "the kit is packed from a plain build"
     exit 77
 fi
-export LD_LIBRARY_PATH=${top_builddir:?}/tests/standin/lib
+export LD_LIBRARY_PATH=$top_builddir/tests/standin/lib
 export EVGPU_STANDIN_KERNELS=$top_builddir/tests/support
 
 # answers PROBE OPTIONS PATTERN ...
@@ -19,7 +20,7 @@ export EVGPU_STANDIN_KERNELS=$top_builddir/tests/support
 answers() {
     local said pattern missing
     for form in --quick ''; do
-        said=$(EVGPU_STANDIN=$2 ./probe "$1" ${form:+"$form"})
+        said=$(EVGPU_STANDIN=$2 "$probe" "$1" ${form:+"$form"})
         missing=
         for pattern in "${@:3}"; do
             grep -qE "$pattern" <<<"$said" || missing=$pattern

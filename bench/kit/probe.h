@@ -1,7 +1,7 @@
 /* Probes ask a CUDA driver what its documentation leaves open, and print "question: answer"
  * lines. They use the driver alone, not evgpu. Each has a process to itself. */
-#ifndef TESTS_KIT_PROBE_H
-#define TESTS_KIT_PROBE_H
+#ifndef BENCH_KIT_PROBE_H
+#define BENCH_KIT_PROBE_H
 
 #include <cuda.h>
 #include <pthread.h>

@@ -73,7 +73,7 @@ static double beside_a_flood_us(CUfunction sleep, CUstream flooded, CUstream str
     must(cuDeviceGetAttribute(&multiprocessors, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, 0));
     for (size_t round = 0; round < rounds; round++) {
         for (int i = 0; flooded && i < FLOOD; i++)
-            launch_filling(sleep, flooded, multiprocessors * 4 * WAVES, BLOCK_US);
+            launch_filling(sleep, flooded, (unsigned)multiprocessors * 4 * WAVES, BLOCK_US);
         uint64_t began = now_ns();
 
         launch_filling(sleep, stream, 1, 0);
