@@ -16,4 +16,4 @@ libharness_la_SOURCES = harness.h checks.c fixture.c process.c scatter.c scatter
 libharness_la_LIBADD = libkernels.la $(CRITERION_LIBS)
 endif
 
-EXTRA_DIST += csyntax.py
+EXTRA_DIST += csyntax.py has-gpu
