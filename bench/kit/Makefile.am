@@ -10,9 +10,9 @@ AM_CPPFLAGS += -I$(top_srcdir)/tests $(CUDA_CPPFLAGS)
 EXTRA_PROGRAMS = probe
 CLEANFILES += probe
 probe_SOURCES = probe.c probe.h probe_blocking.c probe_copies.c probe_fault.c probe_graphs.c \
-	probe_streams.c probe_wake.c
+	probe_marks.c probe_streams.c probe_wake.c
 probe_LDADD = $(TESTS_DIR)/support/libkernels.la $(EVGPU_LIBS) \
-	-L$(TESTS_DIR)/standin/lib -l:libcuda.so.1 $(DL_LIBS)
+	-L$(TESTS_DIR)/standin/lib -l:libcuda.so.1 $(DL_LIBS) -lm
 probe_DEPENDENCIES = $(TESTS_DIR)/support/libkernels.la $(LIBEVGPU)
 probe_LDFLAGS = -no-install
 

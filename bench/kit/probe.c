@@ -1,16 +1,22 @@
 /* The probes' command line and the helpers that they share. */
 #include "probe.h"
 
+#include <dlfcn.h>
+#include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include "support/kernels.h"
 
+enum { EXIT_DISAGREES = 3 };
+
 bool quick;
 
+static bool disagreed;
 static CUcontext context;
+static CUmodule module;
 static double start_us[3]; /* until the driver, the context and the kernels were ready */
 static CUfunction sleep_kernel, gate_kernel, fault_kernel;
 
@@ -30,6 +36,18 @@ void must_succeed(CUresult code, const char *call)
     }
 }
 
+void assume(bool holds, const char *format, ...)
+{
+    va_list args;
+
+    disagreed |= !holds;
+    fputs(holds ? "agrees: " : "DISAGREES: ", stdout);
+    va_start(args, format);
+    vprintf(format, args);
+    va_end(args);
+    putchar('\n');
+}
+
 uint64_t now_ns(void)
 {
     struct timespec now;
@@ -41,6 +59,14 @@ uint64_t now_ns(void)
 double us_since(uint64_t began_ns)
 {
     return (double)(now_ns() - began_ns) / 1e3;
+}
+
+double cpu_us(clockid_t clock)
+{
+    struct timespec used;
+
+    clock_gettime(clock, &used);
+    return (double)used.tv_sec * 1e6 + (double)used.tv_nsec / 1e3;
 }
 
 static int ascending(const void *a, const void *b)
@@ -80,7 +106,7 @@ CUstream new_stream(void)
 {
     CUstream stream;
 
-    must(cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING));
+    must(cuStreamCreateWithPriority(&stream, CU_STREAM_NON_BLOCKING, 0));
     return stream;
 }
 
@@ -102,12 +128,35 @@ CUevent new_event(unsigned flags)
     return event;
 }
 
+void *new_pages(size_t size)
+{
+    void *pages = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+    must(pages == MAP_FAILED ? CUDA_ERROR_OUT_OF_MEMORY : CUDA_SUCCESS);
+    madvise(pages, size, MADV_DONTFORK);
+    return pages;
+}
+
+void *pin(void *pages, size_t size)
+{
+    must(cuMemHostRegister(memset(pages, 0, size), size, REGISTER_FLAGS));
+    return pages;
+}
+
 void *new_pinned(size_t size)
 {
-    void *memory;
+    return pin(new_pages(size), size);
+}
 
-    must(cuMemHostAlloc(&memory, size, CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP));
-    return memset(memory, 0, size);
+CUresult write_word(CUstream stream, uint32_t *word, uint32_t value)
+{
+    static const uint32_t *last; /* so that a loop times only the write */
+    static CUdeviceptr address;
+
+    if (word != last)
+        must(cuMemHostGetDevicePointer(&address, word, 0));
+    last = word;
+    return cuStreamWriteValue32(stream, address, value, 0);
 }
 
 CUdeviceptr new_device(size_t size)
@@ -118,12 +167,19 @@ CUdeviceptr new_device(size_t size)
     return address;
 }
 
-CUfunction load_kernel(CUmodule *module, const char *name)
+CUresult cuFuncLoad_if_there(CUfunction function)
+{
+    CUresult (*load)(CUfunction) = dlsym(RTLD_DEFAULT, "cuFuncLoad");
+
+    return load ? load(function) : CUDA_SUCCESS;
+}
+
+CUfunction test_kernel(const char *name)
 {
     CUfunction function;
 
-    must(cuModuleLoadData(module, test_module_desc()->cuda_image));
-    must(cuModuleGetFunction(&function, *module, name));
+    must(cuModuleGetFunction(&function, module, name));
+    must(cuFuncLoad_if_there(function));
     return function;
 }
 
@@ -241,16 +297,16 @@ static void probe_hold(void)
 static void open_device(void)
 {
     uint64_t began = now_ns();
-    CUmodule module;
 
     must(cuInit(0));
     start_us[0] = us_since(began);
     must(cuDevicePrimaryCtxRetain(&context, 0));
     must(cuCtxSetCurrent(context));
     start_us[1] = us_since(began);
-    sleep_kernel = load_kernel(&module, "test_sleep");
-    must(cuModuleGetFunction(&gate_kernel, module, "test_gate"));
-    must(cuModuleGetFunction(&fault_kernel, module, "test_fault"));
+    must(cuModuleLoadDataEx(&module, test_module_desc()->cuda_image, 0, NULL, NULL));
+    sleep_kernel = test_kernel("test_sleep");
+    gate_kernel = test_kernel("test_gate");
+    fault_kernel = test_kernel("test_fault");
     /* A first launch may wait for running kernels. */
     must(launch_sleep(NULL, 0));
     must(launch(gate_kernel, NULL, &(uint64_t){0}));
@@ -267,7 +323,7 @@ int main(int argc, char **argv)
                   {"depth", probe_depth},     {"waits", probe_waits},   {"edges", probe_edges},
                   {"capture", probe_capture}, {"queues", probe_queues}, {"urgent", probe_urgent},
                   {"copies", probe_copies},   {"numa", probe_numa},     {"graphs", probe_graphs},
-                  {"hold", probe_hold}};
+                  {"marks", probe_marks},     {"order", probe_order},   {"hold", probe_hold}};
 
     quick = argc == 3 && !strcmp(argv[2], "--quick");
     setvbuf(stdout, NULL, _IOLBF, 0);
@@ -276,7 +332,8 @@ int main(int argc, char **argv)
         if (!strcmp(argv[1], probes[i].name)) {
             open_device();
             probes[i].run();
-            _exit(0); /* a thread may be asleep in the driver for good */
+            /* Not exit(): a thread may be asleep in the driver for good. */
+            _exit(disagreed ? EXIT_DISAGREES : 0);
         }
     }
     for (size_t i = 0; i < COUNT(probes); i++)

@@ -1,5 +1,6 @@
 /* Probes ask a CUDA driver what its documentation leaves open, and print "question: answer"
- * lines. They use the driver alone, not evgpu. Each has a process to itself. */
+ * lines and verdicts. They use the driver alone, with the calls and flags that evgpu uses. Each has
+ * a process to itself. */
 #ifndef BENCH_KIT_PROBE_H
 #define BENCH_KIT_PROBE_H
 
@@ -8,6 +9,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 #include <stdio.h>
+#include <time.h>
 
 #include "support/gate.h"
 
@@ -16,11 +18,14 @@
 #define STORE(place, value) __atomic_store_n(place, value, __ATOMIC_RELEASE)
 
 enum { SLEEPING_EVENT = CU_EVENT_BLOCKING_SYNC | CU_EVENT_DISABLE_TIMING, PAGE = 4096 };
+enum { REGISTER_FLAGS = CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP };
 
 /* Fewer rounds and less patience, to try the probes out. */
 extern bool quick;
 
 void probe_wake(void);
+void probe_marks(void);
+void probe_order(void);
 void probe_fault(void);
 void probe_capture(void);
 void probe_depth(void);
@@ -38,9 +43,12 @@ void must_succeed(CUresult code, const char *call);
 const char *code_name(CUresult code);
 
 const char *yes_or_no(bool fact);
+/* Prints "agrees: " or "DISAGREES: " and the assumption. The second makes the exit status 3. */
+void assume(bool holds, const char *format, ...) __attribute__((format(printf, 2, 3)));
 
 uint64_t now_ns(void);
 double us_since(uint64_t began_ns);
+double cpu_us(clockid_t clock);
 /* Sorts them. */
 double median(double *values, size_t count);
 void nap_us(unsigned microseconds);
@@ -52,12 +60,16 @@ bool comes(const uint32_t *flag, uint64_t nanoseconds);
 CUstream new_stream(void);
 CUstream new_urgent_stream(void);
 CUevent new_event(unsigned flags);
-/* Zeroed, pinned and mapped, at one address for host and device. */
+void *new_pages(size_t size);
+/* Zeroes and registers them. */
+void *pin(void *pages, size_t size);
 void *new_pinned(size_t size);
+/* cuStreamWriteValue32 to pinned memory. */
+CUresult write_word(CUstream stream, uint32_t *word, uint32_t value);
 CUdeviceptr new_device(size_t size);
 
-/* Loads the test kernels once more, and gives one. */
-CUfunction load_kernel(CUmodule *module, const char *name);
+CUresult cuFuncLoad_if_there(CUfunction function);
+CUfunction test_kernel(const char *name);
 CUresult launch_sleep(CUstream stream, uint32_t microseconds);
 /* A straight line of so many kernels that do nothing. */
 CUgraph new_graph(size_t kernels);

@@ -1,24 +1,19 @@
 /* Which calls block: on a full queue, or until a running kernel has ended; whether they take
  * other threads with them; and what the driver makes of odd sizes and ranges. */
-#include <sys/mman.h>
+#include <string.h>
 
 #include "probe.h"
 #include "support/kernels.h"
 
 enum { MOST_QUEUED = 20000, BIG = 4 << 20 };
+enum { MOST_QUEUED_BY_EVGPU = 512, LARGE_PARAMETERS_FROM = 12010 };
+
+#define BYSTANDER_RUNS "another thread's launch returns and runs"
 
 static CUstream gated, other, behind;
 static CUevent event, launched;
 static CUdeviceptr device;
 static void *host;
-
-static char *new_pages(size_t size)
-{
-    char *pages = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-
-    must(pages == MAP_FAILED ? CUDA_ERROR_OUT_OF_MEMORY : CUDA_SUCCESS);
-    return pages;
-}
 
 static void set_up(void)
 {
@@ -61,8 +56,7 @@ static const char *bystander_then_open(struct gate *gate)
     if (!returns)
         return "another thread's launch blocks too";
     task_join(&watcher);
-    return ran ? "another thread's launch returns and runs"
-               : "another thread's launch returns, but is not seen to run";
+    return ran ? BYSTANDER_RUNS : "another thread's launch returns, but is not seen to run";
 }
 
 /* ---- Queue depth ---- */
@@ -121,6 +115,7 @@ static void find_depth(enum operation operation, const char *name)
     struct flood flood = {operation, gate = hold(gated)};
     struct task feeder;
     uint32_t seen;
+    bool ended;
 
     /* Pending, because a driver may leave out a wait for an event that has passed. */
     must(cuEventRecord(event, behind));
@@ -129,13 +124,17 @@ static void find_depth(enum operation operation, const char *name)
     do
         seen = LOAD(&queued);
     while (!comes(&feeder.ended, patience_ns()) && LOAD(&queued) != seen);
+    ended = LOAD(&feeder.ended);
     gate_open(pending);
-    if (LOAD(&feeder.ended))
+    if (ended)
         printf("%s queued before one blocks: more than %d\n", name, MOST_QUEUED);
     else
         printf("%s queued before one blocks: %u; %s\n", name, seen, bystander_then_open(gate));
     gate_open(gate);
     task_join(&feeder);
+    if (operation != HOST_FUNCTION) /* which evgpu does not use */
+        assume(ended || seen >= MOST_QUEUED_BY_EVGPU, "a stream takes %d %s without blocking",
+               MOST_QUEUED_BY_EVGPU, name);
     must(cuStreamSynchronize(gated));
 }
 
@@ -144,8 +143,6 @@ void probe_depth(void)
     static const char *const names[OPERATIONS] = {
         "launches", "uploads", "downloads",           "fills",
         "records",  "waits",   "graphs of 8 kernels", "host functions"};
-    struct task waiter;
-    struct gate *gate;
 
     set_up();
     behind = new_stream();
@@ -153,40 +150,35 @@ void probe_depth(void)
     must(cuGraphUpload(graph, gated));
     for (enum operation operation = 0; operation < OPERATIONS; operation++)
         find_depth(operation, names[operation]);
-
-    gate = hold(gated);
-    must(cuEventRecord(event, gated));
-    task_start(&waiter, wait_for_event, event);
-    comes(&waiter.ended, patience_ns());
-    printf("while a waiter sleeps: %s\n", bystander_then_open(gate));
-    must(task_join(&waiter));
 }
 
 /* ---- Calls that wait for a running kernel, in an order in which each has what it needs ---- */
 
-#define EACH_SUSPECT(X)                                                      \
-    X(cuMemAlloc, &made.device, BIG)                                         \
-    X(cuMemFree, made.device)                                                \
-    X(cuMemHostAlloc, &made.host, BIG, 0)                                    \
-    X(cuMemFreeHost, made.host)                                              \
-    X(cuMemHostRegister, made.pages, BIG, 0)                                 \
-    X(cuMemHostUnregister, made.pages)                                       \
-    X(cuModuleLoadData, &made.module, test_module_desc()->cuda_image)        \
-    X(cuModuleGetFunction, &made.function, made.module, "test_empty")        \
-    X(cuLaunchKernel, made.function, 1, 1, 1, 1, 1, 1, 0, other, NULL, NULL) \
-    X(cuModuleUnload, made.module)                                           \
-    X(cuGraphInstantiateWithFlags, &made.exec, made.graph, 0)                \
-    X(cuGraphUpload, made.exec, other)                                       \
-    X(cuGraphLaunch, made.exec, other)                                       \
-    X(cuGraphExecDestroy, made.exec)                                         \
-    X(cuStreamCreate, &made.stream, CU_STREAM_NON_BLOCKING)                  \
-    X(cuStreamDestroy, made.stream)                                          \
-    X(cuEventCreate, &made.event, SLEEPING_EVENT)                            \
-    X(cuEventDestroy, made.event)
+/* evgpu keeps those that may wait away from a device's other work. */
+enum { MAY_WAIT, RETURNS };
+
+#define EACH_SUSPECT(X)                                                                          \
+    X(MAY_WAIT, cuMemAlloc, &made.device, BIG)                                                   \
+    X(MAY_WAIT, cuMemFree, made.device)                                                          \
+    X(MAY_WAIT, cuMemHostRegister, made.pages, BIG, REGISTER_FLAGS)                              \
+    X(MAY_WAIT, cuMemHostUnregister, made.pages)                                                 \
+    X(MAY_WAIT, cuModuleLoadDataEx, &made.module, test_module_desc()->cuda_image, 0, NULL, NULL) \
+    X(MAY_WAIT, cuModuleGetFunction, &made.function, made.module, "test_empty")                  \
+    X(MAY_WAIT, cuFuncLoad_if_there, made.function)                                              \
+    X(RETURNS, cuLaunchKernel, made.function, 1, 1, 1, 1, 1, 1, 0, other, NULL, NULL)            \
+    X(MAY_WAIT, cuModuleUnload, made.module)                                                     \
+    X(MAY_WAIT, cuGraphInstantiateWithFlags, &made.exec, made.graph, 0)                          \
+    X(MAY_WAIT, cuGraphUpload, made.exec, other)                                                 \
+    X(RETURNS, cuGraphLaunch, made.exec, other)                                                  \
+    X(MAY_WAIT, cuGraphExecDestroy, made.exec)                                                   \
+    X(MAY_WAIT, cuStreamCreateWithPriority, &made.stream, CU_STREAM_NON_BLOCKING, 0)             \
+    X(MAY_WAIT, cuStreamDestroy, made.stream)                                                    \
+    X(RETURNS, cuEventCreate, &made.event, SLEEPING_EVENT)                                       \
+    X(RETURNS, cuEventDestroy, made.event)
 
 static struct {
     CUdeviceptr device;
-    void *host, *pages;
+    void *pages;
     CUmodule module;
     CUfunction function;
     CUgraph graph;
@@ -195,7 +187,7 @@ static struct {
     CUevent event;
 } made;
 
-#define AS_FUNCTION(name, ...)               \
+#define AS_FUNCTION(assumed, name, ...)      \
     static CUresult try_##name(void *unused) \
     {                                        \
         (void)unused;                        \
@@ -203,14 +195,16 @@ static struct {
     }
 EACH_SUSPECT(AS_FUNCTION)
 
-static void try_beside_a_kernel(const char *name, CUresult (*call)(void *))
+static void try_beside_a_kernel(int assumed, const char *name, CUresult (*call)(void *))
 {
     struct gate *gate = hold(gated);
     uint64_t began = now_ns();
     struct task caller;
+    bool returned;
 
     task_start(&caller, call, NULL);
-    if (comes(&caller.ended, patience_ns()))
+    returned = comes(&caller.ended, patience_ns());
+    if (returned)
         printf("%s waits for a running kernel: no, it took %.2f ms\n", name,
                (double)(caller.ended_ns - began) / 1e6);
     else
@@ -219,6 +213,23 @@ static void try_beside_a_kernel(const char *name, CUresult (*call)(void *))
     must(task_join(&caller));
     must(cuStreamSynchronize(gated));
     must(cuStreamSynchronize(other));
+    if (assumed == RETURNS)
+        assume(returned, "%s does not wait for a running kernel", name);
+}
+
+static void try_beside_a_waiter(void)
+{
+    struct gate *gate = hold(gated);
+    struct task waiter;
+    const char *answer;
+
+    must(cuEventRecord(event, gated));
+    task_start(&waiter, wait_for_event, event);
+    comes(&waiter.ended, patience_ns());
+    answer = bystander_then_open(gate);
+    must(task_join(&waiter));
+    printf("while a waiter sleeps: %s\n", answer);
+    assume(!strcmp(answer, BYSTANDER_RUNS), "a sleeping waiter holds up no other thread or stream");
 }
 
 void probe_waits(void)
@@ -226,8 +237,9 @@ void probe_waits(void)
     set_up();
     made.pages = new_pages(BIG);
     made.graph = new_graph(8);
-#define AS_TRIAL(name, ...) try_beside_a_kernel(#name, try_##name);
+#define AS_TRIAL(assumed, name, ...) try_beside_a_kernel(assumed, #name, try_##name);
     EACH_SUSPECT(AS_TRIAL)
+    try_beside_a_waiter();
 }
 
 /* ---- Odd sizes and ranges ---- */
@@ -236,6 +248,12 @@ static void say(const char *question, CUresult answer)
 {
     printf("%s: %s\n", question, code_name(answer));
     must(cuStreamSynchronize(other));
+}
+
+static void assume_taken(const char *what, CUresult answer)
+{
+    say(what, answer);
+    assume(!answer, "the driver allows %s", what);
 }
 
 static CUresult load_with_largest_parameters(void)
@@ -283,41 +301,44 @@ static void try_rows_at_the_end(void)
                                   .WidthInBytes = WIDTH,
                                   .Height = ROWS};
 
-    say("a graph's flat copy, with no pitch", instantiate_copy(box));
+    assume_taken("a graph's flat copy, with no pitch", instantiate_copy(box));
     box.srcPitch = box.dstPitch = PITCH;
     box.Height = box.srcHeight = box.dstHeight = ROWS;
-    say("uploading rows that end with their allocation", cuMemcpy2DAsync(&upload, other));
-    say("copying such rows within the device", cuMemcpy3DAsync(&box, other));
-    say("a graph's copy of such rows", instantiate_copy(box));
+    assume_taken("uploading rows that end with their allocation", cuMemcpy2DAsync(&upload, other));
+    assume_taken("copying such rows within the device", cuMemcpy3DAsync(&box, other));
+    assume_taken("a graph's copy of such rows", instantiate_copy(box));
 }
 
 void probe_edges(void)
 {
     char *pages = new_pages(BIG);
     CUdeviceptr address;
-    void *memory = pages;
+    int version, same_address;
 
     set_up();
+    must(cuDriverGetVersion(&version));
+    must(cuDeviceGetAttribute(&same_address,
+                              CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM, 0));
+    assume(same_address, "registered memory has the same address on the device");
     say("allocating 0 bytes", cuMemAlloc(&address, 0));
-    say("allocating 0 pinned bytes", cuMemHostAlloc(&memory, 0, 0));
-    printf("that sets the pointer: %s\n", memory == pages ? "no" : "yes");
-    say("registering 0 bytes", cuMemHostRegister(pages, 0, 0));
+    say("registering 0 bytes", cuMemHostRegister(pages, 0, REGISTER_FLAGS));
     say("uploading 0 bytes", cuMemcpyHtoDAsync(device, host, 0, other));
     say("filling 0 bytes", cuMemsetD8Async(device, 0, 0, other));
-    say("loading a kernel with 32,764 bytes of parameters", load_with_largest_parameters());
-    printf("a small allocation is aligned to 256: %s\n",
-           (new_device(1) | new_device(3)) % 256 ? "no" : "yes");
+    if (version >= LARGE_PARAMETERS_FROM)
+        assume_taken("a kernel with 32,764 bytes of parameters", load_with_largest_parameters());
+    assume((new_device(1) | new_device(3)) % 256 == 0, "a small allocation is aligned to 256");
     try_rows_at_the_end();
 
-    must(cuMemHostRegister(pages, 100, 0));
-    say("registering a range that shares only a page", cuMemHostRegister(pages + 200, 100, 0));
-    say("registering a range that overlaps", cuMemHostRegister(pages + 50, 100, 0));
+    must(cuMemHostRegister(pages, 100, REGISTER_FLAGS));
+    say("registering a range that shares only a page",
+        cuMemHostRegister(pages + 200, 100, REGISTER_FLAGS));
+    say("registering a range that overlaps", cuMemHostRegister(pages + 50, 100, REGISTER_FLAGS));
 
     pages += BIG / 2;
-    must(cuMemHostRegister(pages, BIG / 8, 0));
+    must(cuMemHostRegister(pages, BIG / 8, REGISTER_FLAGS));
     say("uploading from registered into pageable memory",
         cuMemcpyHtoDAsync(device, pages, BIG / 4, other));
-    must(cuMemHostRegister(pages + BIG / 8, BIG / 8, 0));
+    must(cuMemHostRegister(pages + BIG / 8, BIG / 8, REGISTER_FLAGS));
     say("uploading across two registrations", cuMemcpyHtoDAsync(device, pages, BIG / 4, other));
     say("unregistering by an inner address", cuMemHostUnregister(pages + PAGE));
 }

@@ -1,7 +1,12 @@
 /* How copy engines share themselves out, what cutting a copy up costs, what the 2-D and batch
  * copies gain, and where pinned memory lands. */
+#include <ctype.h>
 #include <dlfcn.h>
 #include <linux/mempolicy.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -11,9 +16,11 @@
 #undef cuEventElapsedTime
 CUresult cuEventElapsedTime(float *milliseconds, CUevent start, CUevent end);
 
+#define CALL_REQUIRES_NEWER_DRIVER ((CUresult)36) /* toolkits before 13.0 lack its name */
 #define MIB ((size_t)1 << 20)
 
-enum { PIECES = 16, ROUNDS = 5, SPANS = 256, ROW = 1920 * 3, PITCH = 6144, ROWS = 1080 };
+enum { PIECES = 16, ROUNDS = 5, SPANS = 1024, ROW = 1920 * 3, PITCH = 6144, ROWS = 1080 };
+enum { FIRST_PIECE = 4 << 20, MOST_NODES = 16 };
 enum direction { UP, DOWN };
 
 static const char *const directions[] = {"upload", "download"};
@@ -91,14 +98,27 @@ static double paced_gbps(enum direction direction, size_t piece, size_t in_fligh
 
 static void time_pieces(enum direction direction)
 {
-    printf("%s in one piece: %.1f GB/s\n", directions[direction], paced_gbps(direction, total, 1));
-    for (size_t piece = MIB; piece <= 16 * MIB; piece *= 4)
+    double whole = paced_gbps(direction, total, 1);
+
+    printf("%s in one piece: %.1f GB/s\n", directions[direction], whole);
+    for (size_t piece = MIB; piece <= 16 * MIB; piece *= 4) {
+        double paced = paced_gbps(direction, piece, 2);
+
         printf("%s in pieces of %zu MiB: %.1f GB/s with two in flight, %.1f with one\n",
-               directions[direction], piece / MIB, paced_gbps(direction, piece, 2),
-               paced_gbps(direction, piece, 1));
+               directions[direction], piece / MIB, paced, paced_gbps(direction, piece, 1));
+        if (piece == FIRST_PIECE)
+            assume(paced >= 0.9 * whole,
+                   "%ss in pieces of %zu MiB, two in flight, keep 0.9 of the rate",
+                   directions[direction], piece / MIB);
+    }
 }
 
-static void time_call(const char *what, CUresult (*call)(void))
+struct timing {
+    CUresult code;
+    double us; /* if that is 0 */
+};
+
+static struct timing time_call(const char *what, CUresult (*call)(void))
 {
     double calling[ROUNDS], ending[ROUNDS];
 
@@ -107,15 +127,17 @@ static void time_call(const char *what, CUresult (*call)(void))
         CUresult code = call();
 
         calling[round] = us_since(began);
-        must(cuStreamSynchronize(big));
+        if (!code)
+            code = cuStreamSynchronize(big);
         ending[round] = us_since(began);
         if (code) {
-            printf("%s: refused with %s\n", what, code_name(code));
-            return;
+            printf("%s: failed with %s\n", what, code_name(code));
+            return (struct timing){code, 0};
         }
     }
     printf("%s: %.0f us, of which %.0f in the driver's calls\n", what, median(ending, ROUNDS),
            median(calling, ROUNDS));
+    return (struct timing){CUDA_SUCCESS, median(ending, ROUNDS)};
 }
 
 static CUresult flat_frame(void)
@@ -151,10 +173,13 @@ static CUresult spans_one_by_one(void)
     return CUDA_SUCCESS;
 }
 
+/* The call's first form, which is the one that evgpu makes on every driver. */
 static CUresult spans_in_a_batch(void)
 {
-#if CUDA_VERSION >= 13000
-    __typeof__(&cuMemcpyBatchAsync) batch = dlsym(RTLD_DEFAULT, "cuMemcpyBatchAsync_v2");
+#if CUDA_VERSION >= 12080
+    CUresult (*batch)(CUdeviceptr *, CUdeviceptr *, size_t *, size_t, CUmemcpyAttributes *,
+                      size_t *, size_t, size_t *, CUstream) =
+        dlsym(RTLD_DEFAULT, "cuMemcpyBatchAsync");
     CUmemcpyAttributes attributes = {.srcAccessOrder = CU_MEMCPY_SRC_ACCESS_ORDER_STREAM};
     CUdeviceptr to[SPANS], from[SPANS];
     size_t sizes[SPANS];
@@ -165,9 +190,41 @@ static CUresult spans_in_a_batch(void)
         sizes[i] = PAGE;
     }
     if (batch)
-        return batch(to, from, sizes, SPANS, &attributes, &(size_t){0}, 1, big);
+        return batch(to, from, sizes, SPANS, &attributes, &(size_t){0}, 1, &(size_t){0}, big);
 #endif
     return CUDA_ERROR_NOT_SUPPORTED;
+}
+
+/* Downloads over zeros what the batch has uploaded. */
+static bool batch_moves_its_bytes(void)
+{
+    size_t size = 2 * SPANS * PAGE;
+
+    for (size_t page = 0; page < size / PAGE; page++)
+        memset(host + page * PAGE, (char)(page | 1), PAGE);
+    must(cuMemsetD8Async(device, 0, size, big));
+    must(spans_in_a_batch());
+    must(cuStreamSynchronize(big));
+    memset(host, 0, size);
+    copy(DOWN, 0, size, big);
+    must(cuStreamSynchronize(big));
+    for (size_t i = 0; i < size; i++)
+        if (host[i] != (i / PAGE % 2 ? 0 : (char)(i / PAGE | 1)))
+            return false;
+    return true;
+}
+
+/* Last of all, since it is reported to fault some devices. */
+static void try_a_batch(void)
+{
+    double singly_us = time_call("1,024 pages up, one by one", spans_one_by_one).us;
+    struct timing batch = time_call("1,024 pages up, in a batch", spans_in_a_batch);
+
+    if (batch.code == CUDA_ERROR_NOT_SUPPORTED || batch.code == CALL_REQUIRES_NEWER_DRIVER)
+        return; /* evgpu then makes a call for each */
+    assume(!batch.code && batch_moves_its_bytes(), "a batch copy works on registered memory");
+    if (!batch.code)
+        assume(batch.us <= singly_us, "a batch copy is no slower than a call for each span");
 }
 
 void probe_copies(void)
@@ -178,37 +235,75 @@ void probe_copies(void)
         time_pieces(direction);
     }
     time_call("a 1080p frame up, flat", flat_frame);
-    time_call("a 1080p frame up, padded", padded_frame);
+    assume(!time_call("a 1080p frame up, padded", padded_frame).code,
+           "cuMemcpy2DAsync uploads rows of any pitch");
     time_call("an odd pitch within the device, by cuMemcpy2DAsync", frame_within_by_2d);
-    time_call("an odd pitch within the device, by cuMemcpy3DAsync", frame_within_by_3d);
-    time_call("256 pages up, one by one", spans_one_by_one);
-    time_call("256 pages up, in a batch", spans_in_a_batch);
+    assume(
+        !time_call("an odd pitch within the device, by cuMemcpy3DAsync", frame_within_by_3d).code,
+        "cuMemcpy3DAsync copies rows of any pitch within the device");
+    try_a_batch();
 }
 
-static bool prefer_node(unsigned node)
+/* Replaces the host's memory with some that prefers the node. False if there is no such node. */
+static bool move_to_node(int node)
 {
     unsigned long nodes = 1UL << node;
+    size_t size = total + PAGE;
+    void *pages = new_pages(size);
 
-    return !syscall(SYS_set_mempolicy, MPOL_PREFERRED, &nodes, 8 * sizeof nodes + 1);
+    if (syscall(SYS_mbind, pages, size, (long)MPOL_PREFERRED, &nodes, 8 * sizeof nodes + 1, 0L)) {
+        munmap(pages, size);
+        return false;
+    }
+    must(cuMemHostUnregister(host));
+    munmap(host, size);
+    host = pin(pages, size);
+    return true;
+}
+
+/* As sysfs has it; -1 if it has none. */
+static int node_of_the_gpu(void)
+{
+    char bus[32], path[80], number[16] = "-1";
+    FILE *file;
+
+    if (cuDeviceGetPCIBusId(bus, sizeof bus, 0))
+        return -1;
+    for (char *letter = bus; *letter; letter++)
+        *letter = (char)tolower((unsigned char)*letter);
+    snprintf(path, sizeof path, "/sys/bus/pci/devices/%s/numa_node", bus);
+    file = fopen(path, "re");
+    if (!file)
+        return -1;
+    if (!fgets(number, sizeof number, file))
+        strcpy(number, "-1");
+    fclose(file);
+    return (int)strtol(number, NULL, 10);
 }
 
 void probe_numa(void)
 {
-    unsigned tried = 0;
+    int own = node_of_the_gpu(), tried = 0;
+    double own_gbps = 0, best_gbps = 0;
 
     set_up();
-    for (unsigned node = 0; node < 16; node++) {
+    for (int node = 0; node < MOST_NODES; node++) {
+        double up, down;
         int found = -1;
 
-        if (!prefer_node(node))
+        if (!move_to_node(node))
             continue;
-        must(cuMemFreeHost(host));
-        host = new_pinned(total);
-        syscall(SYS_get_mempolicy, &found, NULL, 0, host, MPOL_F_NODE | MPOL_F_ADDR);
-        printf("pinned memory of a thread that prefers node %u is on node: %d; %.1f GB/s up, %.1f "
-               "down\n",
-               node, found, paced_gbps(UP, total, 1), paced_gbps(DOWN, total, 1));
+        syscall(SYS_get_mempolicy, &found, NULL, 0L, host, (long)(MPOL_F_NODE | MPOL_F_ADDR));
+        up = paced_gbps(UP, total, 1);
+        down = paced_gbps(DOWN, total, 1);
+        printf("pinned memory that prefers node %d is on node: %d; %.1f GB/s up, %.1f down\n", node,
+               found, up, down);
+        best_gbps = fmax(best_gbps, up + down);
+        if (node == own)
+            own_gbps = up + down;
         tried++;
     }
-    printf("nodes that a thread may prefer: %u\n", tried);
+    printf("nodes that memory may prefer: %d; the GPU's is %d\n", tried, own);
+    if (tried > 1 && own_gbps > 0)
+        assume(own_gbps >= 0.9 * best_gbps, "copies from the GPU's own node are the fastest");
 }

@@ -29,6 +29,25 @@ static CUcontext second_gpu(void)
     return context;
 }
 
+/* A word, and a download of bytes that are not 0, behind whatever the stream has. */
+struct sequel {
+    uint32_t word, downloaded;
+};
+
+static CUresult queue_sequel(struct sequel *sequel, CUdeviceptr source, CUstream stream)
+{
+    CUresult code = write_word(stream, &sequel->word, 1);
+
+    must(cuMemcpyDtoHAsync(&sequel->downloaded, source, sizeof sequel->downloaded, stream));
+    return code;
+}
+
+static bool reports_fault(const char *what, CUresult code)
+{
+    printf("%s reports: %s\n", what, code_name(code));
+    return code != CUDA_SUCCESS && code != CUDA_ERROR_NOT_READY;
+}
+
 void probe_fault(void)
 {
     static struct task waiter, bystander;
@@ -36,20 +55,25 @@ void probe_fault(void)
     CUstream stream = new_stream(), other = new_stream();
     CUevent earlier = new_event(SLEEPING_EVENT), later = new_event(SLEEPING_EVENT);
     CUevent elsewhere = new_event(SLEEPING_EVENT);
-    uint32_t *flag = new_pinned(PAGE);
+    struct sequel *here = new_pinned(PAGE), *there = here + 1;
+    CUdeviceptr source = new_device(PAGE);
     CUcontext second = second_gpu();
     CUstream idle = new_stream();
     struct gate *gate;
     uint64_t fault_ns;
-    CUresult flags;
+    CUresult words;
+    bool reported;
 
+    must(cuMemsetD8Async(source, 1, PAGE, stream));
     must(cuEventRecord(earlier, stream));
     must(cuEventSynchronize(earlier));
     gate = hold_then_fault(stream);
     hold(other);
+    /* The word comes straight after the kernel, where it has the best chance to slip out. */
+    words = queue_sequel(here, source, stream);
+    queue_sequel(there, source, other);
     must(cuEventRecord(elsewhere, other));
     must(cuEventRecord(later, stream));
-    flags = cuStreamWriteValue32(stream, (uintptr_t)flag, 1, 0);
     must(cuLaunchHostFunc(stream, set_flag, &called));
     task_start(&waiter, wait_for_event, later);
     task_start(&bystander, wait_for_event, elsewhere);
@@ -60,17 +84,23 @@ void probe_fault(void)
     report_waiter("the faulting stream", &waiter, fault_ns);
     report_waiter("another stream", &bystander, fault_ns);
     gates_open_all();
-    printf("a later flag lands: %s\n",
-           flags ? code_name(flags) : yes_or_no(comes(flag, patience_ns())));
     printf("a later host function is called: %s\n", yes_or_no(comes(&called, patience_ns())));
-    printf("a later event reports: %s\n", code_name(cuEventQuery(later)));
-    printf("an event that had ended reports: %s\n", code_name(cuEventQuery(earlier)));
-    printf("another stream reports: %s\n", code_name(cuStreamQuery(other)));
-    printf("a stream that never had work reports: %s\n", code_name(cuStreamQuery(idle)));
-    printf("freeing memory reports: %s\n", code_name(cuMemFreeHost(flag)));
+    if (words)
+        printf("writing a word: not possible, %s\n", code_name(words));
+    else
+        assume(!LOAD(&here->word) && !LOAD(&there->word), "no word lands after a fault");
+    assume(!LOAD(&here->downloaded) && !LOAD(&there->downloaded),
+           "a fault stops the queued work of every stream");
+
+    reported = reports_fault("a later event", cuEventQuery(later));
+    reported &= reports_fault("another stream", cuStreamQuery(other));
+    reported &= reports_fault("a stream that never had work", cuStreamQuery(idle));
+    assume(reported, "after a fault, a query of later work or of any stream reports it");
+    reports_fault("an event that had ended", cuEventQuery(earlier));
+    reports_fault("unpinning memory", cuMemHostUnregister(here));
     if (second) {
         must(cuCtxSetCurrent(second));
-        printf("a second GPU reports: %s\n", code_name(cuStreamQuery(NULL)));
+        reports_fault("a second GPU", cuStreamQuery(NULL));
     }
 }
 
@@ -107,7 +137,7 @@ static CUresult intrude(void *arg)
     return intrusion->call();
 }
 
-static void capture_beside(struct intrusion intrusion, CUstreamCaptureMode mode)
+static bool capture_beside(struct intrusion intrusion, CUstreamCaptureMode mode)
 {
     CUstream stream = new_stream();
     CUresult called, ended;
@@ -123,6 +153,7 @@ static void capture_beside(struct intrusion intrusion, CUstreamCaptureMode mode)
     printf("a global capture survives %s on a %s thread: %s (the call gave %s)\n", intrusion.name,
            mode == CU_STREAM_CAPTURE_MODE_RELAXED ? "relaxed" : "default", yes_or_no(!ended),
            code_name(called));
+    return !called && !ended;
 }
 
 void probe_capture(void)
@@ -136,7 +167,8 @@ void probe_capture(void)
     must(cuEventRecord(recorded, new_stream()));
     must(cuEventSynchronize(recorded));
     for (size_t i = 0; i < COUNT(intrusions); i++) {
-        capture_beside(intrusions[i], CU_STREAM_CAPTURE_MODE_RELAXED);
+        assume(capture_beside(intrusions[i], CU_STREAM_CAPTURE_MODE_RELAXED),
+               "%s on a relaxed thread leaves another's capture alone", intrusions[i].name);
         capture_beside(intrusions[i], CU_STREAM_CAPTURE_MODE_GLOBAL);
     }
 }

@@ -2,7 +2,7 @@
  * whether a long one blocks its caller. */
 #include "probe.h"
 
-enum { MAX_ROUNDS = 101, LONG_GRAPH = 4096 };
+enum { MAX_ROUNDS = 101, LONG_GRAPH = 4096, SHORTEST_BUILT = 5 };
 
 static CUstream stream;
 static CUgraphExec exec;
@@ -85,6 +85,8 @@ void probe_graphs(void)
         printf("a graph pays from: %zu kernels\n", pays_from);
     else
         puts("a graph pays from: no length that was tried");
-    printf("launching a graph of %d kernels behind a running one blocks: %s\n", LONG_GRAPH,
-           yes_or_no(long_graph_blocks()));
+    assume(pays_from && pays_from <= SHORTEST_BUILT, "a graph pays from %d kernels on",
+           SHORTEST_BUILT);
+    assume(!long_graph_blocks(), "launching a graph of %d kernels behind a running one returns",
+           LONG_GRAPH);
 }

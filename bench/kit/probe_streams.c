@@ -49,7 +49,7 @@ void probe_queues(void)
         add_stream(i, i < OWN - 1 ? new_stream() : new_urgent_stream());
     for (size_t i = 0; i < OWN && held_up < OWN; i++)
         held_up += print_held_up(i, OWN);
-    printf("seven streams and an urgent one are independent: %s\n", yes_or_no(!held_up));
+    assume(!held_up, "seven streams and an urgent one are independent");
     for (size_t i = OWN; i < STREAMS; i++)
         add_stream(i, new_stream());
     printf("the first of %d streams holds up another: %s\n", STREAMS,
@@ -88,11 +88,14 @@ static double beside_a_flood_us(CUfunction sleep, CUstream flooded, CUstream str
 void probe_urgent(void)
 {
     CUstream flooded = new_stream(), plain = new_stream(), urgent = new_urgent_stream();
-    CUmodule module;
-    CUfunction sleep = load_kernel(&module, "test_sleep");
+    CUfunction sleep = test_kernel("test_sleep");
+    double idle_us = beside_a_flood_us(sleep, NULL, plain), urgent_us;
 
-    printf("a kernel on an idle GPU: %.0f us\n", beside_a_flood_us(sleep, NULL, plain));
+    printf("a kernel on an idle GPU: %.0f us\n", idle_us);
     printf("a kernel beside a flood of blocks of %d us, in a plain stream: %.0f us\n", BLOCK_US,
            beside_a_flood_us(sleep, flooded, plain));
-    printf("the same in an urgent stream: %.0f us\n", beside_a_flood_us(sleep, flooded, urgent));
+    urgent_us = beside_a_flood_us(sleep, flooded, urgent);
+    printf("the same in an urgent stream: %.0f us\n", urgent_us);
+    assume(urgent_us - idle_us < FLOOD * WAVES * BLOCK_US / 4.0,
+           "an urgent kernel passes a flood of others");
 }

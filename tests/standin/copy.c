@@ -186,5 +186,7 @@ CUresult cuStreamWriteValue32(CUstream stream, CUdeviceptr to, cuuint32_t value,
         return CUDA_ERROR_INVALID_VALUE;
     op = copy_new(OP_FLAG, 1);
     op->copy.value = value;
+    if (options.early[EARLY_WORD] && !is_device_address(to))
+        __atomic_store_n((uint32_t *)to, value, __ATOMIC_RELEASE);
     return push_one(op, stream, stream->object.context, to, 0, sizeof value);
 }

@@ -154,6 +154,13 @@ static bool attributes_are_sound(const CUmemcpyAttributes *attributes, const siz
     return true;
 }
 
+static bool is_registered(uintptr_t address)
+{
+    const struct block *block = block_find(address, address + 1);
+
+    return block && block->kind == BLOCK_REGISTERED;
+}
+
 /* The form of driver 12.8, which can say which copy it refused. */
 static CUresult batch_v1(CUdeviceptr *to, CUdeviceptr *from, size_t *sizes, size_t count,
                          CUmemcpyAttributes *attributes, size_t *firsts, size_t attribute_count,
@@ -169,6 +176,10 @@ static CUresult batch_v1(CUdeviceptr *to, CUdeviceptr *from, size_t *sizes, size
         return CUDA_ERROR_INVALID_VALUE;
     if (stream->capture)
         return capture_ruin(stream->capture);
+    if (!options.host_pointers && (is_registered(to[0]) || is_registered(from[0]))) {
+        device_fault(stream->object.context);
+        return CUDA_SUCCESS;
+    }
     op = copy_new(direction(to[0], from[0]), count);
     for (size_t i = 0; i < count; i++) {
         if (!sizes[i] || copy_add(op, stream->object.context, to[i], from[i], sizes[i])) {

@@ -33,6 +33,7 @@ enum op_kind {
 /* ---- options.c ---- */
 
 enum { ORDER_PROMPT, ORDER_LATE, ORDER_EAGER, ORDER_FIFO };
+enum { EARLY_WORD, EARLY_EVENT, EARLY_KINDS };
 enum { RACES_NONE, RACES_COPIES, RACES_KERNELS };
 
 struct options {
@@ -40,6 +41,8 @@ struct options {
     uint64_t order, seed, depth, upload_us, download_us, kernel_us, copy_mbps;
     uint64_t races, free_waits, queues, sticky_copies, start_us;
     uint64_t stall_us, fail_at, fail_with, fail_for_good, pin_limit, fault_after, fault_with, wake;
+    uint64_t host_pointers, fault_drops, waiters_sleep;
+    bool early[EARLY_KINDS];
     bool pause[OP_KINDS], stall_on[CALLS], hold[CALLS], fail_on[CALLS];
     char control[256], report[256], pci[256];
 };

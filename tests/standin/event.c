@@ -69,7 +69,7 @@ CUresult cuEventRecord(CUevent event, CUstream stream)
     op->record.generation = ++event->generation;
     status = stream_push(stream, op, &point);
     if (!status) {
-        event->point = point;
+        event->point = options.early[EARLY_EVENT] ? (struct point){0} : point;
         event->captured = stream->capture != NULL;
     }
     return status;

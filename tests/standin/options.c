@@ -25,10 +25,14 @@ struct options options = {
     .fault_with = CUDA_ERROR_LAUNCH_FAILED,
     .fail_with = CUDA_ERROR_OUT_OF_MEMORY,
     .wake = 1,
+    .host_pointers = 1,
+    .fault_drops = 1,
+    .waiters_sleep = 1,
 };
 
 static const char *const orders[] = {"prompt", "late", "eager", "fifo"};
 static const char *const races[] = {"none", "copies", "kernels"};
+static const char *const early_kinds[] = {"word", "event"};
 static const char *const kinds[] = {"upload", "download", "kernel", "copy", "fill"};
 
 #define NUMBER(name) #name, &options.name, NULL, 0, NULL
@@ -74,6 +78,10 @@ static const struct option {
     {NUMBER(fault_after)},
     {NUMBER(fault_with)},
     {NUMBER(wake)},
+    {NUMBER(host_pointers)},
+    {SET_OF(early, early_kinds)},
+    {NUMBER(fault_drops)},
+    {NUMBER(waiters_sleep)},
 };
 
 static uint64_t parse_number(const char *name, const char *text)

@@ -116,12 +116,21 @@ void queue_pop(struct queue *queue)
     wake_sleepers(queue, false);
 }
 
+static void move_bytes_anyway(const struct queue *queue)
+{
+    for (const struct op *op = queue->head; op; op = op->next)
+        if (!op->running && op->kind <= OP_FLAG && op->kind != OP_KERNEL)
+            copy_run(op);
+}
+
 /* All but what is running, which nothing can stop. */
 void queues_drop(CUcontext context)
 {
     for (struct queue *queue = all_queues; queue; queue = queue->next) {
         if (queue->context != context)
             continue;
+        if (!options.fault_drops)
+            move_bytes_anyway(queue);
         while (queue->head && !queue->head->running)
             queue_pop(queue);
         while (queue->head && queue->head->next) {
@@ -291,9 +300,12 @@ static CUresult sleep_on(struct point point, CUcontext context, bool spin)
     counts[COUNT_sleepers]++;
     hurry(point);
     if (spin) {
+        bool yields = options.waiters_sleep;
+
         pthread_mutex_unlock(&lock);
         while (!__atomic_load_n(&sleeper.woken, __ATOMIC_RELAXED))
-            sched_yield();
+            if (yields)
+                sched_yield();
         pthread_mutex_lock(&lock);
     }
     while (!sleeper.woken)
@@ -306,7 +318,7 @@ static CUresult sleep_on(struct point point, CUcontext context, bool spin)
 
 CUresult point_await(struct point point, CUcontext context, bool spin)
 {
-    CUresult status = sleep_on(point, context, spin);
+    CUresult status = sleep_on(point, context, spin || !options.waiters_sleep);
 
     note_seen(point);
     return status;

@@ -12,6 +12,8 @@
  *   capability=86             kernels take over 4 KiB of parameters from 70 and version 12010 on
  *   max_pitch=2147483647      of a 2-D copy
  *   any_pitch=0               0: cuMemcpy2DAsync within a device wants multiples of 512
+ *   host_pointers=1           0: registered memory has another address on the device, as on WSL2:
+ *                             the attribute says so, and a batch copy of it faults the device
  *   pci=0000:E0:00.0          the bus id; by default its own for each device
  *   init_error=0              what cuInit returns
  *   control=PATH              makes a named pipe there and reads options from it
@@ -48,6 +50,10 @@
  *   fault_after=N             the Nth kernel to start from now faults its device
  *   fault_with=719            what the calls of a faulted device return
  *   wake=1                    0: a fault leaves sleeping waiters asleep until wake=1
+ * What evgpu counts on no driver to do, so that the GPU kit's probes can be seen to notice:
+ *   early=word+event, all or none   these pass at once, ahead of their stream
+ *   fault_drops=1             0: the copies, fills and words that are queued run despite a fault
+ *   waiters_sleep=1           0: a wait for an event spins, whatever its flags
  *
  * Undefined behaviour aborts with a line that starts "stand-in driver:". */
 #ifndef STANDIN_H
