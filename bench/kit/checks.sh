@@ -1,7 +1,7 @@
 # shellcheck shell=bash disable=SC2154
 # How run-kit runs a check or a list of tests under a time limit, and what it writes of them.
-# The report only ever grows, and a name goes in before its program starts, so that whatever ends
-# the run, the report keeps what passed and names what was running.
+# Below its opening the report only grows, and a name goes in before its program starts, so that
+# whatever ends the run, the report keeps what passed and names what was running.
 
 PART_SECONDS=460
 TEST_SECONDS=${KIT_TEST_SECONDS:-45} # a test's own guard speaks after 40
@@ -50,8 +50,13 @@ check() {
     fence_open=1
     limited "$1" "$2" "$report" "${@:3}"
     close_fence
-    [[ $result != passed || $1 != probe* ]] || result=answered
+    case $1:$result in
+    probe*:passed) result=answered ;;
+    probe*:*'status 3)') result=disagrees ;;
+    benchmarks*:*'status 3)') result=short ;;
+    esac
     record "$1" "$result" $((SECONDS - began))
+    renew_opening
     [[ $result != FAILED* ]]
 }
 
@@ -116,6 +121,7 @@ tests() {
             part=again one_test ", again with 32 hardware queues" "$binary" "$test" "$@" \
                 CUDA_DEVICE_MAX_CONNECTIONS=32
     done <"$work/failed"
+    renew_opening
 }
 
 count_results() {
@@ -124,10 +130,15 @@ count_results() {
 
 end_part() {
     [[ ${part_began-} ]] || return 0
-    printf '| %s | %d | %d | %d | %d |\n' "$part" "$(count_results 'passed|answered')" \
-        "$(count_results skipped)" "$(count_results FAILED)" $((SECONDS - part_began)) \
-        >>"$work/summary"
+    printf '| %s | %d | %d | %d | %d | %d |\n' "$part" "$(count_results 'passed|answered')" \
+        "$(count_results skipped)" "$(count_results FAILED)" \
+        "$(count_results 'disagrees|short')" $((SECONDS - part_began)) >>"$work/summary"
     part_began=
+}
+
+# call_part NAME: what follows a hyphen is its function's argument.
+call_part() {
+    "part_${1%%-*}" "${1#*-}"
 }
 
 run_part() {
@@ -137,11 +148,10 @@ run_part() {
     say "" "## Part $part" ""
     if ((SECONDS >= deadline)); then
         record "all of it" "FAILED (not run: out of time)" 0
-    elif [[ $part == *-* ]]; then
-        "part_${part%%-*}" "${part#*-}"
     else
-        "part_$part"
+        call_part "$part"
     fi
+    renew_opening
     end_part
 }
 
@@ -160,7 +170,9 @@ cut_off() {
 }
 
 summarize() {
-    say "" "## Summary" "" "| Part | Passed | Skipped | Failed | Seconds |" "|---|---|---|---|---|" \
-        "$(cat "$work/summary" 2>/dev/null)" ""
+    say "" "## Summary" "" "| Part | Passed | Skipped | Failed | Disagree or short | Seconds |" \
+        "|---|---|---|---|---|---|" "$(cat "$work/summary" 2>/dev/null)" ""
+    renew_opening
+    [[ ! -f $report ]] || runs_in_report | list_findings
     echo "$SECONDS s in all. The report is $report"
 }

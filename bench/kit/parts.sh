@@ -5,10 +5,10 @@ TESTS_IN_A_PART=170 # even one at a time
 
 list_parts() {
     local tests
-    tests=$(wc -l <"$kit/data/tests")
-    printf '%s\n' examples probes bench-{basics,load,transfers,batching}
+    tests=$(not_essential <"$kit/data/tests" | wc -l)
+    printf '%s\n' essentials examples probes
     seq -f suite-%g $(((tests + TESTS_IN_A_PART - 1) / TESTS_IN_A_PART))
-    printf '%s\n' model opencl sanitizer faults
+    printf '%s\n' model bench-{engine,basics,load,transfers,batching} sanitizer opencl faults
 }
 
 # Passes lines on; in a quick run, the first two and then one in so many.
@@ -59,21 +59,26 @@ part_examples() {
 
 part_probes() {
     local probe
-    for probe in queues copies waits wake graphs urgent depth numa edges capture; do
+    for probe in edges order wake marks queues depth copies waits capture graphs urgent numa fault; do
         program "probe $probe" 45 probe $probe ${quick:+--quick}
     done
 }
 
+# benchmarks NAME ROUNDS ARGUMENT ...
 # Unless it is told how many rounds to run, a rehearsal has one, and says nothing of a GPU's time.
+benchmarks() {
+    program "benchmarks $1" "$PART_SECONDS" evgpu-bench targets "${@:3}" \
+        --rounds $((quick ? 1 : $2)) ${quick:+--seconds 0.02 --warmup 0.01 --shrink 64}
+}
+
 part_bench() {
-    program "benchmarks gpu-$1" "$PART_SECONDS" evgpu-bench targets "gpu-$1" \
-        --rounds $((quick ? 1 : 5)) ${quick:+--seconds 0.02 --shrink 64}
+    benchmarks "gpu-$1" 5 "gpu-$1"
 }
 
 part_suite() {
     tests EVGPU_TEST_NO_FAULTS=1 < <(
-        sed -n "$((($1 - 1) * TESTS_IN_A_PART + 1)),$(($1 * TESTS_IN_A_PART))p" "$kit/data/tests" |
-            thinned 40
+        not_essential <"$kit/data/tests" |
+            sed -n "$((($1 - 1) * TESTS_IN_A_PART + 1)),$(($1 * TESTS_IN_A_PART))p" | thinned 40
     )
 }
 
@@ -148,11 +153,15 @@ still_answers() {
     return 1
 }
 
-part_faults() {
+# faulting_tests < lines of PROGRAM TEST
+faulting_tests() {
     local binary test
-    program "probe fault" 45 probe fault ${quick:+--quick}
     while read -r binary test; do
         ((SECONDS >= deadline)) || still_answers || break
         one_test '' "$binary" "$test"
-    done < <(thinned 8 <"$kit/data/faulting-tests")
+    done
+}
+
+part_faults() {
+    faulting_tests < <(not_essential <"$kit/data/faulting-tests" | thinned 8)
 }
