@@ -14,6 +14,8 @@
 #define LIGHT_STRIDE (4 * MICROSECOND)
 /* While there is work in hand. Each look takes cache lines from the threads that publish. */
 #define NEWS_INTERVAL (16 * MICROSECOND)
+/* Likewise. Each flush may cost a wake-up, and on a GPU an event. */
+#define FLUSH_INTERVAL (32 * MICROSECOND)
 
 static bool has_work(const struct evgpu *gpu)
 {
@@ -87,12 +89,10 @@ static bool work_until(struct evgpu *gpu, uint64_t deadline)
     unsigned stride = 1;
     bool backlog = false;
 
-    for (uint64_t news_due = 0;;) {
-        uint64_t before = loop->now;
-
-        if (before >= news_due || backlog || !has_work(gpu)) {
+    for (uint64_t news_due = 0, flushed_at = loop->now;;) {
+        if (loop->now >= news_due || backlog || !has_work(gpu)) {
             backlog = take_news(gpu);
-            news_due = before + NEWS_INTERVAL;
+            news_due = loop->now + NEWS_INTERVAL;
         }
         if (!list_empty(&gpu->schedule.woken))
             evg_advance_woken(gpu);
@@ -100,10 +100,16 @@ static bool work_until(struct evgpu *gpu, uint64_t deadline)
             evg_refill(gpu);
         if (!run_callbacks(loop, &stride, deadline))
             return false;
+        /* A chain that a done has submitted may have waited for that to return. */
+        if (!list_empty(&gpu->schedule.woken))
+            evg_advance_woken(gpu);
 
         bool late = loop->now >= deadline, more = backlog || has_work(gpu);
 
-        evg_flush(gpu);
+        if (late || !more || loop->now >= flushed_at + FLUSH_INTERVAL) {
+            evg_flush(gpu);
+            flushed_at = loop->now;
+        }
         if (late)
             return more || has_news(gpu);
         if (more || has_news(gpu))

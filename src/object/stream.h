@@ -18,6 +18,7 @@ struct evgpu_stream {
     uint64_t unblocked_at; /* when the last wait of a sampled step for another stream ended */
     /* The steps since its last awaited one, and how long they should take. */
     uint64_t unawaited, unawaited_time;
+    uint64_t slow;        /* its last point that waits for another stream, or is not quick */
     uint64_t independent; /* its last point that does not need the one just before it */
     uint32_t flows;       /* that have its channel */
     bool general;         /* see struct device_streams */

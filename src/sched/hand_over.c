@@ -88,7 +88,9 @@ void evg_hand_over(struct step *step, struct evgpu_stream *stream,
         add_waits(step, predecessors);
     task->sampled = timed || task->wait_count ||
                     (step->work && (expected >= WORTH_SAMPLING || task->point % SAMPLE_EVERY == 0));
-    if (stream->unawaited && (expected >= QUICK_TIME || task->wait_count || timed))
+    if (expected >= QUICK_TIME || task->wait_count)
+        stream->slow = task->point;
+    if (stream->unawaited && (stream->slow == task->point || timed))
         step_await(step_at(stream, stream->handed));
     stream->handed++;
     stream->unawaited++;

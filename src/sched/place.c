@@ -150,7 +150,7 @@ static bool place_with_kernel(const struct step *step, const struct predecessors
         *out = held_up ? NULL : place_compute(step, &both, blocker);
         return *out || !(held_up || *blocker);
     }
-    if (!only || only->stream->head != only->stream || !step_is_newest(only) ||
+    if (!only || only->stream->head != only->stream || only->stream->slow > only->task.point ||
         only->stream == step->dev->streams.urgent)
         return false;
     *blocker = only;

@@ -48,6 +48,7 @@ static void take_back(struct evgpu_stream *stream, uint64_t kept)
     }
     stream->handed = stream->flushed = kept;
     stream->tied_until = min_u64(stream->tied_until, kept);
+    stream->slow = min_u64(stream->slow, kept);
     stream->independent = min_u64(stream->independent, kept);
     memset(stream->waited, 0, sizeof stream->waited);
     list_splice(stream->dev->gpu->schedule.woken.next, &rewound);
