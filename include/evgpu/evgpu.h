@@ -137,8 +137,9 @@ int evgpu_set_timeout(struct evgpu *gpu, evgpu_id id, uint64_t microseconds);
 struct evgpu_device_opts {
     uint32_t size;
     uint32_t compute_streams;
-    uint32_t stream_depth; /* steps handed to one stream at a time; the rest wait, cancellable */
-    uint32_t max_chains;   /* chains that the device has not let go of, before EVGPU_EAGAIN */
+    /* Steps handed to one stream at a time; the rest wait, cancellable. Default: about 8 ms. */
+    uint32_t stream_depth;
+    uint32_t max_chains; /* chains that the device has not let go of, before EVGPU_EAGAIN */
     uint64_t device_reserve, device_limit; /* bytes taken at open; most bytes in buffers */
     uint64_t host_reserve, host_limit;     /* the same for pinned host memory */
 };

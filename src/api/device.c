@@ -69,10 +69,8 @@ static void init_device(struct evgpu_device *dev, const struct evgpu_device_opts
 static int start_device(struct evgpu_device *dev, const struct evgpu_device_opts *opts)
 {
     struct why *why = device_why(dev);
-    int error = evg_workers_start(&dev->grower);
+    int error = evg_workers_start(&dev->reaper);
 
-    if (!error)
-        error = evg_workers_start(&dev->reaper);
     if (error)
         return evg_fail_system(why, "cannot start the device's threads", error);
 

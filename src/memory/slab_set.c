@@ -26,6 +26,12 @@ static struct be_result acquire_or_make_room(struct slab_set *set, struct slab *
     return result;
 }
 
+static void end_growth(struct slab *slab)
+{
+    atomic_store(&slab->with_grower, false);
+    mailbox_post(slab->set->home.engine->mailbox, &slab->grown);
+}
+
 static void grow(struct job *job)
 {
     struct slab *slab = CONTAINER_OF(job, struct slab, grow);
@@ -38,8 +44,7 @@ static void grow(struct job *job)
         evg_idle_release(&set->idle, 0); /* the pool's own go first */
         slab->outcome = acquire_or_make_room(set, slab);
     }
-    atomic_store(&slab->with_grower, false);
-    mailbox_post(set->home.engine->mailbox, &slab->grown);
+    end_growth(slab);
 }
 
 /* ---- The loop ---- */
@@ -212,7 +217,10 @@ void evg_slab_regrow(struct slab *slab)
     INVARIANT(slab->state == SLAB_FAILED && !slab->idle);
     slab->state = SLAB_GROWING;
     atomic_store(&slab->with_grower, true);
-    evg_workers_post(slab->set->home.grower, &slab->grow, 0);
+    if (evg_workers_post(slab->set->home.grower, &slab->grow, 0) == 0)
+        return;
+    slab->outcome = be_status(EVGPU_ENOMEM);
+    end_growth(slab);
 }
 
 int evg_slab_set_reserve(struct slab_set *set, size_t size, struct why *why)

@@ -8,7 +8,7 @@
 /* What both pools of a device use. */
 struct pool_home {
     struct engine *engine;
-    struct workers *grower, *reaper; /* started before the first block; one thread each */
+    struct workers *grower, *reaper; /* one thread each; the reaper's has been started */
     struct list *woken;              /* gets the chains that waited for a slab */
 };
 

@@ -324,5 +324,5 @@ STANDIN_TEST(costs, a_stream_has_no_thread_until_it_has_work)
         stream(i);
     run(request(host_words(KIB, 0), NULL));
     cr_assert_eq(count_threads("evgpu-waiter"), 1);
-    cr_assert_leq(count_threads("evgpu-"), 6);
+    cr_assert_leq(count_threads("evgpu-"), 5);
 }
