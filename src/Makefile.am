@@ -34,8 +34,8 @@ libevgpu_la_SOURCES = \
 	exec/submitter.c exec/submitter.h exec/sync.c exec/sync.h exec/task.c exec/task.h \
 	exec/timeline.h \
 	exec/async/async.c exec/async/async.h exec/async/feed.c exec/async/feed.h \
-	exec/async/foreign.c exec/async/foreign.h exec/async/waiter.c exec/async/waiter.h \
-	exec/async/watchdog.c exec/async/watchdog.h \
+	exec/async/foreign.c exec/async/foreign.h exec/async/marker.c exec/async/marker.h \
+	exec/async/waiter.c exec/async/waiter.h exec/async/watchdog.c exec/async/watchdog.h \
 	memory/arena.c memory/arena.h memory/device_pools.c memory/device_pools.h memory/idle.c \
 	memory/idle.h memory/pages.c memory/pages.h memory/pool.c memory/pool.h memory/ranges.c \
 	memory/ranges.h memory/siblings.c memory/siblings.h memory/slab.c memory/slab.h \
@@ -58,7 +58,7 @@ libevgpu_la_SOURCES = \
 	steps/copy.c steps/copy.h steps/discard.c steps/fill.c steps/flow_step.c steps/flow_step.h \
 	steps/foreign_wait.c steps/foreign_wait.h steps/graph_run.c steps/launch.c steps/offload.c \
 	steps/pace.c steps/pace.h steps/record.c steps/report.c steps/slots.c steps/slots.h \
-	steps/spans.c steps/worker.c steps/worker.h \
+	steps/spans.c \
 	batch/batcher.c batch/batcher.h batch/queue.c batch/queue.h batch/run.c batch/run.h \
 	api/buffer.c api/chain.c api/device.c api/device.h api/dispatch.c api/dispatch.h \
 	api/handle.c api/module.c api/share.c \

@@ -1,18 +1,14 @@
 /* The futex calls behind an eventcount. Any thread. */
 #include "base/eventcount.h"
 
-#include "base/clock.h"
-
 #include <limits.h>
 #include <linux/futex.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
-void evg_eventcount_wait(struct eventcount *count, unsigned ticket, uint64_t limit)
+void evg_eventcount_wait(struct eventcount *count, unsigned ticket)
 {
-    struct timespec span = clock_timespec(limit);
-
-    syscall(SYS_futex, &count->word, FUTEX_WAIT_PRIVATE, ticket, limit ? &span : NULL, NULL, 0);
+    syscall(SYS_futex, &count->word, FUTEX_WAIT_PRIVATE, ticket, NULL, NULL, 0);
 }
 
 void evg_eventcount_wake_sleepers(struct eventcount *count, unsigned seen)

@@ -15,8 +15,7 @@ struct eventcount {
     atomic_uint word; /* bit 0: somebody may be asleep; the rest counts the wake-ups */
 };
 
-/* For at most so many nanoseconds, unless that is 0. */
-void evg_eventcount_wait(struct eventcount *count, unsigned ticket, uint64_t limit);
+void evg_eventcount_wait(struct eventcount *count, unsigned ticket);
 void evg_eventcount_wake_sleepers(struct eventcount *count, unsigned seen);
 
 static inline unsigned eventcount_prepare(struct eventcount *count)

@@ -12,7 +12,7 @@ void evg_submitter_idle(struct submitter *submitter, bool (*has_work)(void *arg)
     unsigned ticket = eventcount_prepare(&submitter->wake);
 
     if (!has_work(arg) && !atomic_load(&submitter->stopping))
-        evg_eventcount_wait(&submitter->wake, ticket, 0);
+        evg_eventcount_wait(&submitter->wake, ticket);
 }
 
 int evg_submitter_new(struct engine *engine, void *(*serve)(void *arg), void *arg,

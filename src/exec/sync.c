@@ -25,7 +25,7 @@ static void await(struct submitter *submitter, struct wait *wait)
 
         if (has_passed(wait))
             return;
-        evg_eventcount_wait(&wait->timeline->progress, ticket, 0);
+        evg_eventcount_wait(&wait->timeline->progress, ticket);
     }
 }
 

@@ -58,6 +58,17 @@ void evg_step_retire(struct step *step)
     retire(step);
 }
 
+void evg_step_return(struct step *step, struct interval ran)
+{
+    struct trace *trace = device_loop(step->dev)->trace;
+
+    if (trace && !step->task.result)
+        evg_trace_span(trace, TRACE_ANY_TRACK, evg_step_name(step), chain_label(chain_of(step)),
+                       ran.start, ran.end);
+    device_is_lost(step->dev); /* so that the notice comes before the chain's end */
+    retire(step);
+}
+
 static void note_time(const struct step *step, const struct interval *ran)
 {
     struct evgpu_chain *chain = chain_of(step);

@@ -6,6 +6,8 @@
 
 /* step is its chain's oldest, and its task has been concluded. */
 void evg_step_retire(struct step *step);
+/* The same for one that has been out of the loop's hands, and is traced. */
+void evg_step_return(struct step *step, struct interval ran);
 /* For a chain with no steps. */
 void evg_chain_end(struct evgpu_chain *chain);
 /* Retires the stream's steps up to point, while *units lasts. False if it did not get there: with

@@ -4,7 +4,6 @@
 
 #include "sched/retire.h"
 #include "steps/args.h"
-#include "steps/worker.h"
 
 #include <sched.h>
 

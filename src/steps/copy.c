@@ -68,12 +68,13 @@ static const struct file *file_of(const struct evgpu_buf *buf)
 
 static void plan_flow(struct step *step, const struct copy_plan *plan, enum route route)
 {
-    struct flow_step *own = flow_step_of(step);
+    bool unstaged = route == ROUTE_STREAM || route == ROUTE_HOST;
+    struct flow_step *own = flow_step_init(step, route, unstaged && step->place == ON_STREAM);
 
-    own->dev = route == ROUTE_RELAY ? plan->src->dev : step->dev;
-    own->relay_dev = route == ROUTE_RELAY ? plan->dst->dev : NULL;
-    own->measured = step->place == ON_STREAM && (route == ROUTE_STREAM || route == ROUTE_HOST);
-    own->flow.route = (uint8_t)route;
+    if (route == ROUTE_RELAY) {
+        own->dev = plan->src->dev;
+        own->relay_dev = plan->dst->dev;
+    }
     own->flow.target = file_of(plan->dst);
     own->flow.source = file_of(plan->src);
     step->needs_pins = route == ROUTE_STREAM;
@@ -128,8 +129,7 @@ static void count_bytes(const struct step *step, struct evgpu_device_stats *stat
 #define COPY_TYPE(step_name)                                                            \
     {                                                                                   \
         .name = (step_name), .fits = evg_fits_stream, .board = board, .alight = alight, \
-        .start = evg_flow_step_start, .recall = evg_flow_step_recall,                   \
-        .promote = evg_flow_step_promote, .explain = explain, .count = count_bytes      \
+        FLOW_STEP_FUNCTIONS, .explain = explain, .count = count_bytes                   \
     }
 
 struct step *evg_copy_add(const struct step_title *title, const struct copy_plan *plan)

@@ -7,7 +7,6 @@
 #include "sched/place.h"
 #include "sched/retire.h"
 #include "steps/pace.h"
-#include "steps/worker.h"
 
 /* On whichever thread ended the flow. */
 static void post_ended(struct flow *flow)

@@ -2,8 +2,8 @@
  * device's streams, such a wait would hold up other chains, and could not be cancelled. */
 #include "steps/foreign_wait.h"
 
+#include "sched/retire.h"
 #include "steps/add.h"
-#include "steps/worker.h"
 
 struct foreign_wait {
     struct step step;

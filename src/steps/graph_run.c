@@ -38,9 +38,7 @@ void evgpu_launch_graph(struct evgpu_chain *chain, struct evgpu_graph *graph,
                                           .subject = label_of,
                                           .prepare = prepare,
                                           .fits = evg_fits_stream,
-                                          .start = evg_flow_step_start,
-                                          .recall = evg_flow_step_recall,
-                                          .promote = evg_flow_step_promote,
+                                          FLOW_STEP_FUNCTIONS,
                                           .count = count_work,
                                           .drop = drop};
     const struct step_title title = {chain, type.name, NULL};
@@ -68,7 +66,6 @@ void evgpu_launch_graph(struct evgpu_chain *chain, struct evgpu_graph *graph,
     if (!step)
         return;
 
-    struct flow_step *own = flow_step_of(step);
     uint32_t number = evg_step_take_args(step, args, count, FOR_NOBODY);
 
     for (const struct graph_use *use = graph->uses; own_uses--; use++)
@@ -76,10 +73,6 @@ void evgpu_launch_graph(struct evgpu_chain *chain, struct evgpu_graph *graph,
     graph->refs++;
     step->task.command.graph = &graph->be;
     step_set_work(step, (uintptr_t)graph, 1);
-    own->dev = chain->dev;
-    own->relay_dev = NULL;
-    own->measured = true;
-    own->flow.route = ROUTE_STREAM;
-    own->flow.target = own->flow.source = NULL;
+    flow_step_init(step, ROUTE_STREAM, true);
     evg_step_choose_stream(step);
 }

@@ -1,40 +1,84 @@
-/* evgpu_offload(): a function of the caller's, on a worker. */
+/* evgpu_offload(): a function of the caller's, on a worker, in order of its chain's rank. */
+#include "sched/retire.h"
 #include "steps/args.h"
-#include "steps/worker.h"
 
 struct offload {
-    struct worker_step worker;
+    struct step step;
     evgpu_host_fn fn;
     void *arg;
+    struct interval ran; /* the worker writes it before it posts ended */
+    struct job job;
+    struct mail ended;
 };
 
-/* On the worker. */
-static struct be_result perform(struct worker_step *worker)
+static struct offload *offload_of(struct step *step)
 {
-    struct offload *offload = CONTAINER_OF(worker, struct offload, worker);
-    struct task *task = &worker->step.task;
+    return CONTAINER_OF(step, struct offload, step);
+}
+
+/* On the worker. */
+static void perform(struct job *job)
+{
+    struct offload *offload = CONTAINER_OF(job, struct offload, job);
+    struct task *task = &offload->step.task;
     struct be_result result = evg_task_begin_call(task);
 
+    offload->ran.start = clock_now();
     if (!result.status)
         result.status = offload->fn(task->command.args, offload->arg);
+    offload->ran.end = clock_now();
     evg_task_end_call(task); /* the step's own mail tells the loop */
-    return result;
+    task_conclude(task, result);
+    mailbox_post(&device_loop(offload->step.dev)->mailbox, &offload->ended);
+}
+
+static void open_ended(struct mail *mail)
+{
+    struct offload *offload = CONTAINER_OF(mail, struct offload, ended);
+
+    offload->step.dev->gpu->schedule.worker_steps--;
+    evg_step_return(&offload->step, offload->ran);
+}
+
+static void start(struct step *step)
+{
+    struct offload *offload = offload_of(step);
+    struct evgpu *gpu = step->dev->gpu;
+
+    offload->job = (struct job){.run = perform};
+    offload->ended.open = open_ended;
+    gpu->schedule.worker_steps++;
+    if (evg_workers_post_ranked(&gpu->offloads, &offload->job, chain_of(step)->ticket.rank) == 0)
+        return;
+    evg_task_fail(&step->task, be_status(EVGPU_ENOMEM));
+    open_ended(&offload->ended);
+}
+
+static void recall(struct step *step)
+{
+    if (!evg_workers_cancel(&step->dev->gpu->offloads, &offload_of(step)->job))
+        return;
+    task_conclude(&step->task, task_admit(&step->task));
+    open_ended(&offload_of(step)->ended);
+}
+
+static void promote(struct step *step)
+{
+    evg_workers_rerank(&step->dev->gpu->offloads, &offload_of(step)->job,
+                       chain_of(step)->ticket.rank);
 }
 
 void evgpu_offload(struct evgpu_chain *chain, const struct evgpu_arg *args, size_t count,
                    evgpu_host_fn fn, void *arg)
 {
-    static const struct step_type type = WORKER_STEP_TYPE("offload");
+    static const struct step_type type = {
+        .name = "offload", .start = start, .recall = recall, .promote = promote};
     struct step_shape shape = {.place = ON_HOST, .type = &type, .size = sizeof(struct offload)};
     struct step *step = evg_step_add_function(&(struct step_title){chain, type.name, NULL}, &shape,
                                               args, count, fn != NULL);
 
     if (!step)
         return;
-
-    struct offload *offload = CONTAINER_OF(
-        worker_step_init(step, &chain->dev->gpu->offloads, perform), struct offload, worker);
-
-    offload->fn = fn;
-    offload->arg = arg;
+    offload_of(step)->fn = fn;
+    offload_of(step)->arg = arg;
 }

@@ -75,7 +75,7 @@ static void go_to_channel(struct piece *piece)
 static void do_host_stage(struct job *job);
 
 /* A file is written a piece at a time: the kernel locks it for each write, and others would spin.
- */
+ * Workers take the jobs of one priority in turn: by age, a big copy's would hold up the rest. */
 static void go_to_worker(struct piece *piece, struct list *ended)
 {
     struct flow *flow = piece->flow;
@@ -86,7 +86,7 @@ static void go_to_worker(struct piece *piece, struct list *ended)
     else if (flow->writing)
         list_append(&flow->unwritten, &piece->link);
     else if (evg_workers_post_ranked(piece->supply->workers, &piece->job,
-                                     rank_on_copiers(flow->ticket.rank)) == 0)
+                                     rank_of(rank_priority(flow->ticket.rank), 0)) == 0)
         flow->writing = flow->target;
     else
         release(piece, (struct be_result){EVGPU_ENOMEM, 0}, ended);
@@ -149,10 +149,19 @@ struct flow *evg_supply_next(const struct supply *supply)
     return flow_class(many, supply->overtaken) <= flow_class(one, 0) ? many : one;
 }
 
+/* A file is written a piece at a time, and one more on its way keeps that busy. A file that is read
+ * leaves half of the chunks to others. One thread's fill is as fast as memory is. */
+static uint32_t max_pieces(const struct flow *flow)
+{
+    if (flow->target || flow->source)
+        return flow->target ? 2 : FILE_CHUNKS / 2;
+    return flow->command->kind == BE_FILL ? 1 : UINT32_MAX;
+}
+
 static void deal(struct supply *supply, struct list *ended)
 {
     for (struct flow *flow; supply->free_count && (flow = evg_supply_next(supply));) {
-        if (evg_flow_stops(flow) || (flow->pieces && supply->free_count <= supply->reserve))
+        if (evg_flow_stops(flow) || flow->pieces == max_pieces(flow))
             step_aside(flow, ended);
         else if (flow->route == ROUTE_STREAM && supply->shares + flow->shares > CHANNEL_SHARES)
             return;

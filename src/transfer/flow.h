@@ -1,5 +1,5 @@
-/* A flow is a copy, or the replay of a graph, that moves in pieces without the loop's help. So it
- * can be overtaken and stopped between any two, and takes the same memory whatever its size.
+/* A flow is a copy, a fill or the replay of a graph, that moves in pieces without the loop's help.
+ * So it can be overtaken and stopped between any two, and takes the same memory whatever its size.
  *
  * A flow waits in the line of a supply for each piece. The piece then passes through up to two
  * stages: a worker moves its bytes on the host, and a channel queues it on a stream. Everything
@@ -76,8 +76,7 @@ struct supply {
     uint32_t overtaken;   /* single pieces that it has dealt since one of many */
     struct list free;
     uint32_t free_count;
-    uint32_t shares;  /* of the pieces that it has dealt */
-    uint32_t reserve; /* the last so many go only to flows that have no piece */
+    uint32_t shares; /* of the pieces that it has dealt */
 };
 
 /* A stream, as the pacer feeds it. */
@@ -132,13 +131,6 @@ static inline uint64_t flow_class(const struct flow *flow, uint32_t overtaken)
 {
     return 2 * (flow->ticket.rank >> RANK_SHIFT) +
            (flow->length == MANY_PIECES && overtaken < MAX_OVERTAKES);
-}
-
-/* The pacer's workers take the jobs of one priority in turn: by age, a big copy's would hold up a
- * younger chain's until its end. */
-static inline uint64_t rank_on_copiers(uint64_t rank)
-{
-    return rank_of(rank_priority(rank), 0);
 }
 
 static inline char *chunk_of(const struct piece *piece)

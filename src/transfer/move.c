@@ -74,6 +74,11 @@ static char *address_in(const struct be_command *copy, int side, size_t offset)
 static int move_span(const struct be_command *copy, struct evgpu_span span, const struct ends *ends,
                      bool first, uint64_t *at)
 {
+    if (copy->kind == BE_FILL) {
+        memset((char *)copy->args[0] + span.dst_offset, copy->byte, span.size);
+        return 0;
+    }
+
     const struct segments *segments = ends->from ? NULL : copy->where[1].slab->segments;
     size_t source_offset = copy->where[1].offset + span.src_offset;
     char *to = ends->to ? ends->to : address_in(copy, 0, span.dst_offset);

@@ -307,7 +307,6 @@ void evg_pacer_init(struct pacer *pacer, struct engine *engine)
     for (size_t i = 0, first = 0; i < COUNT_OF(shares); first += shares[i++].count)
         init_supply(shares[i].supply, pacer, shares[i].workers, &pacer->pieces[first],
                     shares[i].count, first);
-    pacer->file_chunks.reserve = FILE_CHUNKS / 2; /* so that a slow file leaves some for others */
 }
 
 int evg_pacer_start(struct pacer *pacer)

@@ -152,7 +152,7 @@ MEMORY = [
           "cuda staging/does_not_refill_a_chunk_that_is_still_to_be_sent"),
     Plant("last-chunk-not-awaited", "send_piece", lands_at_once("!flow->rest.size"),
           "standin pageable/a_cancelled_copy_leaves_the_memory_alone_once_it_is_released"),
-    Plant("chunks-do-not-overlap", "deal", condition("reserve", True),
+    Plant("chunks-do-not-overlap", "max_pieces", returns("1"),
           "cuda staging/fills_the_next_chunk_while_one_is_on_its_way"),
 ]
 

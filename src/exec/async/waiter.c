@@ -1,4 +1,4 @@
-/* A waiter's markers, and its thread. Each stream has a waiter, so that a slow one never delays the
+/* A waiter's thread. Each stream has a waiter, so that a slow one never delays the
  * news of a fast one. The thread starts with the stream's first work. */
 #include "exec/async/waiter.h"
 
@@ -6,154 +6,6 @@
 #include <stdlib.h>
 
 enum { AWAKE, ASLEEP, ABANDONED };
-
-/* ---- Markers ---- */
-
-static void unref(struct waiter *waiter, struct marker *marker)
-{
-    for (; marker && --marker->refs == 0; marker = marker->start) {
-        marker->next = waiter->spare[marker->kind];
-        waiter->spare[marker->kind] = marker;
-    }
-}
-
-void evg_marker_drop(struct waiter *waiter, struct marker *marker)
-{
-    pthread_mutex_lock(&waiter->lock);
-    unref(waiter, marker);
-    pthread_mutex_unlock(&waiter->lock);
-}
-
-struct marker *evg_marker_hold(struct waiter *waiter, uint64_t point)
-{
-    pthread_mutex_lock(&waiter->lock);
-
-    struct marker *marker = waiter->first;
-
-    if (point)
-        marker = point > atomic_load(&waiter->timeline->finished)
-                     ? point_data(waiter->timeline, point)->marker
-                     : NULL;
-    if (marker)
-        marker->refs++;
-    pthread_mutex_unlock(&waiter->lock);
-    return marker;
-}
-
-/* The caller's own work may fail, or another GPU's, while this device is sound. */
-static struct be_result heed(struct waiter *waiter, struct be_result result)
-{
-    if (LIKELY(result.status >= 0))
-        return result;
-    if (!waiter->timeline)
-        return evg_engine_note_shared(waiter->engine, result);
-    evg_engine_lose(waiter->engine, result);
-    return result;
-}
-
-struct be_result evg_marker_query(struct waiter *waiter, const struct marker *marker)
-{
-    return heed(waiter, waiter->engine->dev->backend->query(marker->handle));
-}
-
-static struct be_result take_spare(struct waiter *waiter, enum be_marker_kind kind,
-                                   struct marker **out)
-{
-    struct be_device *dev = waiter->engine->dev;
-
-    pthread_mutex_lock(&waiter->lock);
-    struct marker *marker = waiter->spare[kind];
-    if (marker)
-        waiter->spare[kind] = marker->next;
-    pthread_mutex_unlock(&waiter->lock);
-
-    if (!marker) {
-        marker = malloc(sizeof *marker);
-        if (!marker)
-            return be_status(EVGPU_ENOMEM);
-
-        struct be_result result = dev->backend->marker_new(dev, kind, &marker->handle);
-
-        if (result.status) {
-            free(marker);
-            return result;
-        }
-    }
-    *marker = (struct marker){.handle = marker->handle, .kind = kind, .refs = 1, .expected = 1};
-    *out = marker;
-    return BE_OK;
-}
-
-bool evg_waiter_add(struct waiter *waiter, struct marker *marker, struct listener *listener)
-{
-    if (listener)
-        atomic_store(&listener->waiter, waiter);
-    pthread_mutex_lock(&waiter->lock);
-
-    bool was_idle = !waiter->first;
-    bool listens = listener && !(listener->halt && atomic_load(listener->halt));
-
-    if (listens) {
-        marker->listener = listener;
-        listener->marker = marker;
-    }
-    for (uint64_t point = marker->first_point; point && point <= marker->point; point++)
-        point_data(waiter->timeline, point)->marker = marker;
-    if (was_idle) {
-        atomic_fetch_add(&waiter->engine->busy_waiters, 1);
-        waiter->first = marker;
-    } else {
-        waiter->last->next = marker;
-    }
-    waiter->last = marker;
-    pthread_mutex_unlock(&waiter->lock);
-    if (was_idle) {
-        pthread_cond_signal(&waiter->wake);
-        engine_arm_watchdog(waiter->engine);
-    }
-    return listens;
-}
-
-bool evg_listener_leave(struct listener *listener)
-{
-    struct waiter *waiter = atomic_load(&listener->waiter);
-
-    if (!waiter)
-        return false;
-    pthread_mutex_lock(&waiter->lock);
-    struct marker *marker = listener->marker;
-    if (marker)
-        marker->listener = NULL;
-    listener->marker = NULL;
-    pthread_mutex_unlock(&waiter->lock);
-    return marker;
-}
-
-/* Under the lock, so that its last point has been published too. */
-bool evg_waiter_is_idle(struct waiter *waiter)
-{
-    pthread_mutex_lock(&waiter->lock);
-    bool idle = !waiter->first;
-    pthread_mutex_unlock(&waiter->lock);
-    return idle;
-}
-
-bool evg_waiter_is_listened_to(struct waiter *waiter)
-{
-    pthread_mutex_lock(&waiter->lock);
-    bool listened = waiter->first && waiter->last->listener;
-    pthread_mutex_unlock(&waiter->lock);
-    return listened;
-}
-
-void evg_note_ran(struct timeline *timeline, uint64_t first, uint64_t last, struct interval ran,
-                  uint64_t all_expected)
-{
-    for (uint64_t point = first; point <= last; point++) {
-        point_data(timeline, point)->ran = ran;
-        point_data(timeline, point)->all_expected = all_expected;
-    }
-}
 
 /* ---- On the waiter's thread ---- */
 
@@ -217,7 +69,7 @@ static bool await_end(struct question *question)
     question->answer = backend->sync(marker->handle);
     if (atomic_exchange(&waiter->state, AWAKE) == ABANDONED)
         return false;
-    question->answer = heed(waiter, question->answer);
+    question->answer = evg_waiter_heed(waiter, question->answer);
     /* A wait that has failed does not show that the work has ended. */
     if (UNLIKELY(question->answer.status) && waiter->timeline)
         while (!gives_up(waiter) && !is_answered(question))
@@ -303,7 +155,7 @@ static void publish(struct waiter *waiter, const struct marker *newest, struct b
     uint64_t point = 0;
 
     pthread_mutex_lock(&waiter->lock);
-    for (struct marker *marker = NULL; marker != newest; unref(waiter, marker)) {
+    for (struct marker *marker = NULL; marker != newest; evg_marker_unref(waiter, marker)) {
         marker = waiter->first;
         waiter->first = marker->next;
         point = max_u64(point, marker->point);
@@ -329,7 +181,7 @@ static void publish(struct waiter *waiter, const struct marker *newest, struct b
 
 static void destroy(struct waiter *waiter, const struct backend *backend)
 {
-    for (struct marker *marker; (marker = waiter->first); unref(waiter, marker))
+    for (struct marker *marker; (marker = waiter->first); evg_marker_unref(waiter, marker))
         waiter->first = marker->next;
     for (int kind = 0; kind < BE_MARKER_KINDS; kind++) {
         for (struct marker *marker; (marker = waiter->spare[kind]); free(marker)) {
@@ -418,7 +270,7 @@ struct be_result evg_mark(struct waiter *waiter, struct be_stream *stream, enum 
     if (UNLIKELY(!waiter->started) && !start(waiter))
         return be_status(EVGPU_ENOMEM);
 
-    struct be_result result = take_spare(waiter, kind, out);
+    struct be_result result = evg_marker_take(waiter, kind, out);
 
     if (!result.status)
         result = engine->dev->backend->mark(stream, (*out)->handle);
@@ -426,7 +278,7 @@ struct be_result evg_mark(struct waiter *waiter, struct be_stream *stream, enum 
         return result;
     evg_marker_drop(waiter, *out);
     *out = NULL;
-    return waiter->timeline ? engine_note(engine, result) : heed(waiter, result);
+    return waiter->timeline ? engine_note(engine, result) : evg_waiter_heed(waiter, result);
 }
 
 /* False if the thread has been left in the driver. It then owns its struct, and holds the device.

@@ -3,7 +3,7 @@
  * whose loss somebody wants to hear of. It publishes no end. */
 #include "exec/async/watchdog.h"
 
-#include "exec/async/waiter.h"
+#include "exec/async/marker.h"
 
 static void query_waiters(struct watchdog *watchdog)
 {
