@@ -118,15 +118,22 @@ bool settings_count(const struct settings *settings, const char *key, uint32_t l
     return true;
 }
 
+static bool is_set(const json_t *value)
+{
+    if (json_is_object(value) || json_is_array(value))
+        return json_object_size(value) || json_array_size(value);
+    return value && !json_is_null(value);
+}
+
 bool settings_expect(const struct settings *settings, const struct expected *list, struct why *why)
 {
     for (; list->key; list++) {
         const json_t *value = json_object_get(settings->root, list->key);
 
-        if (!value || json_is_null(value))
+        if (!list->json || !is_set(value))
             continue;
 
-        char *text = json_dumps(value, JSON_ENCODE_ANY | JSON_ENSURE_ASCII);
+        char *text = json_dumps(value, JSON_ENCODE_ANY | JSON_ENSURE_ASCII | JSON_SORT_KEYS);
         bool same = text && strcmp(text, list->json) == 0;
 
         if (!same)
@@ -137,4 +144,21 @@ bool settings_expect(const struct settings *settings, const struct expected *lis
             return false;
     }
     return true;
+}
+
+bool settings_expect_only(const struct settings *settings, const struct expected *list,
+                          struct why *why)
+{
+    const char *key;
+    const json_t *value;
+
+    json_object_foreach (settings->root, key, value) {
+        const struct expected *known = list;
+
+        while (known->key && strcmp(known->key, key) != 0)
+            known++;
+        if (!known->key && is_set(value))
+            return FAIL(why, "%s: %.100s is not supported", settings->name, key);
+    }
+    return settings_expect(settings, list, why);
 }

@@ -13,7 +13,8 @@ struct settings {
     json_t *root;
 };
 
-/* The one value that is supported for a key. An absent or null key has it too. */
+/* The one value that is supported for a key, or NULL for any. An absent or null key has it too, as
+ * has an empty object or list. */
 struct expected {
     const char *key, *json;
 };
@@ -31,6 +32,9 @@ bool settings_count(const struct settings *settings, const char *key, uint32_t l
                     uint32_t *out, struct why *why);
 /* The list ends with a NULL key. */
 bool settings_expect(const struct settings *settings, const struct expected *list, struct why *why);
+/* For a file in which any key may change the results: it also refuses those that are not listed. */
+bool settings_expect_only(const struct settings *settings, const struct expected *list,
+                          struct why *why);
 
 /* Whether value is a whole number from 0 to most. */
 bool json_whole(const json_t *value, uint64_t most, uint64_t *out);

@@ -19,6 +19,10 @@ static bool take_config(struct model *model, const struct settings *file, struct
                                            {"hidden_act", "\"gelu\""},
                                            {"position_embedding_type", "\"absolute\""},
                                            {"is_decoder", "false"},
+                                           {"is_causal", "false"},
+                                           {"auto_map", "null"},
+                                           {"quantization_config", "null"},
+                                           {"transformers_weights", "\"" SAFETENSORS "\""},
                                            {0}};
     const json_t *epsilon = json_object_get(file->root, "layer_norm_eps");
     struct shape *shape = &model->shape;
@@ -49,12 +53,20 @@ static bool take_config(struct model *model, const struct settings *file, struct
 /* tokenizer.json has a limit too, which sentence-transformers overrides. */
 static bool take_length(struct model *model, const struct settings *file, struct why *why)
 {
-    static const struct expected plain[] = {{"transformer_task", "\"feature-extraction\""}, {0}};
+    static const struct expected plain[] = {
+        {"max_seq_length", NULL},
+        {"do_lower_case", NULL}, /* the tokenizer does so anyway */
+        {"unpad_inputs", NULL},
+        {"transformer_task", "\"feature-extraction\""},
+        {"modality_config",
+         "{\"text\": {\"method\": \"forward\", \"method_output_name\": \"last_hidden_state\"}}"},
+        {"module_output_name", "\"token_embeddings\""},
+        {0}};
     const json_t *given = json_object_get(file->root, "max_seq_length");
     uint32_t most =
         model->position_count < MAX_TEXT_TOKENS ? model->position_count : MAX_TEXT_TOKENS;
 
-    if (!settings_expect(file, plain, why))
+    if (!settings_expect_only(file, plain, why))
         return false;
     if (given && !json_is_null(given))
         return settings_count(file, "max_seq_length", 2, most, &model->max_length, why);
@@ -77,15 +89,22 @@ static bool take_pooling(struct model *model, const struct settings *file, struc
                  [POOL_MEAN_SQRT] = {"mean_sqrt_len_tokens", "pooling_mode_mean_sqrt_len_tokens"},
                  {"weightedmean", "pooling_mode_weightedmean_tokens"},
                  {"lasttoken", "pooling_mode_lasttoken"}};
+    enum { MODES = sizeof(modes) / sizeof(modes[0]) };
+    struct expected known[MODES + 5] = {[MODES] = {"pooling_mode", NULL},
+                                        {"word_embedding_dimension", NULL},
+                                        {"embedding_dimension", NULL},
+                                        {"include_prompt", NULL}}; /* there is none */
     const json_t *named = json_object_get(file->root, "pooling_mode");
     const char *name =
         json_string_value(json_array_size(named) == 1 ? json_array_get(named, 0) : named);
     unsigned chosen = 0;
 
-    for (uint32_t i = 0; i < sizeof(modes) / sizeof(modes[0]); i++) {
-        if (named && !json_is_null(named)
-                ? name && strcmp(name, modes[i].name) == 0
-                : json_is_true(json_object_get(file->root, modes[i].flag))) {
+    for (uint32_t i = 0; i < MODES; i++) {
+        const json_t *flag = json_object_get(file->root, modes[i].flag);
+
+        known[i].key = modes[i].flag;
+        if (named && !json_is_null(named) ? name && strcmp(name, modes[i].name) == 0
+                                          : json_is_true(flag) || json_number_value(flag) != 0) {
             model->pooling = i;
             chosen++;
         }
@@ -93,13 +112,25 @@ static bool take_pooling(struct model *model, const struct settings *file, struc
     if (chosen != 1 || model->pooling >= POOLINGS)
         return FAIL(why, "%s: the pooling must be one of mean, cls, max and mean_sqrt_len_tokens",
                     file->name);
-    return true;
+    return settings_expect_only(file, known, why);
+}
+
+static bool take_normalize(struct model *model, const struct settings *file, struct why *why)
+{
+    static const struct expected pooled[] = {{"module_input_name", "\"sentence_embedding\""},
+                                             {"module_output_name", "\"sentence_embedding\""},
+                                             {0}};
+
+    (void)model;
+    return settings_expect_only(file, pooled, why);
 }
 
 static bool take_defaults(struct model *model, const struct settings *file, struct why *why)
 {
-    static const struct expected none[] = {
-        {"default_prompt_name", "null"}, {"truncate_dim", "null"}, {0}};
+    static const struct expected none[] = {{"default_prompt_name", "null"},
+                                           {"truncate_dim", "null"},
+                                           {"model_type", "\"SentenceTransformer\""},
+                                           {0}};
 
     (void)model;
     return settings_expect(file, none, why);
@@ -115,9 +146,17 @@ static bool read_file(struct model *model, const char *folder, const char *name,
     return taken;
 }
 
-static bool take_modules(struct model *model, const struct settings *file, char pooling[PATH_MAX],
-                         struct why *why)
+static bool read_if_there(struct model *model, const char *folder, const char *name, reader take,
+                          struct why *why)
 {
+    return !folder_has(folder, name) || read_file(model, folder, name, take, why);
+}
+
+/* Sets configs to the names of the Pooling's file and the Normalize's. */
+static bool take_modules(struct model *model, const struct settings *file,
+                         char configs[2][PATH_MAX], struct why *why)
+{
+    static const char package[] = "sentence_transformers."; /* any other is the model's own code */
     static const char *const order[] = {".Transformer", ".Pooling", ".Normalize"};
     const json_t *module;
     size_t index;
@@ -129,7 +168,8 @@ static bool take_modules(struct model *model, const struct settings *file, char 
 
         if (!class || !path)
             return FAIL(why, "%s: module %zu lacks its type or path", file->name, index);
-        if (index > 2 || strcmp(class, order[index]) != 0)
+        if (index > 2 || strcmp(class, order[index]) != 0 ||
+            strncmp(type, package, strlen(package)) != 0)
             return FAIL(why,
                         "%s: module %zu is %.100s, and only a Transformer, a Pooling and "
                         "perhaps a Normalize are supported",
@@ -137,8 +177,8 @@ static bool take_modules(struct model *model, const struct settings *file, char 
         if (index == 0 && *path)
             return FAIL(why, "%s: the Transformer's files must be in the folder itself",
                         file->name);
-        if (index == 1)
-            snprintf(pooling, PATH_MAX, "%s/config.json", path);
+        if (index > 0)
+            snprintf(configs[index - 1], PATH_MAX, "%s/config.json", path);
     }
     model->normalize = index == 3;
     return index >= 2 || FAIL(why, "%s: there is no Pooling module", file->name);
@@ -146,17 +186,24 @@ static bool take_modules(struct model *model, const struct settings *file, char 
 
 static bool read_settings(struct model *model, const char *folder, struct why *why)
 {
-    static const char defaults[] = "config_sentence_transformers.json";
     struct settings modules = {0};
-    char pooling[PATH_MAX];
+    char configs[2][PATH_MAX];
+
+    if (folder_has(folder, "adapter_config.json"))
+        return FAIL(why, "adapter_config.json: merge the adapter into the weights, and remove it");
+    if (folder_has(folder, "config.json") && !folder_has(folder, "modules.json"))
+        return FAIL(why, "modules.json: No such file, so the pooling is not known; save the model "
+                         "with sentence-transformers");
+
     bool read =
         read_file(model, folder, "config.json", take_config, why) &&
         settings_read(&modules, folder, "modules.json", JSON_ARRAY, why) &&
-        take_modules(model, &modules, pooling, why) &&
-        read_file(model, folder, pooling, take_pooling, why) &&
+        take_modules(model, &modules, configs, why) &&
+        read_file(model, folder, configs[0], take_pooling, why) &&
+        (!model->normalize || read_if_there(model, folder, configs[1], take_normalize, why)) &&
         tokenizer_load(&model->tokenizer, folder, model->vocab_size, why) &&
         read_file(model, folder, "sentence_bert_config.json", take_length, why) &&
-        (!folder_has(folder, defaults) || read_file(model, folder, defaults, take_defaults, why));
+        read_if_there(model, folder, "config_sentence_transformers.json", take_defaults, why);
 
     json_decref(modules.root);
     return read;
@@ -171,6 +218,7 @@ static bool read_header(struct model *model, const char *folder, struct weights_
     if (file->fd < 0)
         return false;
     fstat(file->fd, &file->status);
+    model->saved_at = file->status.st_mtime;
 
     bool read = safetensors_read(&tensors, file->fd, (uint64_t)file->status.st_size, why) &&
                 model_lay_out(model, &tensors, why);
@@ -184,12 +232,14 @@ static bool read_header(struct model *model, const char *folder, struct weights_
 static void free_model(struct model *model)
 {
     tokenizer_free(&model->tokenizer);
+    json_decref(model->name);
     free(model);
 }
 
 struct model *model_read(const char *folder, struct weights_file *file, struct why *why)
 {
     struct model *model = calloc(1, sizeof(*model));
+    char path[PATH_MAX]; /* so that a link that is changed meanwhile mixes no two models */
     struct stat status;
 
     if (!model) {
@@ -197,10 +247,13 @@ struct model *model_read(const char *folder, struct weights_file *file, struct w
         return NULL;
     }
     model->references = 1;
-    if (stat(folder, &status) || !S_ISDIR(status.st_mode))
+    if (!realpath(folder, path) || stat(path, &status) || !S_ISDIR(status.st_mode)) {
         explain(why, "there is no such folder");
-    else if (read_settings(model, folder, why) && read_header(model, folder, file, why))
+    } else if (read_settings(model, path, why) && read_header(model, path, file, why)) {
+        model->name = json_string(strrchr(path, '/') + 1); /* NULL if that is not UTF-8 */
+        model->name = model->name ? model->name : json_string("model");
         return model;
+    }
     free_model(model);
     return NULL;
 }

@@ -39,6 +39,8 @@ struct placement {
 /* Only references changes once it is loaded, so all loops share one. */
 struct model {
     atomic_uint references;
+    json_t *name;     /* the folder's */
+    int64_t saved_at; /* of the weights, in seconds since 1970 */
     struct tokenizer tokenizer;
     struct shape shape;
     uint32_t heads, inner, layer_count, vocab_size, type_count, position_count;

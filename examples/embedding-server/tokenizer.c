@@ -19,49 +19,19 @@ static const struct range ideographs[] = {
 
 /* Hugging Face's tables of categories are older than utf8proc's. To it, the marks, punctuation and
  * format characters that Unicode has since put in these ranges are letters. */
-static const struct range newer[] = {{0x61d, 0x61d},
-                                     {0x7fd, 0x7fd},
-                                     {0x890, 0x8e2},
-                                     {0x9fd, 0x9fe},
-                                     {0xa76, 0xa76},
-                                     {0xafa, 0xaff},
-                                     {0xb55, 0xb55},
-                                     {0xc04, 0xc3c},
-                                     {0xc77, 0xc77},
-                                     {0xc84, 0xc84},
-                                     {0xd00, 0xd00},
-                                     {0xd3b, 0xd3c},
-                                     {0xd81, 0xd81},
-                                     {0xeba, 0xeba},
-                                     {0xece, 0xece},
-                                     {0x180f, 0x1886},
-                                     {0x1abf, 0x1ace},
-                                     {0x1b7d, 0x1b7e},
-                                     {0x1df6, 0x1dfb},
-                                     {0x2e43, 0x2e5d},
-                                     {0xa82c, 0xa82c},
-                                     {0xa8c5, 0xa8c5},
-                                     {0xa8ff, 0xa8ff},
-                                     {0xa9bd, 0xa9bd},
-                                     {0x10d24, 0x10d27},
-                                     {0x10eab, 0x10f89},
-                                     {0x11070, 0x11074},
-                                     {0x110c2, 0x110cd},
-                                     {0x111cf, 0x111cf},
-                                     {0x1123e, 0x11241},
-                                     {0x1133b, 0x1133b},
-                                     {0x11438, 0x1145e},
-                                     {0x11660, 0x1166c},
-                                     {0x116b9, 0x116b9},
-                                     {0x1182f, 0x1183b},
-                                     {0x11938, 0x11fff},
-                                     {0x12ff1, 0x13455},
-                                     {0x16e97, 0x16f4f},
-                                     {0x16fe2, 0x16fe4},
-                                     {0x1cf00, 0x1cf46},
-                                     {0x1e000, 0x1e4ef},
-                                     {0x1e944, 0x1e95f},
-                                     {0}};
+static const struct range newer[] = {
+    {0x61d, 0x61d},     {0x7fd, 0x7fd},     {0x890, 0x8e2},     {0x9fd, 0x9fe},
+    {0xa76, 0xa76},     {0xafa, 0xaff},     {0xb55, 0xb55},     {0xc04, 0xc3c},
+    {0xc77, 0xc77},     {0xc84, 0xc84},     {0xd00, 0xd00},     {0xd3b, 0xd3c},
+    {0xd81, 0xd81},     {0xeba, 0xeba},     {0xece, 0xece},     {0x180f, 0x1886},
+    {0x1abf, 0x1aeb},   {0x1b4e, 0x1b4f},   {0x1b7d, 0x1b7f},   {0x1df6, 0x1dfb},
+    {0x2e43, 0x2e5d},   {0xa82c, 0xa82c},   {0xa8c5, 0xa8c5},   {0xa8ff, 0xa8ff},
+    {0xa9bd, 0xa9bd},   {0x10d24, 0x10d27}, {0x10d69, 0x10d6e}, {0x10eab, 0x10f89},
+    {0x11070, 0x11074}, {0x110c2, 0x110cd}, {0x111cf, 0x111cf}, {0x1123e, 0x11241},
+    {0x1133b, 0x1133b}, {0x113bb, 0x113e2}, {0x11438, 0x1145e}, {0x11660, 0x1166c},
+    {0x116b9, 0x116b9}, {0x1182f, 0x1183b}, {0x11938, 0x11fff}, {0x12ff1, 0x13455},
+    {0x1611e, 0x1612f}, {0x16d6d, 0x16d6f}, {0x16e97, 0x16f4f}, {0x16fe2, 0x16fe4},
+    {0x1cf00, 0x1cf46}, {0x1e000, 0x1e6f5}, {0x1e944, 0x1e95f}, {0}};
 
 struct pass {
     const struct tokenizer *tokenizer;
@@ -82,9 +52,9 @@ static bool within(const struct range *ranges, int32_t c)
 
 static utf8proc_category_t category(int32_t c)
 {
-    if (c == 0x166d || c == 0x111c9) /* these three have changed category */
+    if (c == 0x166d || c == 0x111c9) /* these four have changed category */
         return UTF8PROC_CATEGORY_PO;
-    if (c == 0x1734)
+    if (c == 0x1734 || c == 0x1171e)
         return UTF8PROC_CATEGORY_MN;
     return within(newer, c) ? UTF8PROC_CATEGORY_LO : utf8proc_category(c);
 }

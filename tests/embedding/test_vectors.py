@@ -34,7 +34,7 @@ TOKENS = {
 }
 # Its tables of Unicode are of other years than Python's, so the reference cannot judge these.
 OTHER_YEARS = {"a\u2e4fb a\u0890 a\u1dfa": "[UNK] [UNK] [UNK]", "a\u166db a\u1734": "a [UNK] b a",
-               "\ua7cb": "ɤ"}
+               "\ua7cb": "ɤ", "a\u1acf a\u1b4e a\U000113d4 a\U0001171e": "[UNK] [UNK] [UNK] a"}
 
 
 class Vectors(EmbeddingTest):

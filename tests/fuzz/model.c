@@ -17,12 +17,16 @@ static const struct {
     {"config.json", "0{\"hidden_size\":1,\"num_attention_heads\":1,\"intermediate_size\":1,"
                     "\"num_hidden_layers\":1,\"vocab_size\":8,\"max_position_embeddings\":8,"
                     "\"type_vocab_size\":8,\"layer_norm_eps\":1e-12,\"hidden_act\":\"gelu\"}"},
-    {"modules.json",
-     "1[{\"type\":\"a.Transformer\",\"path\":\"\"},{\"type\":\"a.Pooling\",\"path\":\"p\"}]"},
+    {"modules.json", "1[{\"type\":\"sentence_transformers.Transformer\",\"path\":\"\"},"
+                     "{\"type\":\"sentence_transformers.Pooling\",\"path\":\"p\"}]"},
     {"sentence_bert_config.json", "2{\"max_seq_length\":6}"},
     {"tokenizer_config.json", "3{\"model_max_length\":7,\"cls_token\":{\"content\":\"[CLS]\"}}"},
     {"vocab.txt", "4[UNK]\n[CLS]\r\n[SEP]\na\n##a\n##\303\237\n,\n\341\204\222\n"},
-    {"tokenizer.json", "5{\"added_tokens\":[{\"id\":7,\"content\":\"<x>\"}],\"normalizer\":{},"
+    {"special_tokens_map.json",
+     "5{\"mask_token\":{\"content\":\"[SEP]\"},\"extra_special_tokens\":[\"[UNK]\"]}"},
+    {"tokenizer.json", "6{\"post_processor\":{\"type\":\"BertProcessing\",\"cls\":[\"[CLS]\",1],"
+                       "\"sep\":[\"[SEP]\",2]},"
+                       "\"added_tokens\":[{\"id\":7,\"content\":\"<x>\"}],\"normalizer\":{},"
                        "\"pre_tokenizer\":{},\"model\":{\"type\":\"WordPiece\",\"vocab\":"
                        "{\"[UNK]\":0,\"[CLS]\":1,\"[SEP]\":2,\"a\":3,\"##a\":4}}}"}};
 enum { FILES = sizeof files / sizeof *files, TOKENIZER_JSON = FILES - 1 };
@@ -112,10 +116,12 @@ static int check_folder(const uint8_t *input, size_t size)
 
     if (size == 0)
         return 0;
+    size_t index = (uint8_t)(*input - '0') % FILES;
+
     make_folder();
-    put(files[*input % FILES].name, input + 1, size - 1);
+    put(files[index].name, input + 1, size - 1);
     struct model *model = model_read(folder, &file, &why);
-    restore(*input % FILES);
+    restore(index);
     if (!model) {
         CHECK(strstr(why.text, ": "));
         return 0;
