@@ -1,5 +1,5 @@
-/* A request's stages: parse and tokenize, then add its texts to the batcher, then reply. A long
- * list goes in rounds, so that other requests get in between. */
+/* A request's stages: parse and tokenize, then add its texts to the batcher, then reply. Big
+ * bodies and lists wait for their turns, so that a short request finds little ahead of it. */
 #include "embeddings.h"
 
 #include "openai.h"
@@ -8,15 +8,12 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum {
-    QUICK_BYTES = 2048, /* a body up to this is read on the loop, in less time than a hop takes */
-    ROUND_BATCHES = 2 * SLOTS
-};
+enum { QUICK_BYTES = 2048 }; /* a body up to this is read on the loop, faster than a hop */
 
 struct entry {
     struct input input; /* first: the batcher's item */
     struct job *job;
-    struct evbuffer *json;
+    struct evbuffer *json; /* from its vector's arrival until those before it have theirs */
 };
 
 struct job {
@@ -29,6 +26,7 @@ struct job {
     size_t count;
     uint64_t tokens;
 
+    size_t body_size;
     size_t added, written; /* entries given to the batcher, and moved to the reply */
 };
 
@@ -58,8 +56,8 @@ static int tokenize_all(struct job *job, const json_t *texts)
 static int read_body(void *const *args, void *arg)
 {
     struct job *job = arg;
-    size_t size = evbuffer_get_length(job->request.body);
-    const char *body = (const char *)evbuffer_pullup(job->request.body, -1);
+    size_t size = job->body_size;
+    char *body = (char *)evbuffer_pullup(job->request.body, -1);
     struct question question;
     struct why why;
     int status;
@@ -93,43 +91,92 @@ static void write_entry(struct job *job, struct entry *entry)
         request_fail(&job->request, 503, "out of memory");
 }
 
+/* Copied and not moved, so that the reply's segments are full and it takes only its own size. */
+static void join_entries(struct job *job)
+{
+    while (job->written < job->count && job->entries[job->written].json && !job->request.over) {
+        struct entry *entry = &job->entries[job->written++];
+
+        if (evbuffer_add(job->request.reply, evbuffer_pullup(entry->json, -1),
+                         evbuffer_get_length(entry->json)))
+            request_fail(&job->request, 503, "out of memory");
+        evbuffer_free(entry->json);
+        entry->json = NULL;
+    }
+}
+
+/* A text of more tokens than a batch has gets one to itself. */
+static uint64_t cost_of(const struct entry *entry)
+{
+    const struct service *service = entry->job->request.loop->state;
+    uint32_t tokens = entry->input.length < LEAST_COST ? LEAST_COST : entry->input.length;
+
+    return tokens < service->batch_tokens ? tokens : service->batch_tokens;
+}
+
 static void on_vector(int status, void *arg)
 {
     struct entry *entry = arg;
+    struct job *job = entry->job;
 
-    if (!status && !entry->job->request.over)
-        write_entry(entry->job, entry);
-    request_done(status, entry->job);
+    if (!status && !job->request.over) {
+        write_entry(job, entry);
+        join_entries(job);
+        request_end_turn(&job->request, cost_of(entry));
+    }
+    request_done(status, job);
 }
 
-static void next_round(struct request *request)
+static void on_all_vectors(struct request *request)
+{
+    struct job *job = (struct job *)request;
+    struct service *service = request->loop->state;
+
+    service->tokens += job->tokens;
+    if (openai_add_end(request->reply, job->name ? job->name : encoder_model(job->encoder)->name,
+                       job->tokens))
+        request_reply(request, "application/json");
+}
+
+static uint64_t add_texts(struct request *request, uint64_t room)
 {
     struct job *job = (struct job *)request;
     struct service *service = request->loop->state;
     uint64_t cost = 0;
 
-    for (; job->written < job->added; job->written++)
-        evbuffer_add_buffer(request->reply, job->entries[job->written].json);
-    if (job->written == job->count) {
-        service->tokens += job->tokens;
-        if (openai_add_end(request->reply, job->name ? job->name : service->name, job->tokens))
-            request_reply(request, "application/json");
-        return;
-    }
-    while (job->added < job->count && cost < ROUND_BATCHES * service->batch_tokens &&
-           !request->over) {
+    while (job->added < job->count && cost < room && !request->over) {
         struct entry *entry = &job->entries[job->added++];
         struct evgpu_item_opts opts = {
-            .size = sizeof(opts), .key = (uintptr_t)job->encoder, .cost = entry->input.length};
+            .size = sizeof(opts), .key = (uintptr_t)job->encoder, .cost = cost_of(entry)};
 
-        if (opts.cost < LEAST_COST)
-            opts.cost = LEAST_COST;
-        if (opts.cost > service->batch_tokens) /* it gets a batch to itself */
-            opts.cost = service->batch_tokens;
         cost += opts.cost;
         request_await(request, evgpu_batcher_add(service->batcher, &opts, on_vector, entry),
-                      next_round);
+                      on_all_vectors);
     }
+    return cost;
+}
+
+static void on_tokens(struct request *request)
+{
+    struct job *job = (struct job *)request;
+    uint64_t cost = 0;
+
+    request_end_turn(request, job->body_size);
+    for (size_t i = 0; i < job->count; i++)
+        cost += cost_of(&job->entries[i]);
+    if (job->count == 1) /* the batcher's own line judges it */
+        add_texts(request, cost);
+    else
+        request_await_turns(request, cost, add_texts);
+}
+
+static void on_worker(struct request *request)
+{
+    struct evgpu_chain *chain = evgpu_chain_new(request->loop->device);
+
+    evgpu_chain_set_label(chain, "tokenize");
+    evgpu_offload(chain, NULL, 0, read_body, request);
+    request_await(request, evgpu_submit(chain, request_done, request), on_tokens);
 }
 
 static void on_request(struct request *request)
@@ -138,12 +185,9 @@ static void on_request(struct request *request)
     struct service *service = request->loop->state;
 
     job->encoder = encoder_ref(service->encoder);
-    if (evbuffer_get_length(request->body) > QUICK_BYTES) {
-        struct evgpu_chain *chain = evgpu_chain_new(request->loop->device);
-
-        evgpu_chain_set_label(chain, "tokenize");
-        evgpu_offload(chain, NULL, 0, read_body, job);
-        request_await(request, evgpu_submit(chain, request_done, request), next_round);
+    job->body_size = evbuffer_get_length(request->body);
+    if (job->body_size > QUICK_BYTES) {
+        request_await_worker(request, job->body_size, on_worker);
         return;
     }
 
@@ -152,7 +196,7 @@ static void on_request(struct request *request)
     if (status)
         request_fail_with(request, status);
     else
-        next_round(request);
+        on_tokens(request);
 }
 
 static void release(struct request *request)
@@ -169,5 +213,15 @@ static void release(struct request *request)
     encoder_unref(job->encoder);
 }
 
+static void list_models(struct request *request)
+{
+    const struct model *model = encoder_model(((struct service *)request->loop->state)->encoder);
+
+    if (openai_add_models(request->reply, model->name, model->saved_at))
+        request_reply(request, "application/json");
+}
+
 const struct route embeddings_routes[] = {
-    {"/v1/embeddings", sizeof(struct job), on_request, release}, {0}};
+    {"/v1/embeddings", sizeof(struct job), on_request, release, false},
+    {"/v1/models", sizeof(struct request), list_models, NULL, true},
+    {0}};

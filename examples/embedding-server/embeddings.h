@@ -1,4 +1,4 @@
-/* POST /v1/embeddings, and what each loop keeps for it. */
+/* POST /v1/embeddings and GET /v1/models, and what each loop keeps for them. */
 #ifndef EMBEDDINGS_H
 #define EMBEDDINGS_H
 
@@ -10,10 +10,9 @@ struct service {
     struct kernels kernels;
     struct evgpu_batcher *batcher;
     struct encoder *encoder; /* for new requests; each keeps the one that it began with */
-    json_t *name;            /* of the model, for a request that gives none */
     uint32_t batch_tokens;
     uint64_t tokens, loads, failed_loads; /* totals */
-    bool loading, load_again;             /* on loop 0 */
+    bool load_again;                      /* on loop 0 */
 };
 
 extern const struct route embeddings_routes[];

@@ -63,7 +63,7 @@ static void end_load(struct loop *loop)
 {
     struct service *service = loop->state;
 
-    service->loading = false;
+    loop->loading = false;
     if (service->load_again)
         load(loop);
 }
@@ -96,23 +96,14 @@ static void load(struct loop *loop)
 {
     struct service *service = loop->state;
 
-    service->load_again = service->loading;
-    if (service->loading)
+    service->load_again = loop->loading;
+    if (loop->loading)
         return;
-    service->loading = true;
+    loop->loading = true;
     load_model(loop->gpu, loop->device, &service->kernels, folder, on_loaded, loop);
 }
 
 /* ---- Starting and stopping ---- */
-
-static json_t *name_of_folder(void)
-{
-    char *path = realpath(folder, NULL);
-    json_t *name = path ? json_string(strrchr(path, '/') + 1) : NULL;
-
-    free(path);
-    return name ? name : json_string("model");
-}
 
 static bool open_loop(struct loop *loop, struct loop *first)
 {
@@ -121,7 +112,7 @@ static bool open_loop(struct loop *loop, struct loop *first)
     uint32_t tokens = cpu ? CPU_BATCH_TOKENS : GPU_BATCH_TOKENS;
 
     service->batch_tokens = batch_tokens ? (uint32_t)batch_tokens : tokens;
-    service->name = name_of_folder();
+    loop->round = 2 * SLOTS * (uint64_t)service->batch_tokens; /* one running, one waiting, each */
 
     struct evgpu_batcher_opts opts = {.size = sizeof(opts),
                                       .slots = SLOTS,
@@ -150,7 +141,6 @@ static void stop_loop(struct loop *loop)
 
     evgpu_batcher_free(service->batcher);
     encoder_unref(service->encoder);
-    json_decref(service->name);
     *service = (struct service){0};
 }
 
@@ -191,20 +181,20 @@ int main(int argc, char **argv)
         {0}};
     static const struct preset presets[] = {
         {"max-requests", "256"}, {"max-memory", "8G"}, {"deadline-ms", "120000"}, {0}};
-    static const struct app app = {
-        .name = "embedding",
-        .summary = "Serves POST /v1/embeddings, GET /healthz and GET /metrics. SIGHUP reloads DIR.",
-        .routes = embeddings_routes,
-        .state_size = sizeof(struct service),
-        .settings = settings,
-        .presets = presets,
-        .longest_chain_ms = 10000,
-        .open = open_loop,
-        .stop = stop_loop,
-        .reload = load,
-        .series = series,
-        .sample = sample,
-        .format_error = openai_error};
+    static const struct app app = {.name = "embedding",
+                                   .summary = "Serves POST /v1/embeddings, and GET /v1/models, "
+                                              "/healthz and /metrics.\nSIGHUP reloads DIR.",
+                                   .routes = embeddings_routes,
+                                   .state_size = sizeof(struct service),
+                                   .settings = settings,
+                                   .presets = presets,
+                                   .longest_chain_ms = 10000,
+                                   .open = open_loop,
+                                   .stop = stop_loop,
+                                   .reload = load,
+                                   .series = series,
+                                   .sample = sample,
+                                   .format_error = openai_error};
 
     json_object_seed(0); /* before there are threads */
     return server_main(&app, argc, argv);

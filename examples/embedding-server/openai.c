@@ -2,6 +2,7 @@
  * can hold a million numbers. */
 #include "openai.h"
 
+#include <ctype.h>
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
@@ -14,8 +15,26 @@ enum { MAX_DEPTH = 32, MAX_VALUES = 2 * MAX_INPUTS, MAX_NAME = 1024 };
 
 /* ---- The request ---- */
 
+/* Whether at has the escape of a surrogate whose second digit is one of these. */
+static bool is_surrogate(const char *at, size_t left, const char *digits)
+{
+    return left >= 6 && at[0] == '\\' && at[1] == 'u' && (at[2] == 'd' || at[2] == 'D') && at[3] &&
+           strchr(digits, at[3]) && isxdigit((uint8_t)at[4]) && isxdigit((uint8_t)at[5]);
+}
+
+/* A client that cuts a text by its length in UTF-16 can leave half of a pair, which Jansson
+ * refuses. It becomes U+FFFD, as when that client writes UTF-8. Returns the bytes to skip. */
+static size_t mend_escape(char *at, size_t left)
+{
+    if (is_surrogate(at, left, "89abAB") && is_surrogate(at + 6, left - 6, "cdefCDEF"))
+        return 11;
+    if (is_surrogate(at, left, "89abcdefABCDEF"))
+        memcpy(at + 2, (const char[]){'f', 'f', 'f', 'd'}, 4);
+    return 1;
+}
+
 /* Before Jansson, which would spend hundreds of bytes on each {} of a large body. */
-static bool check_outline(const char *body, size_t size, struct why *why)
+static bool check_outline(char *body, size_t size, struct why *why)
 {
     size_t values = 0;
     long depth = 0;
@@ -25,7 +44,7 @@ static bool check_outline(const char *body, size_t size, struct why *why)
         char c = body[i];
 
         if (quoted) {
-            i += c == '\\';
+            i += c == '\\' ? mend_escape(body + i, size - i) : 0;
             quoted = c != '"';
             continue;
         }
@@ -90,7 +109,7 @@ static bool take(struct question *question, const json_t *root, uint32_t dimensi
     return take_texts(question, member(root, "input"), why);
 }
 
-bool openai_parse(struct question *question, const char *body, size_t size, uint32_t dimensions,
+bool openai_parse(struct question *question, char *body, size_t size, uint32_t dimensions,
                   struct why *why)
 {
     size_t mark = size >= 3 && memcmp(body, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
@@ -199,6 +218,19 @@ bool openai_add_end(struct evbuffer *out, const json_t *model, uint64_t tokens)
                                              "],\"model\":%s,\"usage\":{\"prompt_tokens\":%" PRIu64
                                              ",\"total_tokens\":%" PRIu64 "}}\n",
                                              name, tokens, tokens) > 0;
+
+    free(name);
+    return added;
+}
+
+bool openai_add_models(struct evbuffer *out, const json_t *model, int64_t created)
+{
+    char *name = json_dumps(model, JSON_ENCODE_ANY);
+    bool added =
+        name && evbuffer_add_printf(out,
+                                    "{\"object\":\"list\",\"data\":[{\"id\":%s,\"object\":"
+                                    "\"model\",\"created\":%" PRId64 ",\"owned_by\":\"evgpu\"}]}\n",
+                                    name, created) > 0;
 
     free(name);
     return added;

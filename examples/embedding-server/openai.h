@@ -1,4 +1,4 @@
-/* The JSON of OpenAI's POST /v1/embeddings: the request, the reply and errors. Any thread. */
+/* The JSON of OpenAI's API: the request, the replies and errors. Any thread. */
 #ifndef OPENAI_H
 #define OPENAI_H
 
@@ -16,8 +16,8 @@ struct question {
     bool base64;
 };
 
-/* The caller releases texts and model, after a failure too. */
-bool openai_parse(struct question *question, const char *body, size_t size, uint32_t dimensions,
+/* The caller releases texts and model, after a failure too. It may change body. */
+bool openai_parse(struct question *question, char *body, size_t size, uint32_t dimensions,
                   struct why *why);
 
 /* A reply is its entries in order, and then the end. Each returns false for want of memory. The
@@ -25,6 +25,9 @@ bool openai_parse(struct question *question, const char *body, size_t size, uint
 bool openai_add_entry(struct evbuffer *out, size_t index, const float *vector, size_t dimensions,
                       bool base64);
 bool openai_add_end(struct evbuffer *out, const json_t *model, uint64_t tokens);
+
+/* The whole reply to GET /v1/models. */
+bool openai_add_models(struct evbuffer *out, const json_t *model, int64_t created);
 
 /* An app.format_error. */
 const char *openai_error(struct evbuffer *body, int http_status, const char *cause);

@@ -26,12 +26,17 @@ static void probe(struct health *health)
     health->probes.chains_refused += chain && !health->probing;
 }
 
-bool health_is_hung(struct health *health, uint64_t limit_ms)
+bool health_is_hung(struct health *health, uint64_t limit_ms, bool loading)
 {
     struct evgpu_device_stats stats;
 
     health_device_stats(health, &stats);
-    if (!stats.chains_held || evgpu_device_status(health->device)) {
+    /* The probe waits for a load too, which may wait for a slow disk. Meanwhile the device is well
+     * if it has no other work, or results keep coming from it. */
+    bool well = loading && (stats.chains_held == 1 || stats.bytes_downloaded != health->downloaded);
+
+    health->downloaded = stats.bytes_downloaded;
+    if (well || !stats.chains_held || evgpu_device_status(health->device)) {
         health->since_us = 0;
         return false;
     }

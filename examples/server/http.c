@@ -1,79 +1,22 @@
-/* A state and a timer for each of evhttp's connections. evhttp parses requests and writes
- * replies; while a request is being worked on or turned away, this file reads the socket. */
-#include "http.h"
+/* A state and a timer for each of evhttp's connections, from the accept to the close, and the
+ * drain. Runs on the loop. */
+#include "connection.h"
 
 #include "clock.h"
 
-#include <event2/bufferevent.h>
+#include <err.h>
 #include <event2/listener.h>
-#include <inttypes.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
-#include <stdbool.h>
-#include <stdio.h>
+#include <stdatomic.h>
 #include <stdlib.h>
-#include <sys/ioctl.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
-#define RETRY_AFTER "1"
-
-enum {
-    SLACK_BYTES = 65536, /* for the framing of a chunked body, or a pipelined request */
-    LIBEVENT_READ = 4096,
-    LINGER_MS = 5000,   /* for a client that was turned away to stop sending */
-    DRAIN_IDLE_MS = 100 /* for a request that is already on its way */
-};
-
-enum state { ACCEPTED, IDLE, RECEIVING, WORKING, REPLYING, TURNED_AWAY };
-
-struct connection {
-    struct http *http;
-    enum state state;
-    bool unwelcome; /* it came when --max-connections were open */
-    bool reading_more;
-    struct bufferevent *socket;
-    struct evhttp_connection *evcon;
-    struct evhttp_request *request; /* while WORKING */
-    struct event *timer;
-    size_t held; /* bytes received and not yet given to the handler */
-    struct head {
-        size_t size, line; /* bytes so far: of the request's headers, and of their latest line */
-        bool ended;
-    } head;
-    http_cb gone;
-    void *gone_arg;
-};
-
-struct http {
-    const struct options *options;
-    struct evhttp *evhttp;
-    struct evhttp_bound_socket *bound; /* NULL once draining */
-    http_format format;
-    http_handler handler;
-    void *handler_arg;
-    struct connection **by_fd; /* evhttp has no place for a pointer of ours */
-    size_t fd_slots;
-    uint64_t unwelcome; /* of stats.connections */
-    bool keep_alive;
-    http_cb drained;
-    void *drained_arg;
-    struct http_stats stats;
-};
-
-static void set_held(struct connection *conn, size_t held)
-{
-    conn->http->stats.buffered_bytes += (uint64_t)held - conn->held;
-    conn->held = held;
-}
-
-static size_t unparsed(struct connection *conn)
-{
-    return evbuffer_get_length(bufferevent_get_input(conn->socket));
-}
+/* ---- Accepting ---- */
 
 /* Past the spare connections, clients wait in the kernel's backlog. */
-static void update_listener(struct http *http)
+void http_update_listener(struct http *http)
 {
     if (!http->bound)
         return;
@@ -84,148 +27,16 @@ static void update_listener(struct http *http)
         evconnlistener_disable(listener);
 }
 
-/* Counts the input from that offset on, as far as the blank line that ends the headers. */
-static void count_head(struct connection *conn, size_t from)
+/* Without a descriptor for the next client the listener stays readable, and would spin the loop. */
+static void on_accept_error(struct evconnlistener *listener, void *arg)
 {
-    struct evbuffer *input = bufferevent_get_input(conn->socket);
-    struct head *head = &conn->head;
-    struct evbuffer_ptr at;
-    char bytes[256];
-    ev_ssize_t count;
+    static _Atomic uint64_t warned_minute = UINT64_MAX;
+    uint64_t minute = now_us() / 60000000;
 
-    while (!head->ended && evbuffer_ptr_set(input, &at, from, EVBUFFER_PTR_SET) == 0 &&
-           (count = evbuffer_copyout_from(input, &at, bytes, sizeof(bytes))) > 0) {
-        for (ev_ssize_t i = 0; i < count && !head->ended; i++, from++, head->size++) {
-            head->ended = bytes[i] == '\n' && !head->line;
-            head->line = bytes[i] == '\n' ? 0 : head->line + (bytes[i] != '\r');
-        }
-    }
-}
-
-static void await_request(struct connection *conn)
-{
-    const struct options *options = conn->http->options;
-
-    conn->head = (struct head){0};
-    count_head(conn, 0);
-    conn->state = conn->held ? RECEIVING : IDLE;
-    if (conn->state == RECEIVING)
-        start_timer(conn->timer, options->transfer_ms);
-    else
-        start_timer(conn->timer, conn->http->bound ? options->idle_ms : DRAIN_IDLE_MS);
-}
-
-/* ---- Turning a client away before its request is whole ---- */
-
-static void discard_input(struct bufferevent *socket, void *arg)
-{
     (void)arg;
-    evbuffer_drain(bufferevent_get_input(socket), SIZE_MAX);
-}
-
-static void end_output(struct bufferevent *socket, void *arg)
-{
-    (void)arg;
-    shutdown(bufferevent_getfd(socket), SHUT_WR);
-}
-
-static void on_hang_up(struct bufferevent *socket, short what, void *arg)
-{
-    struct connection *conn = arg;
-
-    (void)socket, (void)what;
-    conn->http->stats.hang_ups += conn->state == WORKING;
-    evhttp_connection_free(conn->evcon);
-}
-
-/* evhttp cannot reply to half a request, so this does. Closing with unread input would reset
- * the connection and lose the reply, hence the lingering. */
-static void turn_away(struct connection *conn, int status, const char *phrase, const char *cause,
-                      uint64_t limit)
-{
-    struct evbuffer *output = bufferevent_get_output(conn->socket), *body = evbuffer_new();
-    char text[128];
-
-    snprintf(text, sizeof(text), "%s; the limit is %" PRIu64, cause, limit);
-    const char *type = body ? conn->http->format(body, status, text) : HTTP_TEXT;
-    conn->state = TURNED_AWAY;
-    conn->http->stats.replies[status]++;
-    set_held(conn, conn->held - unparsed(conn));
-    discard_input(conn->socket, NULL);
-    evbuffer_add_printf(output,
-                        "HTTP/1.1 %d %s\r\nConnection: close\r\n%sContent-Type: %s"
-                        "\r\nContent-Length: %zu\r\n\r\n",
-                        status, phrase, status == 503 ? "Retry-After: " RETRY_AFTER "\r\n" : "",
-                        type, body ? evbuffer_get_length(body) : 0);
-    if (body) {
-        evbuffer_add_buffer(output, body);
-        evbuffer_free(body);
-    }
-    bufferevent_setcb(conn->socket, discard_input, end_output, on_hang_up, conn);
-    bufferevent_enable(conn->socket, EV_READ | EV_WRITE);
-    start_timer(conn->timer, LINGER_MS);
-}
-
-static int at_most(int count, uint64_t used, uint64_t limit)
-{
-    uint64_t left = limit > used ? limit - used : 0;
-
-    return (uint64_t)count < left ? count : (int)left;
-}
-
-/* libevent 2.1 reads 4 KiB at a time, with three system calls each. This runs inside such a read,
- * while the buffer is open to additions, and takes what else has come and fits the limits. */
-static void read_more(struct connection *conn)
-{
-    const struct http *http = conn->http;
-    struct evbuffer *input = bufferevent_get_input(conn->socket);
-    int fd = bufferevent_getfd(conn->socket), ready = 0;
-    struct evbuffer_iovec room;
-
-    if (ioctl(fd, FIONREAD, &ready))
-        return;
-    ready = at_most(ready, conn->held, http->options->max_body);
-    ready = at_most(ready, http->stats.buffered_bytes, http->options->max_buffered);
-    if (!ready || evbuffer_reserve_space(input, ready, &room, 1) != 1)
-        return;
-    ssize_t got = read(fd, room.iov_base, (size_t)ready);
-    room.iov_len = got > 0 ? (size_t)got : 0;
-    conn->reading_more = true;
-    evbuffer_commit_space(input, &room, 1); /* calls on_input() */
-    conn->reading_more = false;
-}
-
-/* Sees each read before evhttp does. */
-static void on_input(struct evbuffer *input, const struct evbuffer_cb_info *info, void *arg)
-{
-    struct connection *conn = arg;
-    const struct options *options = conn->http->options;
-    uint64_t overhead = options->max_headers + SLACK_BYTES;
-
-    (void)input;
-    if (!info->n_added || conn->state == TURNED_AWAY)
-        return;
-    set_held(conn, conn->held + info->n_added);
-    if (conn->state == IDLE)
-        await_request(conn);
-    else if (conn->state == RECEIVING)
-        count_head(conn, unparsed(conn) - info->n_added);
-    if (conn->state != RECEIVING) {
-        if (conn->held > SLACK_BYTES)
-            bufferevent_disable(conn->socket, EV_READ);
-    } else if (conn->head.size > options->max_headers) {
-        turn_away(conn, 431, "Request Header Fields Too Large", "the headers have too many bytes",
-                  options->max_headers);
-    } else if (conn->held > options->max_body + overhead) {
-        turn_away(conn, 413, "Request Entity Too Large", "the body has too many bytes",
-                  options->max_body);
-    } else if (conn->held > options->max_headers && /* so that /healthz always gets through */
-               conn->http->stats.buffered_bytes > options->max_buffered + overhead) {
-        turn_away(conn, 503, "Service Unavailable", "too many bytes of requests are buffered",
-                  options->max_buffered);
-    } else if (info->n_added >= LIBEVENT_READ && !conn->reading_more) {
-        read_more(conn);
-    }
+    if (atomic_exchange(&warned_minute, minute) != minute)
+        warn("cannot accept connections for now");
+    evconnlistener_disable(listener);
 }
 
 /* ---- A connection's life ---- */
@@ -234,13 +45,16 @@ static void forget(struct connection *conn)
 {
     struct http *http = conn->http;
 
-    set_held(conn, 0);
+    connection_set_held(conn, 0);
+    http->stats.reply_bytes -= conn->counted;
+    evbuffer_remove_cb(bufferevent_get_input(conn->socket), connection_on_input, conn);
+    evbuffer_remove_cb(bufferevent_get_output(conn->socket), connection_on_output, conn);
     http->unwelcome -= conn->unwelcome;
     http->stats.connections--;
     bufferevent_decref(conn->socket);
     event_free(conn->timer);
     free(conn);
-    update_listener(http);
+    http_update_listener(http);
     if (http->drained && !http->stats.connections)
         http->drained(http->drained_arg);
 }
@@ -253,7 +67,6 @@ static void on_close(struct evhttp_connection *evcon, void *arg)
     (void)evcon;
     if (conn->gone)
         conn->gone(conn->gone_arg);
-    evbuffer_remove_cb(bufferevent_get_input(conn->socket), on_input, conn);
     conn->http->by_fd[bufferevent_getfd(conn->socket)] = NULL;
     forget(conn);
 }
@@ -282,7 +95,8 @@ static void adopt(struct connection *conn)
 
     bufferevent_getcb(conn->socket, NULL, NULL, NULL, &evcon);
     if (!evcon || !make_slot(http, (size_t)fd) ||
-        !evbuffer_add_cb(bufferevent_get_input(conn->socket), on_input, conn)) {
+        !evbuffer_add_cb(bufferevent_get_input(conn->socket), connection_on_input, conn) ||
+        !evbuffer_add_cb(bufferevent_get_output(conn->socket), connection_on_output, conn)) {
         if (evcon)
             evhttp_connection_free(evcon);
         forget(conn);
@@ -293,10 +107,9 @@ static void adopt(struct connection *conn)
     evhttp_connection_set_closecb(evcon, on_close, conn);
     setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on));
     if (conn->unwelcome)
-        turn_away(conn, 503, "Service Unavailable", "too many connections",
-                  http->options->max_connections);
+        connection_refuse(conn, 503, "too many connections", http->options->max_connections);
     else
-        await_request(conn);
+        connection_await_request(conn);
 }
 
 static void on_timer(evutil_socket_t fd, short what, void *arg)
@@ -307,8 +120,14 @@ static void on_timer(evutil_socket_t fd, short what, void *arg)
     if (conn->state == ACCEPTED)
         adopt(conn);
     else if (conn->state == RECEIVING)
-        turn_away(conn, 408, "Request Timeout", "the request took too many milliseconds to arrive",
-                  conn->http->options->transfer_ms);
+        connection_refuse(conn, 408, "the request took too many milliseconds to arrive",
+                          conn->http->options->transfer_ms);
+    else if (conn->state == REFUSED)
+        connection_send_refusal(conn);
+    else if (conn->state == WORKING)
+        connection_check_client(conn);
+    else if (conn->state == REPLYING)
+        connection_check_reader(conn);
     else
         evhttp_connection_free(conn->evcon);
 }
@@ -334,12 +153,12 @@ static struct bufferevent *on_accept(struct event_base *base, void *arg)
     conn->unwelcome = http->stats.connections - http->unwelcome >= http->options->max_connections;
     http->unwelcome += conn->unwelcome;
     http->stats.connections++;
-    update_listener(http);
+    http_update_listener(http);
     event_active(conn->timer, EV_TIMEOUT, 0); /* adopt() then precedes the first read */
     return conn->socket;
 }
 
-/* ---- Requests and replies ---- */
+/* ---- Requests ---- */
 
 static void on_request(struct evhttp_request *request, void *arg)
 {
@@ -355,12 +174,8 @@ static void on_request(struct evhttp_request *request, void *arg)
     conn->state = WORKING;
     conn->request = request;
     evtimer_del(conn->timer);
-    set_held(conn, unparsed(conn));
-    if (evbuffer_get_length(evhttp_request_get_input_buffer(request)) > http->options->max_body)
-        http_fail(conn, 413, "the body has too many bytes; the limit is %" PRIu64,
-                  http->options->max_body);
-    else
-        http->handler(conn, request, http->handler_arg);
+    connection_set_held(conn, conn->framing.unchecked);
+    http->handler(conn, request, http->handler_arg);
 }
 
 struct evbuffer *http_take_body(struct connection *conn, size_t *size)
@@ -379,70 +194,6 @@ void http_free_body(struct http *http, struct evbuffer *body, size_t size)
 {
     http->stats.buffered_bytes -= size;
     evbuffer_free(body);
-}
-
-/* evhttp stops reading once it has a request, so it would not see the client leave. It puts
- * its own callbacks back when the reply starts. */
-void http_on_gone(struct connection *conn, http_cb gone, void *arg)
-{
-    conn->gone = gone;
-    conn->gone_arg = arg;
-    bufferevent_setcb(conn->socket, NULL, NULL, on_hang_up, conn);
-    bufferevent_enable(conn->socket, EV_READ);
-}
-
-static void on_reply_sent(struct evhttp_request *request, void *arg)
-{
-    (void)request;
-    await_request(arg);
-}
-
-void http_reply(struct connection *conn, int status, const char *content_type)
-{
-    struct evhttp_request *request = conn->request;
-    struct evkeyvalq *headers = evhttp_request_get_output_headers(request);
-
-    conn->state = REPLYING;
-    conn->request = NULL;
-    conn->gone = NULL;
-    conn->http->stats.replies[status]++;
-    start_timer(conn->timer, conn->http->options->transfer_ms);
-    evhttp_add_header(headers, "Content-Type", content_type);
-    if (status == 503)
-        evhttp_add_header(headers, "Retry-After", RETRY_AFTER);
-    if (!conn->http->keep_alive)
-        evhttp_add_header(headers, "Connection", "close");
-    /* A body that nobody took is outside every limit by now. */
-    evbuffer_drain(evhttp_request_get_input_buffer(request), SIZE_MAX);
-    if (evhttp_request_get_command(request) == EVHTTP_REQ_HEAD)
-        evbuffer_drain(evhttp_request_get_output_buffer(request), SIZE_MAX);
-    evhttp_request_set_on_complete_cb(request, on_reply_sent, conn);
-    evhttp_send_reply(request, status, NULL, NULL);
-}
-
-void http_vfail(struct connection *conn, int status, const char *format, va_list args)
-{
-    struct evbuffer *output = evhttp_request_get_output_buffer(conn->request);
-    char cause[HTTP_MAX_CAUSE + 1];
-
-    if (vsnprintf(cause, sizeof(cause), format, args) >= HTTP_MAX_CAUSE) {
-        size_t end = HTTP_MAX_CAUSE - 1;
-
-        while (end && (cause[end] & 0xc0) == 0x80) /* inside a UTF-8 character */
-            end--;
-        cause[end] = '\0';
-    }
-    evbuffer_drain(output, SIZE_MAX);
-    http_reply(conn, status, conn->http->format(output, status, cause));
-}
-
-void http_fail(struct connection *conn, int status, const char *format, ...)
-{
-    va_list args;
-
-    va_start(args, format);
-    http_vfail(conn, status, format, args);
-    va_end(args);
 }
 
 static const char *format_text(struct evbuffer *body, int status, const char *cause)
@@ -478,9 +229,7 @@ struct http *http_new(struct event_base *base, const struct options *options, in
     http->handler = handler;
     http->handler_arg = arg;
     http->keep_alive = true;
-    /* The limits are on_input()'s and on_timer()'s, which name the cause. This one is for headers
-     * that came whole behind an earlier request, and for a chunked body's trailers. */
-    evhttp_set_max_headers_size(http->evhttp, (ev_ssize_t)options->max_headers);
+    evconnlistener_set_error_cb(acceptor, on_accept_error);
     evhttp_set_allowed_methods(http->evhttp, UINT16_MAX);
     evhttp_set_bevcb(http->evhttp, on_accept, http);
     evhttp_set_gencb(http->evhttp, on_request, http);
@@ -515,7 +264,7 @@ void http_drain(struct http *http, http_cb drained, void *arg)
     http->drained_arg = arg;
     for (size_t fd = 0; fd < http->fd_slots; fd++)
         if (http->by_fd[fd] && http->by_fd[fd]->state == IDLE)
-            await_request(http->by_fd[fd]);
+            connection_await_request(http->by_fd[fd]);
     if (!http->stats.connections)
         drained(arg);
 }

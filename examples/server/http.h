@@ -1,5 +1,5 @@
-/* evhttp, plus what a server needs and it lacks: word of a client that hangs up, limits on
- * connections, time and buffered bytes, and a drain. All of it runs on one loop. */
+/* evhttp, plus what a server needs and it lacks: strict framing, word of a client that hangs up,
+ * limits on connections, time and buffered bytes, and a drain. All of it runs on one loop. */
 #ifndef HTTP_H
 #define HTTP_H
 
@@ -21,9 +21,10 @@ enum {
 };
 
 struct http_stats {
-    uint64_t connections, buffered_bytes; /* now */
-    uint64_t hang_ups;                    /* clients that left before their reply was ready */
-    uint64_t replies[600];                /* by status */
+    uint64_t connections, buffered_bytes, reply_bytes; /* now */
+    uint64_t hang_ups;        /* clients that left before their reply was ready */
+    uint64_t readers_dropped; /* clients that were too slow to read it */
+    uint64_t replies[600];    /* by status */
 };
 
 /* Gets each whole request, and replies to it once, now or later. */
@@ -39,6 +40,8 @@ struct http *http_new(struct event_base *base, const struct options *options, in
 /* Only before the loop has run, or after the drain. */
 void http_free(struct http *http);
 const struct http_stats *http_stats(const struct http *http);
+/* Call it a few times a second: it accepts again after descriptors ran out. */
+void http_update_listener(struct http *http);
 
 /* Moves the body out of the request. Its size counts against --max-buffered until it is freed. */
 struct evbuffer *http_take_body(struct connection *conn, size_t *size);
@@ -47,6 +50,11 @@ void http_free_body(struct http *http, struct evbuffer *body, size_t size);
 /* For a handler that replies later. If gone is called, the connection and the request are no
  * longer the handler's, and it must not reply. */
 void http_on_gone(struct connection *conn, http_cb gone, void *arg);
+
+/* Counts size bytes, which the handler has made and not yet sent, in place of the last size. What
+ * is sent counts by itself, as it leaves, so it should be in small segments. False if that is more
+ * than before and does not fit --max-buffered beside others' replies. Alone, any size does. */
+bool http_make_room(struct connection *conn, size_t size);
 
 /* Sends what is in the request's output buffer. */
 void http_reply(struct connection *conn, int status, const char *content_type);

@@ -5,6 +5,7 @@
 
 #include <err.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <inttypes.h>
 #include <netdb.h>
 #include <netinet/in.h>
@@ -70,7 +71,11 @@ bool listener_reserve_descriptors(const struct options *options)
         options->threads * (options->max_connections + HTTP_SPARE_CONNECTIONS + OTHER_DESCRIPTORS);
     struct rlimit limit = {0};
 
-    if (getrlimit(RLIMIT_NOFILE, &limit) == 0 && limit.rlim_max >= needed) {
+    getrlimit(RLIMIT_NOFILE, &limit);
+    /* The limit is on descriptors' numbers, and those that were inherited have some. */
+    for (uint64_t fd = 3; fd < needed && fd < limit.rlim_max; fd++)
+        needed += fcntl((int)fd, F_GETFD) >= 0;
+    if (needed <= limit.rlim_max) {
         limit.rlim_cur = limit.rlim_cur < needed ? needed : limit.rlim_cur;
         if (setrlimit(RLIMIT_NOFILE, &limit) == 0)
             return true;

@@ -10,8 +10,7 @@
  * options->port, in case that was 0. */
 int listener_open(struct options *options, bool first);
 
-/* Raises the limit on descriptors to what --max-connections needs, or prints why it cannot.
- * A listener that runs out of them stays readable, and spins its loop. */
+/* Raises the limit on descriptors to what --max-connections needs, or prints why it cannot. */
 bool listener_reserve_descriptors(const struct options *options);
 
 #endif

@@ -42,6 +42,7 @@ static void publish(struct thread *thread)
     struct sample sample = {.device_lost = evgpu_device_status(loop->device) != 0,
                             .device_hung = thread->hung,
                             .in_progress = thread->requests.in_progress,
+                            .waiting = thread->requests.waiting,
                             .http = *http_stats(thread->requests.http)};
 
     snprintf(sample.device_name, sizeof(sample.device_name), "%s", evgpu_device_name(loop->device));
@@ -59,7 +60,8 @@ static void on_tick(evutil_socket_t fd, short what, void *arg)
 
     if (server->app->longest_chain_ms && server->app->longest_chain_ms < limit_ms)
         limit_ms = server->app->longest_chain_ms;
-    bool hung = health_is_hung(&thread->health, limit_ms + server->options.hang_ms);
+    bool hung =
+        health_is_hung(&thread->health, limit_ms + server->options.hang_ms, thread->loop.loading);
 
     (void)fd, (void)what;
     if (hung && !thread->hung && server->hung++ == 0)
@@ -67,6 +69,7 @@ static void on_tick(evutil_socket_t fd, short what, void *arg)
     if (!hung && thread->hung && --server->hung == 0 && !server->lost)
         warnx("the device works again");
     thread->hung = hung;
+    http_update_listener(thread->requests.http);
     publish(thread);
 }
 
@@ -108,8 +111,9 @@ static void on_request(struct connection *conn, struct evhttp_request *message, 
     while (route->path && strcmp(path, route->path) != 0)
         route++;
     bool health = strcmp(path, "/healthz") == 0;
-    unsigned methods = route->path ? EVHTTP_REQ_POST : EVHTTP_REQ_GET | EVHTTP_REQ_HEAD;
-    const char *allow = route->path ? "POST" : "GET, HEAD";
+    bool post = route->path && !route->get;
+    unsigned methods = post ? EVHTTP_REQ_POST : EVHTTP_REQ_GET | EVHTTP_REQ_HEAD;
+    const char *allow = post ? "POST" : "GET, HEAD";
 
     if (!route->path && !health && strcmp(path, "/metrics") != 0) {
         refuse_path(server->app, conn);
@@ -258,7 +262,8 @@ static bool open_device(struct thread *thread)
 {
     struct loop *loop = &thread->loop;
     const struct options *options = loop->options;
-    struct evgpu_opts opts = {.size = sizeof(opts), .worker_threads = (uint32_t)options->workers};
+    struct evgpu_opts opts = {.size = sizeof(opts),
+                              .worker_threads = (1 + WORKER_LINES) * (uint32_t)options->workers};
     struct evgpu_device_opts device_opts = {
         .size = sizeof(device_opts),
         .compute_streams = (uint32_t)options->compute_streams,
@@ -296,7 +301,7 @@ static bool add_events(struct thread *thread, int listener)
     thread->requests.http = http_new(loop->base, loop->options, listener,
                                      thread->server->app->format_error, on_request, thread);
     thread->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-    if (!thread->requests.http || thread->wake_fd < 0)
+    if (!thread->requests.http || thread->wake_fd < 0 || !requests_init(&thread->requests))
         return false;
     thread->wake = event_new(loop->base, thread->wake_fd, EV_READ | EV_PERSIST, on_wake, thread);
     thread->tick = event_new(loop->base, -1, EV_PERSIST, on_tick, thread);
@@ -341,6 +346,8 @@ void loop_free(struct loop *loop)
         return;
     free_handle(thread); /* before what its callbacks use, and before the base */
     http_free(thread->requests.http);
+    if (thread->requests.turns)
+        event_free(thread->requests.turns);
     if (thread->tick)
         event_free(thread->tick);
     if (thread->wake)

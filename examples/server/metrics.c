@@ -58,8 +58,12 @@ static const struct builtin evgpu_series[] = {
 static const struct builtin server_series[] = {
     {{"connections", NULL, "Open connections."}, AT(http.connections)},
     {{"buffered_bytes", NULL, "Bytes of requests in memory."}, AT(http.buffered_bytes)},
+    {{"reply_bytes", NULL, "Bytes of replies in memory, past each one's first 32 KiB."},
+     AT(http.reply_bytes)},
+    {{"requests_waiting", NULL, "Requests in line for a turn."}, AT(waiting)},
     {{"requests_in_progress", NULL, "Requests being worked on."}, AT(in_progress)},
     {{"hang_ups_total", NULL, "Clients that left while waiting."}, AT(http.hang_ups)},
+    {{"readers_dropped_total", NULL, "Clients that read too slowly."}, AT(http.readers_dropped)},
 };
 
 struct metrics *metrics_new(const struct app *app, size_t threads)

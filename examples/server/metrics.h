@@ -10,7 +10,7 @@ enum { MAX_APP_SERIES = 64 };
 
 struct sample {
     char device_name[32];
-    uint64_t device_lost, device_hung, in_progress;
+    uint64_t device_lost, device_hung, in_progress, waiting;
     struct evgpu_device_stats device;
     struct http_stats http;
     uint64_t app[MAX_APP_SERIES];

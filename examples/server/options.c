@@ -9,6 +9,7 @@
 #include <errno.h>
 #include <getopt.h>
 #include <inttypes.h>
+#include <sched.h>
 #include <stdio.h>
 
 #define MIB (UINT64_C(1) << 20)
@@ -30,8 +31,8 @@ static size_t list_settings(struct setting *all, struct options *options, const 
         {"device", "NAME", NULL, "cpu, cuda:N or opencl:N [$EVGPU_DEVICE, else a GPU, else cpu]",
          TEXT(device)},
         {"threads", "N", "1", "event loops, each with its own handle", NUMBER(threads, 1, 256)},
-        {"workers", "N", "0", "threads for host steps, per loop; 0: evgpu's default",
-         NUMBER(workers, 0, 1024)},
+        {"workers", "N", "0", "host steps at a time, per loop and size of work; 0: one a core",
+         NUMBER(workers, 0, 256)},
         {"compute-streams", "N", "0", "per loop; 0: evgpu's default",
          NUMBER(compute_streams, 0, 16)},
         {"stream-depth", "N", "0", "steps per stream; 0: evgpu's default",
@@ -42,7 +43,7 @@ static size_t list_settings(struct setting *all, struct options *options, const 
         {"max-connections", "N", "512", "open connections per loop",
          NUMBER(max_connections, 1, MIB)},
         {"max-requests", "N", "64", "requests in progress per loop", NUMBER(max_requests, 1, MIB)},
-        {"max-buffered", "SIZE", "256M", "bytes of requests per loop",
+        {"max-buffered", "SIZE", "256M", "bytes of requests per loop, and again of replies",
          NUMBER(max_buffered, 1, TIB)},
         {"max-memory", "SIZE", "1G", "bytes of each pool per loop", NUMBER(max_memory, MIB, TIB)},
         {"deadline-ms", "N", "10000", "to make one reply", NUMBER(deadline_ms, 1, DAY_MS)},
@@ -127,6 +128,14 @@ static bool complete(const struct options *options, const struct setting *all, s
     return true;
 }
 
+static uint64_t default_workers(void)
+{
+    cpu_set_t cores;
+    int count = sched_getaffinity(0, sizeof(cores), &cores) ? 64 : CPU_COUNT(&cores);
+
+    return count < 4 ? 4 : count > 64 ? 64 : (uint64_t)count;
+}
+
 enum parse_result options_parse(struct options *options, const struct app *app, int argc,
                                 char **argv)
 {
@@ -152,5 +161,7 @@ enum parse_result options_parse(struct options *options, const struct app *app, 
         warnx("\"%s\" is not an option; see --help", argv[optind]);
         return OPTIONS_BAD;
     }
+    if (!options->workers)
+        options->workers = default_workers();
     return complete(options, all, count) ? OPTIONS_OK : OPTIONS_BAD;
 }

@@ -1,6 +1,6 @@
-/* A request's life: admission, its stages, its deadline, and its client leaving. The reply and the
- * freeing are separate, because done waits for a running offload and a deadline must not. Runs on
- * the loop, but for request_refuse(). */
+/* A request's life: admission, its stages and turns, its deadline, and its client leaving. The
+ * reply and the freeing are separate, because done waits for a running offload and a deadline must
+ * not. Runs on the loop, but for request_refuse(). */
 #include "request.h"
 
 #include "clock.h"
@@ -13,7 +13,13 @@
 
 enum { REFUSED = 1 }; /* a step's status, from request_refuse() */
 
+/* Work of fewer bytes takes a millisecond or two, and has no line. Each line is for work several
+ * times as big as the last one's, and has workers of its own. */
+enum { SMALL_WORK = 65536, WORK_GROWTH = 8 };
+
 struct life {
+    struct ticket ticket; /* first, for the cast */
+    turn_fn turn;         /* NULL when the turn is for a worker */
     struct requests *requests;
     const struct route *route;
     struct connection *conn; /* these two are valid until the request is over */
@@ -44,6 +50,9 @@ static void end_work(struct request *request, bool late)
 
     request->over = true;
     evtimer_del(life->timer);
+    life->ticket.abandoned = true;
+    if (life->ticket.left)
+        event_active(life->requests->turns, 0, 0);
     for (size_t i = 0; i < life->id_count; i++) {
         if (late)
             evgpu_set_timeout(request->loop->gpu, life->ids[i], 0);
@@ -52,11 +61,20 @@ static void end_work(struct request *request, bool late)
     }
 }
 
+static bool count_reply(struct request *request)
+{
+    if (!request->over &&
+        !http_make_room(life_of(request)->conn, evbuffer_get_length(request->reply)))
+        request_fail(request, 503, "too many bytes of replies are unread; the limit is %" PRIu64,
+                     request->loop->options->max_buffered);
+    return !request->over;
+}
+
 void request_reply(struct request *request, const char *content_type)
 {
     struct life *life = life_of(request);
 
-    if (request->over)
+    if (!count_reply(request))
         return;
     evbuffer_add_buffer(evhttp_request_get_output_buffer(life->message), request->reply);
     http_reply(life->conn, 200, content_type);
@@ -115,10 +133,20 @@ static void on_deadline(evutil_socket_t fd, short what, void *arg)
     request_fail_with(arg, EVGPU_ETIMEDOUT);
 }
 
+static void end_turn(struct life *life, uint64_t cost, bool succeeded)
+{
+    if (!life->ticket.running)
+        return;
+    line_end(&life->ticket, cost, succeeded, now_us());
+    if (life->requests->waiting)
+        event_active(life->requests->turns, 0, 0);
+}
+
 static void free_life(struct life *life)
 {
     struct request *request = (struct request *)life->request;
 
+    end_turn(life, life->ticket.running, false);
     if (request->body)
         http_free_body(life->requests->http, request->body, life->body_size);
     if (request->reply)
@@ -192,7 +220,87 @@ void request_done(int status, void *request)
         run_stage(request, life->next);
 }
 
+/* ---- Turns ---- */
+
+static void join(struct life *life, struct line *line, uint64_t cost)
+{
+    end_turn(life, life->ticket.running, false);
+    line_join(line, &life->ticket, cost, life->start_us + life->deadline_ms * 1000);
+    life->pending++;
+    life->requests->waiting++;
+    event_active(life->requests->turns, 0, 0);
+}
+
+void request_await_worker(struct request *request, uint64_t bytes, stage_fn next)
+{
+    struct life *life = life_of(request);
+    size_t line = 0;
+
+    for (uint64_t least = SMALL_WORK; bytes >= least && line < WORKER_LINES; least *= WORK_GROWTH)
+        line++;
+    if (!line) {
+        next(request);
+        return;
+    }
+    life->turn = NULL;
+    life->next = next;
+    join(life, &life->requests->lines[line], bytes);
+}
+
+void request_await_turns(struct request *request, uint64_t cost, turn_fn turn)
+{
+    struct life *life = life_of(request);
+
+    life->turn = turn;
+    join(life, &life->requests->lines[0], cost);
+}
+
+void request_end_turn(struct request *request, uint64_t cost)
+{
+    if (!life_of(request)->ticket.running)
+        return;
+    end_turn(life_of(request), cost, true);
+    count_reply(request);
+}
+
+static void give_turn(struct life *life)
+{
+    struct request *request = (struct request *)life->request;
+    struct ticket *ticket = &life->ticket;
+
+    if (!request->over)
+        line_start(ticket, life->turn ? life->turn(request, line_room(ticket->line)) : ticket->left,
+                   now_us());
+    if (ticket->left && !request->over)
+        return;
+    line_leave(ticket);
+    life->requests->waiting--;
+    request_done(0, request);
+}
+
+/* An event of its own, so that no request's stage runs inside another's. */
+static void on_turns(evutil_socket_t fd, short what, void *arg)
+{
+    struct requests *requests = arg;
+
+    (void)fd, (void)what;
+    for (struct line *line = requests->lines; line <= requests->lines + WORKER_LINES; line++)
+        for (struct ticket *ticket; (ticket = line_next(line, now_us()));)
+            give_turn((struct life *)ticket);
+}
+
 /* ---- Starting ---- */
+
+bool requests_init(struct requests *requests)
+{
+    const struct loop *loop = requests->loop;
+
+    line_init(&requests->lines[0], loop->round, false);
+    for (size_t i = 1; i <= WORKER_LINES; i++)
+        line_init(&requests->lines[i], loop->options->workers, true);
+    requests->turns = event_new(loop->base, -1, 0, on_turns, requests);
+    return requests->turns != NULL;
+}
 
 void request_set_deadline(struct request *request, uint64_t ms)
 {

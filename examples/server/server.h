@@ -22,6 +22,10 @@ struct loop {
     struct evgpu *gpu;
     struct evgpu_device *device;
     void *state; /* the application's: app.state_size bytes, zero at first */
+    /* The application sets these two, if it needs them. */
+    uint64_t round; /* see request_await_turns() */
+    bool loading;   /* it has a chain that may take any time, which /healthz does not hold against
+                       the device */
 };
 
 typedef void (*loop_fn)(struct loop *loop, void *arg);
@@ -56,7 +60,8 @@ typedef void (*stage_fn)(struct request *request);
 void request_await(struct request *request, evgpu_id id, stage_fn next);
 void request_done(int status, void *request);
 
-/* Sends request->reply, with status 200. These three do nothing once the request is over. */
+/* Sends request->reply with status 200, or 503 if replies have no room. These three do nothing once
+ * the request is over. */
 void request_reply(struct request *request, const char *content_type);
 void request_fail(struct request *request, int http_status, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
@@ -71,14 +76,32 @@ int request_refuse(struct request *request, int http_status, const char *format,
 /* In the first stage: a deadline other than --deadline-ms. */
 void request_set_deadline(struct request *request, uint64_t ms);
 
+/* ---- Turns ----
+ * Big requests wait in line, so that evgpu's queues stay short for small ones. line.h has the
+ * order. A stage may await one of these two, and then nothing else. */
+
+/* For a request whose offloads take about as long as parsing this many bytes: runs next when a
+ * worker is free for work of that size. That may be inside this call. */
+void request_await_worker(struct request *request, uint64_t bytes, stage_fn next);
+
+/* Awaits the request's next pieces of work until their cost reaches room, and returns that cost. */
+typedef uint64_t (*turn_fn)(struct request *request, uint64_t room);
+/* For a request of many pieces, which cost this much together: calls turn until it has awaited them
+ * all. The pieces of all such requests that have not ended cost about loop->round. */
+void request_await_turns(struct request *request, uint64_t cost, turn_fn turn);
+
+/* Work of this cost, or of these bytes, has succeeded, and the next in line may start. It counts
+ * request->reply as request_reply() would. What is left is ended when the request is freed. */
+void request_end_turn(struct request *request, uint64_t cost);
+
 /* ---- The application ---- */
 
-/* A path that takes POST. */
 struct route {
     const char *path;
     size_t request_size; /* of the struct that starts with a struct request; the rest is zero */
     stage_fn first;
     stage_fn release; /* frees what the stages left in it, however it ended; may be NULL */
+    bool get;         /* it takes GET and HEAD, and not POST */
 };
 
 /* One series of /metrics. A row whose help is NULL continues the family above it. */

@@ -6,14 +6,22 @@
 
 #include <setjmp.h>
 #include <stdio.h> /* before jpeglib.h, which needs it */
+#include <stdlib.h>
+#include <string.h>
 
-#include <jerror.h>
 #include <jpeglib.h>
 #include <lcms2.h>
 
+#include <jerror.h> /* after jpeglib.h, whose settings change its numbers */
+
 #define UNDECODABLE "the JPEG cannot be decoded"
 
-enum { MAX_SCANS = 500 }; /* or a small progressive file can keep a worker for minutes */
+enum {
+    MAX_SCANS = 500,        /* or a small progressive file can keep a worker for minutes */
+    MAX_ICC_SEGMENTS = 256, /* one more than a profile may have */
+    LAST_ZEROS = 4,         /* zero bytes that a picture's own data may end in */
+    PIECE_BYTES = 16000     /* of output: with its header, an evbuffer's segment of 16 KiB */
+};
 
 struct errors {
     struct jpeg_error_mgr manager; /* first, for the casts */
@@ -28,6 +36,7 @@ struct decoder {
     struct errors errors;
     struct jpeg_progress_mgr progress;
     struct metadata *metadata;
+    unsigned icc_segments;
     const atomic_bool *unwanted;
     cmsHTRANSFORM to_srgb;
     bool no_end_marker, scans_disordered;
@@ -81,6 +90,7 @@ static void on_message(j_common_ptr jpeg, int level)
         return;
     switch (jpeg->err->msg_code) {
     case JWRN_ADOBE_XFORM:
+    case JWRN_BOGUS_ICC:
     case JWRN_JFIF_MAJOR:
     case JWRN_NOT_SEQUENTIAL:
         break;
@@ -90,8 +100,8 @@ static void on_message(j_common_ptr jpeg, int level)
     case JWRN_BOGUS_PROGRESSION: /* refused later, unless there are too many scans as well */
         decoder->scans_disordered = true;
         break;
-    case JWRN_EXTRANEOUS_DATA: /* with no end marker: a download that was filled up with zeros */
-        if (decoder->no_end_marker)
+    case JWRN_EXTRANEOUS_DATA: /* with no end marker: something else follows a cut */
+        if (decoder->no_end_marker && jpeg->err->msg_parm.i[0] > LAST_ZEROS + 1)
             refuse_as_cut_off(decoder);
         break;
     default:
@@ -104,9 +114,21 @@ static void on_message(j_common_ptr jpeg, int level)
 
 /* ---- The header ---- */
 
+/* Lists it for jpeg_read_icc_profile(), which takes them in any order. */
+static void save_icc_segment(j_decompress_ptr jpeg, const uint8_t *data, unsigned size)
+{
+    jpeg_saved_marker_ptr saved =
+        jpeg->mem->alloc_small((j_common_ptr)jpeg, JPOOL_IMAGE, sizeof(*saved));
+
+    *saved =
+        (struct jpeg_marker_struct){jpeg->marker_list, JPEG_APP0 + 2, size, size, (JOCTET *)data};
+    jpeg->marker_list = saved;
+}
+
 /* In place of jpeg_save_markers(), which copies, and takes quadratic time for many segments. */
 static boolean on_segment(j_decompress_ptr jpeg)
 {
+    static const char icc[] = "ICC_PROFILE";
     struct decoder *decoder = (struct decoder *)jpeg;
     const uint8_t *at = jpeg->src->next_input_byte;
     size_t left = jpeg->src->bytes_in_buffer;
@@ -115,7 +137,11 @@ static boolean on_segment(j_decompress_ptr jpeg)
     if (length > left)
         refuse_as_cut_off(decoder);
     length = length < 2 ? 2 : length;
-    metadata_add(decoder->metadata, at + 2, length - 2);
+    if (jpeg->unread_marker == JPEG_APP0 + 1)
+        metadata_add(decoder->metadata, at + 2, length - 2);
+    else if (length > 2 + sizeof(icc) && memcmp(at + 2, icc, sizeof(icc)) == 0 &&
+             decoder->icc_segments++ < MAX_ICC_SEGMENTS)
+        save_icc_segment(jpeg, at + 2, (unsigned)length - 2);
     jpeg->src->skip_input_data(jpeg, (long)length);
     return TRUE;
 }
@@ -137,7 +163,8 @@ static void read_header(struct decoder *decoder, const struct photo *photo)
 
 static bool inspect(struct decoder *decoder, struct photo *photo)
 {
-    const struct jpeg_decompress_struct *jpeg = &decoder->jpeg;
+    struct jpeg_decompress_struct *jpeg = &decoder->jpeg;
+    unsigned size;
 
     if (setjmp(decoder->errors.escape))
         return false;
@@ -150,9 +177,8 @@ static bool inspect(struct decoder *decoder, struct photo *photo)
     photo->shape = (struct shape){jpeg->image_width, jpeg->image_height, grey ? 1 : 3};
     photo->orientation = decoder->metadata->orientation ? decoder->metadata->orientation : 1;
     const char *colour = photo->cmyk ? "CMYK" : "RGB ";
-    if (metadata_profile(decoder->metadata, grey ? "GRAY" : colour, &photo->profile,
-                         &photo->profile_size))
-        refuse(&decoder->errors, 503, "there is no room now", "for the colour profile");
+    if (jpeg_read_icc_profile(jpeg, &photo->profile, &size))
+        photo->profile_size = metadata_profile_size(photo->profile, size, grey ? "GRAY" : colour);
     return true;
 }
 
@@ -173,7 +199,7 @@ bool codec_inspect(struct photo *photo, struct refusal *refusal)
 /* NULL if there is no profile, or Little CMS cannot use it. */
 static cmsHTRANSFORM open_transform(const struct photo *photo)
 {
-    if (!photo->profile)
+    if (!photo->profile_size)
         return NULL;
     cmsHPROFILE inks = cmsOpenProfileFromMem(photo->profile, (cmsUInt32Number)photo->profile_size);
     cmsHPROFILE srgb = cmsCreate_sRGBProfile();
@@ -266,43 +292,68 @@ static bool decode(struct decoder *decoder, const struct photo *photo, uint32_t 
     return true;
 }
 
-bool codec_decode(const struct photo *photo, uint32_t reduction, const atomic_bool *unwanted,
-                  uint8_t *pixels, struct refusal *refusal)
+/* Of the file's first size bytes. */
+static bool decode_start(struct photo photo, size_t size, uint32_t reduction,
+                         const atomic_bool *unwanted, uint8_t *pixels, struct refusal *refusal)
 {
     struct decoder decoder = {.progress.progress_monitor = on_progress, .unwanted = unwanted};
 
+    photo.size = size;
     decoder.jpeg.err = catch_errors(&decoder.errors, refusal, 400, UNDECODABLE);
-    bool ok = decode(&decoder, photo, reduction, pixels);
+    bool ok = decode(&decoder, &photo, reduction, pixels);
     jpeg_destroy_decompress(&decoder.jpeg);
     if (decoder.to_srgb)
         cmsDeleteTransform(decoder.to_srgb);
     return ok;
 }
 
+/* Zeros at a file's end stand for its end marker, or fill up a download that was cut off. They are
+ * valid code, so libjpeg is given only a few. A flat picture's own data can end in more: it is
+ * whole if it needs all but the marker's two bytes. */
+bool codec_decode(const struct photo *photo, uint32_t reduction, const atomic_bool *unwanted,
+                  uint8_t *pixels, struct refusal *refusal)
+{
+    size_t size = photo->size;
+    struct refusal unused;
+
+    while (size && !photo->jpeg[size - 1])
+        size--;
+    size = size + LAST_ZEROS < photo->size ? size + LAST_ZEROS : photo->size;
+    return decode_start(*photo, size, reduction, unwanted, pixels, refusal) ||
+           (size + 2 < photo->size &&
+            !decode_start(*photo, photo->size - 3, reduction, unwanted, pixels, &unused) &&
+            decode_start(*photo, photo->size - 2, reduction, unwanted, pixels, &unused));
+}
+
 /* ---- Encoding ---- */
 
-static size_t kept_profile_size(const struct photo *photo)
+/* The reply takes the memory of its own size, and gives it back as it is sent. */
+struct output {
+    struct jpeg_destination_mgr manager; /* first, for the casts */
+    struct evbuffer *buffer;
+    JOCTET piece[PIECE_BYTES];
+};
+
+static void start_piece(j_compress_ptr jpeg)
 {
-    return photo->cmyk ? 0 : photo->profile_size;
+    jpeg->dest->next_output_byte = ((struct output *)jpeg->dest)->piece;
+    jpeg->dest->free_in_buffer = PIECE_BYTES;
 }
 
-/* Two bytes a sample of whole blocks is TurboJPEG's bound. The rest is for the tables, and for the
- * headers of a profile's 255 segments. */
-size_t codec_bound(const struct photo *photo, struct shape shape)
+static void end_piece(j_compress_ptr jpeg)
 {
-    return 2 * DCTSIZE2 * shape_bytes(shape_reduced(shape, DCTSIZE)) + kept_profile_size(photo) +
-           8192;
-}
+    struct output *output = (struct output *)jpeg->dest;
 
-static void do_nothing(j_compress_ptr jpeg)
-{
-    (void)jpeg;
+    if (evbuffer_add(output->buffer, output->piece, PIECE_BYTES - jpeg->dest->free_in_buffer))
+        ERREXIT(jpeg, JERR_OUT_OF_MEMORY);
 }
 
 static boolean on_full(j_compress_ptr jpeg)
 {
-    ERREXIT(jpeg, JERR_BUFFER_SIZE);
-    return FALSE;
+    jpeg->dest->free_in_buffer = 0; /* libjpeg does not keep it up to date */
+    end_piece(jpeg);
+    start_piece(jpeg);
+    return TRUE;
 }
 
 static bool encode(struct jpeg_compress_struct *jpeg, struct jpeg_destination_mgr *output,
@@ -322,7 +373,7 @@ static bool encode(struct jpeg_compress_struct *jpeg, struct jpeg_destination_mg
     /* Halving the colour resolution shows in a picture this small. */
     jpeg->comp_info[0].h_samp_factor = jpeg->comp_info[0].v_samp_factor = 1;
     jpeg_start_compress(jpeg, TRUE);
-    if (kept_profile_size(photo))
+    if (photo->profile_size && !photo->cmyk)
         jpeg_write_icc_profile(jpeg, photo->profile, (unsigned)photo->profile_size);
     while (jpeg->next_scanline < shape.height) {
         JSAMPROW row =
@@ -335,16 +386,14 @@ static bool encode(struct jpeg_compress_struct *jpeg, struct jpeg_destination_mg
 }
 
 bool codec_encode(const struct photo *photo, const uint8_t *pixels, struct shape shape, int quality,
-                  uint8_t *jpeg, size_t *size, struct refusal *refusal)
+                  struct evbuffer *jpeg, struct refusal *refusal)
 {
     struct errors errors;
     struct jpeg_compress_struct encoder = {
         .err = catch_errors(&errors, refusal, 500, "the thumbnail cannot be encoded")};
-    struct jpeg_destination_mgr output = {jpeg, codec_bound(photo, shape), do_nothing, on_full,
-                                          do_nothing};
-    bool ok = encode(&encoder, &output, photo, pixels, shape, quality);
+    struct output output = {{NULL, 0, start_piece, on_full, end_piece}, jpeg, {0}};
+    bool ok = encode(&encoder, &output.manager, photo, pixels, shape, quality);
 
     jpeg_destroy_compress(&encoder);
-    *size = (size_t)(output.next_output_byte - jpeg);
     return ok;
 }

@@ -2,6 +2,7 @@
 #ifndef CODEC_H
 #define CODEC_H
 
+#include <event2/buffer.h>
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stddef.h>
@@ -25,8 +26,8 @@ struct photo {
     struct shape shape;   /* as stored; CMYK is decoded as RGB */
     unsigned orientation; /* EXIF's: 1 to 8, and 1 if there is no valid one */
     bool cmyk;
-    uint8_t *profile; /* a valid ICC profile for its colours, or NULL. The caller frees it */
-    size_t profile_size;
+    uint8_t *profile;    /* the caller frees it */
+    size_t profile_size; /* 0 unless that is a valid ICC profile for its colours */
 };
 
 static inline size_t shape_bytes(struct shape shape)
@@ -45,10 +46,8 @@ bool codec_inspect(struct photo *photo, struct refusal *refusal);
 /* reduction is 1, 2, 4 or 8. It gives up soon after another thread sets *unwanted. */
 bool codec_decode(const struct photo *photo, uint32_t reduction, const atomic_bool *unwanted,
                   uint8_t *pixels, struct refusal *refusal);
-/* The room that codec_encode() needs in jpeg. Quick. */
-size_t codec_bound(const struct photo *photo, struct shape shape);
 /* Encodes pixels that were made from photo, with its profile if that still describes them. */
 bool codec_encode(const struct photo *photo, const uint8_t *pixels, struct shape shape, int quality,
-                  uint8_t *jpeg, size_t *size, struct refusal *refusal);
+                  struct evbuffer *jpeg, struct refusal *refusal);
 
 #endif

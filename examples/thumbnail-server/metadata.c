@@ -1,8 +1,7 @@
-/* Exif by libexif, and the ICC profile joined from its segments. Any thread. */
+/* Exif by libexif, and the header of an ICC profile. Any thread. */
 #include "metadata.h"
 
 #include <libexif/exif-data.h>
-#include <stdlib.h>
 #include <string.h>
 
 enum { MAX_EXIF_SEGMENTS = 8 }; /* editors leave two or three; each costs a parse */
@@ -43,47 +42,20 @@ static unsigned read_orientation(const uint8_t *segment, size_t size)
 
 void metadata_add(struct metadata *metadata, const uint8_t *segment, size_t size)
 {
-    static const char exif[] = "Exif\0", icc[] = "ICC_PROFILE";
-    const size_t icc_header = sizeof(icc) + 2; /* then this piece's number, and how many */
+    static const char exif[] = "Exif\0";
 
-    if (size > sizeof(exif) && memcmp(segment, exif, sizeof(exif)) == 0) {
-        if (!metadata->orientation && metadata->exif_segments++ < MAX_EXIF_SEGMENTS)
-            metadata->orientation = read_orientation(segment, size);
-    } else if (size > icc_header && memcmp(segment, icc, sizeof(icc)) == 0) {
-        struct piece *piece = &metadata->pieces[segment[sizeof(icc)]];
-
-        if (!piece->bytes)
-            *piece = (struct piece){segment + icc_header, size - icc_header};
-    }
+    if (size > sizeof(exif) && memcmp(segment, exif, sizeof(exif)) == 0 && !metadata->orientation &&
+        metadata->exif_segments++ < MAX_EXIF_SEGMENTS)
+        metadata->orientation = read_orientation(segment, size);
 }
 
-int metadata_profile(const struct metadata *metadata, const char *space, uint8_t **profile,
-                     size_t *size)
+size_t metadata_profile_size(const uint8_t *profile, size_t size, const char *space)
 {
     enum { SPACE_AT = 16, MAGIC_AT = 36, HEADER = 128 }; /* a profile starts with its size */
-    const struct piece *end = metadata->pieces + sizeof(metadata->pieces) / sizeof(*end);
-    size_t total = 0;
+    size_t declared = size < HEADER ? 0 : exif_get_long(profile, EXIF_BYTE_ORDER_MOTOROLA);
 
-    *profile = NULL;
-    *size = 0;
-    for (const struct piece *piece = metadata->pieces; piece < end; piece++)
-        total += piece->size;
-    if (total < HEADER)
+    if (declared < HEADER || declared > size || memcmp(profile + MAGIC_AT, "acsp", 4) != 0 ||
+        memcmp(profile + SPACE_AT, space, 4) != 0)
         return 0;
-    uint8_t *whole = malloc(total), *at = whole;
-    if (!whole)
-        return -1;
-    for (const struct piece *piece = metadata->pieces; piece < end; piece++)
-        if (piece->bytes)
-            at = mempcpy(at, piece->bytes, piece->size);
-
-    size_t declared = exif_get_long(whole, EXIF_BYTE_ORDER_MOTOROLA);
-    if (declared < HEADER || declared > total || memcmp(whole + MAGIC_AT, "acsp", 4) != 0 ||
-        memcmp(whole + SPACE_AT, space, 4) != 0) {
-        free(whole);
-        return 0;
-    }
-    *profile = whole;
-    *size = declared;
-    return 0;
+    return declared;
 }

@@ -2,9 +2,9 @@
  *
  *     curl --data-binary @photo.jpg 'localhost:8080/thumbnail?width=256' > small.jpg
  *
- * A request reads the JPEG's header, waits for room on the device, and then decodes, uploads,
- * resizes, downloads and encodes in one chain. All of it runs on the loop, but for the three
- * functions given to evgpu_offload(). */
+ * A request reads the JPEG's header, waits for a worker and for room on the device, and then
+ * decodes, uploads, resizes, downloads and encodes in one chain. All of it runs on the loop, but
+ * for the three functions given to evgpu_offload(). */
 #include "codec.h"
 #include "resize.h"
 #include "server.h"
@@ -14,7 +14,6 @@
 #include <err.h>
 #include <event2/http.h>
 #include <event2/keyvalq_struct.h>
-#include <evgpu/libevent.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -32,10 +31,9 @@ struct job {
     struct request request;
     struct query query;
     struct resize resize;
-    struct evgpu_buf *reply;
+    uint64_t on_device, on_host; /* bytes of the pools */
     /* Workers write these; the loop reads them in the next stage. */
     struct photo photo;
-    size_t reply_size;
     struct refusal refusal;
 };
 
@@ -73,23 +71,23 @@ static int encode(void *const *args, void *arg)
 {
     struct job *job = arg;
 
-    return outcome(job,
-                   codec_encode(&job->photo, args[0], job->resize.upright, (int)job->query.quality,
-                                args[1], &job->reply_size, &job->refusal));
+    return outcome(job, codec_encode(&job->photo, args[0], job->resize.upright,
+                                     (int)job->query.quality, job->request.reply, &job->refusal));
 }
 
 /* ---- The stages, last first ---- */
 
+/* Decoding a byte of a JPEG takes about as long as writing sixteen samples. */
+static uint64_t work_of(const struct job *job)
+{
+    return job->photo.size +
+           (shape_bytes(job->resize.stored) + 4 * shape_bytes(job->resize.upright)) / 16;
+}
+
 static void on_encoded(struct request *request)
 {
-    struct job *job = (struct job *)request;
-    /* No copy: the buffer goes back to the pool when its bytes have reached the socket. */
-    int status = evgpu_evbuffer_add(request->reply, job->reply, 0, job->reply_size);
-
-    if (status)
-        request_fail_with(request, status);
-    else
-        request_reply(request, "image/jpeg");
+    request_end_turn(request, work_of((struct job *)request));
+    request_reply(request, "image/jpeg");
 }
 
 static void on_room(struct request *request)
@@ -101,18 +99,25 @@ static void on_room(struct request *request)
     struct evgpu_buf *input = evgpu_scratch(chain, EVGPU_BUF_DEVICE, large);
     struct evgpu_buf *output = evgpu_scratch(chain, EVGPU_BUF_DEVICE, small);
     struct evgpu_buf *thumbnail = evgpu_scratch(chain, EVGPU_BUF_HOST, small);
-    job->reply =
-        evgpu_scratch(chain, EVGPU_BUF_HOST, codec_bound(&job->photo, job->resize.upright));
     struct evgpu_arg to_decode[] = {EVGPU_OUT(photo)};
-    struct evgpu_arg to_encode[] = {EVGPU_IN(thumbnail), EVGPU_OUT(job->reply)};
+    struct evgpu_arg to_encode[] = {EVGPU_IN(thumbnail)};
 
     evgpu_chain_set_label(chain, "thumbnail");
     evgpu_offload(chain, to_decode, 1, decode, job);
     evgpu_copy(chain, input, photo);
     resize_add_steps(request->loop->state, chain, &job->resize, output, input);
     evgpu_copy(chain, thumbnail, output);
-    evgpu_offload(chain, to_encode, 2, encode, job);
+    evgpu_offload(chain, to_encode, 1, encode, job);
     request_await(request, evgpu_submit(chain, request_done, request), on_encoded);
+}
+
+static void on_worker(struct request *request)
+{
+    const struct job *job = (struct job *)request;
+    evgpu_id id =
+        evgpu_when_room(request->loop->device, job->on_device, job->on_host, request_done, request);
+
+    request_await(request, id, on_room);
 }
 
 /* As a buffer counts against a pool's limit. */
@@ -134,19 +139,15 @@ static void on_inspected(struct request *request)
         return;
     }
     job->resize = resize_plan(stored, job->photo.orientation, job->query.width, job->query.height);
-    uint64_t pixels =
+    job->on_host =
         rounded(shape_bytes(job->resize.decoded)) + rounded(shape_bytes(job->resize.upright));
-    uint64_t on_device = pixels + rounded(resize_scratch_bytes(&job->resize));
-    uint64_t on_host = pixels + rounded(codec_bound(&job->photo, job->resize.upright));
-    uint64_t most = on_device > on_host ? on_device : on_host;
-    if (most > loop->options->max_memory)
+    job->on_device = job->on_host + rounded(resize_scratch_bytes(&job->resize));
+    if (job->on_device > loop->options->max_memory)
         request_fail(request, 413,
-                     "the picture needs %" PRIu64 " bytes of memory; the limit is %" PRIu64, most,
-                     loop->options->max_memory);
+                     "the picture needs %" PRIu64 " bytes of memory; the limit is %" PRIu64,
+                     job->on_device, loop->options->max_memory);
     else
-        request_await(request,
-                      evgpu_when_room(loop->device, on_device, on_host, request_done, request),
-                      on_room);
+        request_await_worker(request, work_of(job), on_worker);
 }
 
 static bool set_parameter(struct request *request, const struct evkeyval *given, uint32_t *value,
@@ -232,8 +233,8 @@ static bool load_kernels(struct loop *loop, struct loop *first)
 
 int main(int argc, char **argv)
 {
-    static const struct route routes[] = {{"/thumbnail", sizeof(struct job), on_request, release},
-                                          {0}};
+    static const struct route routes[] = {
+        {"/thumbnail", sizeof(struct job), on_request, release, false}, {0}};
     static const struct setting settings[] = {{"max-pixels", "SIZE", "64M", "pixels of one picture",
                                                .number = &max_pixels, .least = 1, .most = 1 << 29},
                                               {0}};

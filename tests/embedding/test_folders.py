@@ -15,9 +15,18 @@ from serving import PROGRAM, EmbeddingTest
 from tiny_model import TEXTS
 
 WEIGHTS, POOLING = "model.safetensors", "1_Pooling/config.json"
+SENTENCE, TOKENIZER = "sentence_bert_config.json", "tokenizer_config.json"
 NEEDED = ["config.json", "modules.json", POOLING, "sentence_bert_config.json",
           "tokenizer_config.json", "tokenizer.json", WEIGHTS]
 BIAS = "encoder.layer.1.output.dense.bias"
+
+
+def template(*parts, cls_id=2, type_id=0):
+    """tokenizer.json's other form of post_processor."""
+    return {"type": "TemplateProcessing",
+            "single": [{"Sequence" if part == "A" else "SpecialToken":
+                        {"id": part, "type_id": type_id * (part == "A")}} for part in parts],
+            "special_tokens": {"[CLS]": {"ids": [cls_id]}, "[SEP]": {"ids": [3]}}}
 
 
 def change(path, *keys, to):
@@ -84,10 +93,37 @@ class Folders(EmbeddingTest):
         change(model / "sentence_bert_config.json", "max_seq_length", to=...)
         change(model / "tokenizer_config.json", "model_max_length", to=tiny_model.MAX_LENGTH)
         change(model / "tokenizer_config.json", "cls_token", to={"content": "[CLS]"})
+        change(model / TOKENIZER, "added_tokens_decoder", to={"4": {"content": "[MASK]"}})
+        change(model / TOKENIZER, "extra_special_tokens", to={})
+        change(model / "tokenizer.json", "post_processor", to=template("[CLS]", "A", "[SEP]"))
+        change(model / SENTENCE, "model_args", to={})
+        change(model / SENTENCE, "modality_config",
+               to={"text": {"method_output_name": "last_hidden_state", "method": "forward"}})
+        tiny_model.write_json(model / "2_Normalize/config.json",
+                              {"module_input_name": "sentence_embedding"})
         tiny_model.write_tensors(model / WEIGHTS, {
             "bert." + name.replace("Norm.weight", "Norm.gamma").replace("Norm.bias", "Norm.beta"):
             tensor for name, tensor in self.reference.tensors.items()})
         self.assert_same(model)
+
+    def test_special_tokens_that_other_files_name_are_applied(self):
+        for name, settings in [(TOKENIZER, {"additional_special_tokens": ["fox"]}),
+                               (TOKENIZER, {"bos_token": "fox"}),
+                               ("special_tokens_map.json", {"mask_token": {"content": "fox"}})]:
+            model = self.copy()
+            tiny_model.write_json(model / name, settings)
+            self.assert_close(self.start(model).embed("afoxb")[0],
+                              self.reference.vector_of_tokens(["a", "fox", "b"]))
+
+    def test_a_reload_takes_the_name_of_a_links_new_folder(self):
+        link = self.new_folder()
+        link.symlink_to(self.model)
+        server = self.start(link)
+        link.unlink()
+        link.symlink_to(self.copy())
+        server.signal(1)
+        server.wait_for("embedding_loads_total", 2, "loaded")
+        self.assertEqual(json.loads(server.ask("a").body)["model"], "a modèl")
 
     def test_a_start_is_refused_with_the_file_and_the_cause(self):
         self.assert_no_start(self.new_folder(), "no such folder")
@@ -126,6 +162,29 @@ class Folders(EmbeddingTest):
                 ("config.json", ["vocab_size"], 9, "not below config.json's vocab_size"),
                 ("config.json", ["layer_norm_eps"], "small", "layer_norm_eps"),
                 ("modules.json", [2, "type"], "sentence_transformers.models.Dense", "Dense"),
+                ("config.json", ["is_causal"], True, "is_causal"),
+                ("config.json", ["auto_map"], {"AutoModel": "mine.Bert"}, "auto_map"),
+                ("config.json", ["quantization_config"], {"bits": 4}, "quantization_config"),
+                ("modules.json", [0, "type"], "mine.Transformer", "mine.Transformer"),
+                (POOLING, ["pooling_mode_cls_token"], 1, "must be one of"),
+                (POOLING, ["pooling_mode_median"], True, "pooling_mode_median"),
+                (SENTENCE, ["processing_kwargs"], {"text": {"max_length": 8}}, "processing_kwargs"),
+                (SENTENCE, ["tokenizer_args"], {"model_max_length": 8}, "tokenizer_args"),
+                (SENTENCE, ["modality_config"], {"message": {}}, "modality_config"),
+                (SENTENCE, ["of_a_later_version"], 1, "of_a_later_version is not supported"),
+                (TOKENIZER, ["tokenizer_class"], "BertJapaneseTokenizer", "tokenizer_class"),
+                (TOKENIZER, ["padding_side"], "left", "padding_side"),
+                (TOKENIZER, ["never_split"], ["a.b"], "never_split"),
+                (TOKENIZER, ["extra_special_tokens"], {"q": "<q>"}, "lacks <q>"),
+                (TOKENIZER, ["added_tokens_decoder"], {"9": {"content": "fox"}}, "another id"),
+                (TOKENIZER, ["eos_token"], {"content": "fox", "normalized": True}, "normalized"),
+                ("tokenizer.json", ["truncation", "direction"], "Left", "direction"),
+                ("tokenizer.json", ["model", "unk_token"], "[PAD]", "unk_token"),
+                *(("tokenizer.json", ["post_processor"], value, "post_processor") for value in (
+                    None, template("[CLS]", "A"), template("[CLS]", "A", "[SEP]", "[SEP]"),
+                    template("[CLS]", "A", "[SEP]", cls_id=4),
+                    template("[CLS]", "A", "[SEP]", type_id=1),
+                    {"type": "BertProcessing", "sep": ["[SEP]", 4], "cls": ["[CLS]", 2]})),
                 (POOLING, ["pooling_mode_max_tokens"], True, "must be one of"),
                 (POOLING, ["pooling_mode"], "lasttoken", "must be one of"),
                 ("sentence_bert_config.json", ["max_seq_length"], 81, "from 2 to 80"),
@@ -136,9 +195,18 @@ class Folders(EmbeddingTest):
                 ("tokenizer.json", ["added_tokens", 4, "normalized"], True, "an added token")]:
             with self.subTest(name=name, keys=keys, value=value):
                 self.assert_no_reload(lambda model: change(model / name, *keys, to=value), cause)
-        self.assert_no_reload(lambda model: tiny_model.write_json(
-            model / "config_sentence_transformers.json", {"default_prompt_name": "query"}),
-            "config_sentence_transformers.json: default_prompt_name")
+        for name, settings, cause in [
+                ("config_sentence_transformers.json", {"default_prompt_name": "query"}, "default_"),
+                ("config_sentence_transformers.json", {"model_type": "SparseEncoder"}, "model_"),
+                ("2_Normalize/config.json", {"module_input_name": "token_embeddings"}, "module_"),
+                ("special_tokens_map.json", {"bos_token": "<s>"}, "bos_token"),
+                ("added_tokens.json", {"fox": 9}, "fox is not among"),
+                ("adapter_config.json", {}, "merge")]:
+            with self.subTest(name=name):
+                self.assert_no_reload(lambda model: tiny_model.write_json(model / name, settings),
+                                      f"{name}: {cause}")
+        self.assert_no_reload(lambda model: (model / "modules.json").unlink(),
+                              "save the model with sentence-transformers")
 
     def test_files_that_are_something_else(self):
         def plain_vocabulary(content):

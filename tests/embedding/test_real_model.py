@@ -59,6 +59,7 @@ class RealModel(EmbeddingTest):
                                   self.server.embed(texts))
             reply = client.embeddings.create(model="any", input=texts[0])
             self.assertEqual((len(reply.data), reply.usage.total_tokens), (1, 7))
+            self.assertEqual([model.id for model in client.models.list()], [self.model.name])
             with self.assertRaises(openai.BadRequestError) as raised:
                 client.embeddings.create(model="any", input=[1, 2, 3])
             self.assertEqual(raised.exception.type, "invalid_request_error")

@@ -4,6 +4,7 @@ import json
 import unittest
 
 import numpy
+from harness import request_bytes
 from serving import EmbeddingTest, vectors_of
 
 
@@ -37,6 +38,24 @@ class Requests(EmbeddingTest):
         for reply in replies:
             self.assertEqual(vectors_of(reply).tobytes(), expected)
 
+    def test_half_of_a_surrogate_pair_is_a_replacement_character(self):
+        for cut, whole in [("fox \ud83d", "fox "), ("\ude00 a", " a"), ("\ud83d😀 a", "😀 a"),
+                           ("a \ude00\ud83d b", "a  b"), ("😀\udc00\ud83d\n", "😀"),
+                           ("\\ud83d", "\\ ud83d")]:
+            for padding in 0, 3000:  # on the loop, and on a worker
+                reply = self.server.ask(["a", cut, "b"], user="\ud83d" + " " * padding)
+                self.assertEqual(vectors_of(reply).tobytes(),
+                                 self.server.embed(["a", whole, "b"]).tobytes(), ascii(cut))
+        reply = self.server.post(b'{"input": "a", "model": "\\uD83D\\uDE00\\uDBFFx"}')
+        self.assertEqual(json.loads(reply.body)["model"], "😀\ufffdx")
+
+    def test_the_list_of_models(self):
+        saved = int((self.model / "model.safetensors").stat().st_mtime)
+        self.assertEqual(json.loads(self.server.get("/v1/models").body), {
+            "object": "list",
+            "data": [{"id": "tiny", "object": "model", "created": saved, "owned_by": "evgpu"}]})
+        self.assert_refused(self.server.send(request_bytes("POST", "/v1/models")), 405, "GET, HEAD")
+
     def test_the_longest_list_comes_back_in_order_from_full_batches(self):
         kinds = ["a", "b c", "", "the fox", "d"]
         batches = self.server.metric("embedding_batches_total")
@@ -55,7 +74,7 @@ class Requests(EmbeddingTest):
                 b'{"input": "a': "not JSON",
                 b'{"input": "caf\xe9"}': "not JSON in UTF-8: at byte 14",
                 b'{"input": \xc3\xa9}': "not JSON",
-                b'{"input": "\\ud83d"}': "invalid Unicode",
+                b'{"input": "\\ud83"}': "invalid escape",
                 '{"input": "a"}'.encode("utf-16"): "UTF-8",
                 b'["a"]': "must be a JSON object",
                 b'{"text": "a"}': "it is missing",

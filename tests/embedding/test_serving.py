@@ -2,10 +2,12 @@
 hold a batch in the device."""
 
 import os
+import select
 import signal
 import subprocess
 import sys
 import threading
+import time
 import unittest
 from concurrent.futures import ThreadPoolExecutor
 
@@ -153,6 +155,44 @@ class HeldDevice(EmbeddingTest):
         server.wait_for("embedding_loads_total", 2, "loaded")
         self.assert_close(server.embed("a"), newer.vectors(["a"]))
 
+    def test_lists_end_one_by_one_and_short_requests_pass_them(self):
+        server = self.start(self.model, batch_tokens=8)
+        server.control("pause=kernel")
+        lists = []
+        for count in range(1, 7):
+            lists.append(server.connect().send(request(["a"] * 24)))
+            server.wait_for("embedding_requests_waiting", count)
+        self.assertEqual(server.metric("embedding_texts_waiting"), 2)  # and two in the device
+        lists.pop().close()
+        server.wait_for("embedding_requests_in_progress", 5)
+        one, two = (server.connect().send(request(texts)) for texts in ("b", ["c", "d"]))
+        server.wait_for("embedding_requests_in_progress", 7)
+        with select.epoll() as replies:  # it lists sockets in the order that they became ready
+            for client in *lists[::-1], two, one:
+                replies.register(client.socket, select.EPOLLIN)
+            server.control("pause=none")
+            server.wait_for("embedding_requests_in_progress", 0)
+            order = [fd for fd, _ in replies.poll()]
+        self.assertEqual(set(order[:2]), {one.socket.fileno(), two.socket.fileno()})
+        self.assertEqual(order[2:], [client.socket.fileno() for client in lists])
+        self.assert_close(vectors_of(two.reply()), self.reference.vectors(["c", "d"]))
+        self.assertEqual(server.metric("embedding_texts_total"), 5 * 24 + 3)
+
+    def test_a_slow_load_is_no_hang_but_a_hang_during_one_is_found(self):
+        server = self.start(self.model, deadline_ms=1, hang_ms=1)
+        submitted = server.metric("evgpu_chains_submitted_total")
+        server.control("pause=upload")
+        server.signal(signal.SIGHUP)
+        server.wait_for("evgpu_chains_submitted_total", submitted + 2)
+        end = time.monotonic() + 0.8  # three looks
+        while time.monotonic() < end:
+            self.assertEqual(server.get("/healthz").status, 200)
+            time.sleep(0.02)
+        harness.wait_until(lambda: server.ask("a") and server.get("/healthz").status == 503,
+                           "a hang")
+        server.control("pause=none")
+        server.wait_for("embedding_loads_total", 2, "loaded")
+
     def test_weights_that_change_while_they_are_read_are_not_served(self):
         server = self.start(self.model)
         submitted = server.metric("evgpu_chains_submitted_total")
@@ -180,6 +220,25 @@ class HeldDevice(EmbeddingTest):
             self.assert_refused(client.reply(), 503, "the device is lost")
             client.close()
         server.expect_exit(3)
+
+
+class Unread(EmbeddingTest):
+    def test_a_list_counts_at_its_size_and_is_stopped_when_it_has_no_room(self):
+        model = self.new_folder()
+        tiny_model.write(model, hidden=128, heads=1, inner=8, layers=1)
+        server = self.start(model, batch_tokens=512, max_body="1M", max_buffered="1M")
+        slow = server.connect(slow_reader=True).send(request([""] * 2048))
+        size = int(slow.head_of_reply()[1]["Content-Length"])
+        self.assertTrue(size / 2 < server.metric("embedding_reply_bytes") < size)
+        self.assertEqual(server.ask("a").status, 200)
+        texts, reply = server.metric("embedding_texts_total"), server.ask([""] * 2048)
+        if reply.status == 200:  # on a busy machine
+            self.assertEqual(server.metric("embedding_readers_dropped_total"), 1)
+        else:
+            self.assert_refused(reply, 503, "replies are unread")
+            self.assertLess(server.metric("embedding_texts_total"), texts + 1024)
+        slow.close()
+        server.wait_for("embedding_reply_bytes", 0)
 
 
 class Demo(EmbeddingTest):

@@ -18,6 +18,9 @@ const struct target *target_at(size_t index)
 #ifdef HAVE_JANSSON
                                                    &json_target,
 #endif
+#ifdef FUZZ_HTTP
+                                                   &framing_target,
+#endif
 #ifdef FUZZ_PHOTO
                                                    &form_target,
                                                    &profile_target,

@@ -27,7 +27,8 @@ struct target {
 };
 
 extern const struct target image_target, device_name_target, quota_target, json_target, form_target,
-    profile_target, request_target, reply_target, folder_target, safetensors_target, tokens_target;
+    profile_target, request_target, reply_target, folder_target, safetensors_target, tokens_target,
+    framing_target;
 
 const struct target *find_target(const char *name); /* NULL if there is none */
 const struct target *target_at(size_t index);       /* NULL after the last */

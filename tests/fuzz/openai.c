@@ -59,12 +59,33 @@ static json_t *take_json(struct evbuffer *buffer)
     return root;
 }
 
+/* The second opinion on halves of surrogate pairs. */
+static void replace_halves(char *text, size_t size)
+{
+    char *high = NULL; /* the digits of the last escape, if that awaits its other half */
+
+    for (size_t i = 0; i <= size; i++) {
+        char digits[5] = "", *at = text + i;
+
+        if (i + 6 <= size && at[0] == '\\' && at[1] == 'u')
+            memcpy(digits, at + 2, 4);
+        long unit = strspn(digits, "0123456789abcdefABCDEF") == 4 ? strtol(digits, NULL, 16) : -1;
+        bool low = unit >= 0xdc00 && unit < 0xe000;
+
+        if (low != (high != NULL))
+            memcpy(low ? at + 2 : high, (char[]){'F', 'F', 'F', 'D'}, 4);
+        high = unit >= 0xd800 && unit < 0xdc00 ? at + 2 : NULL;
+        i += unit >= 0 ? 5 : i < size && *at == '\\';
+    }
+}
+
 static int check_request(const uint8_t *input, size_t size)
 {
-    const char *body = memcpy(at_page_end(0, size), input, size);
+    char *body = memcpy(at_page_end(0, size), input, size), mended[MAX_INPUT];
+    replace_halves(memcpy(mended, input, size), size);
     size_t mark = size > 2 && memcmp(body, "\357\273\277", 3) == 0 ? 3 : 0;
     json_t *root =
-        json_loadb(body + mark, size - mark, JSON_ALLOW_NUL | JSON_DECODE_INT_AS_REAL, NULL);
+        json_loadb(mended + mark, size - mark, JSON_ALLOW_NUL | JSON_DECODE_INT_AS_REAL, NULL);
     struct question question;
     struct why why;
     bool taken = openai_parse(&question, body, size, DIMENSIONS, &why);
@@ -96,6 +117,7 @@ static struct sample sample_request(size_t index)
         TEXT_SAMPLE("{\"input\":\"caf\303\251 \\u0000\\ud83d\\ude00 \\\"[\",\"model\":\"m\"}"),
         TEXT_SAMPLE("\357\273\277{\"input\":[\"a\\\\\",\"\"],\"encoding_format\":\"base64\"}"),
         TEXT_SAMPLE("{\"dimensions\":4,\"input\":[\"a\"],\"x\":[[{\"y\":[null,1e9]}]]}"),
+        TEXT_SAMPLE("{\"input\":[\"\\uD83D\",\"\\ude00\\ud83d\\ud83d\\uDE00\\\\ud83d\"]}"),
         {0}};
 
     return samples[index];

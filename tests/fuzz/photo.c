@@ -1,4 +1,4 @@
-/* The two parts of an upload that thumbnail-server parses itself: a multipart form, and the pieces
+/* The two parts of an upload that thumbnail-server parses itself: a multipart form, and the header
  * of a colour profile. */
 #include "fuzz.h"
 
@@ -57,32 +57,20 @@ static struct sample form_sample(size_t index)
     return samples[index];
 }
 
-/* The input is a profile. It comes back whole from pieces given last first, if it is valid. */
 static int check_profile(const uint8_t *input, size_t size)
 {
-    static uint8_t segments[16][14 + MAX_INPUT / 16];
+    const uint8_t *bytes = memcpy(at_page_end(0, size), input, size);
     struct metadata metadata = {0};
-    size_t each = MAX_INPUT / 16, got_size, declared = 0;
-    uint8_t *got;
+    size_t declared = 0;
 
-    for (size_t i = (size + each - 1) / each; i-- > 0;) {
-        size_t length = size - i * each < each ? size - i * each : each;
-
-        memcpy(segments[i], "ICC_PROFILE", 12);
-        segments[i][12] = (uint8_t)(i + 1);
-        memcpy(segments[i] + 14, input + i * each, length);
-        metadata_add(&metadata, segments[i], 14 + length);
-    }
     for (size_t i = 0; i < 4 && i < size; i++)
         declared = declared << 8 | input[i];
     bool valid = declared >= 128 && declared <= size && !memcmp(input + 16, "RGB ", 4) &&
                  !memcmp(input + 36, "acsp", 4);
-    CHECK(metadata_profile(&metadata, "RGB ", &got, &got_size) == 0);
-    CHECK(valid ? got && got_size == declared && !memcmp(got, input, declared) : !got);
-    free(got);
+    CHECK(metadata_profile_size(bytes, size, "RGB ") == (valid ? declared : 0));
 
-    /* As a segment of its own, it may only be read within its bounds. */
-    metadata_add(&metadata, memcpy(at_page_end(0, size), input, size), size);
+    /* As an Exif segment, it may only be read within its bounds. */
+    metadata_add(&metadata, bytes, size);
     return valid;
 }
 
@@ -93,7 +81,6 @@ static struct sample profile_sample(size_t index)
     const struct sample samples[] = {
         {profile, sizeof profile},
         TEXT_SAMPLE("Exif\0\0II*\0\10\0\0\0\1\0\22\1\4\0\1\0\0\0\6\0\0\0\0\0\0\0"),
-        TEXT_SAMPLE("ICC_PROFILE\0\1\1x"),
         {0}};
 
     return samples[index];

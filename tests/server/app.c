@@ -60,6 +60,31 @@ static void on_request(struct request *request)
     }
 }
 
+static void wait_on_worker(struct request *request)
+{
+    struct evgpu_chain *chain = evgpu_chain_new(request->loop->device);
+    bool gated = evbuffer_get_length(request->body) > 0;
+
+    evgpu_offload(chain, NULL, 0, gated ? wait_at_gate : count_step, request);
+    request_await(request, evgpu_submit(chain, request_done, request), on_counted);
+}
+
+/* The query is the size of its work. With a body, it waits at the gate. */
+static void on_work(struct request *request)
+{
+    request_await_worker(request, strtoull(request->query, NULL, 10), wait_on_worker);
+}
+
+/* The query is the size of its reply. */
+static void on_zeros(struct request *request)
+{
+    static const char kilobyte[1000];
+
+    for (size_t left = strtoul(request->query, NULL, 10) / 1000; left; left--)
+        evbuffer_add(request->reply, kilobyte, 1000);
+    request_reply(request, "text/plain");
+}
+
 static void release(struct request *request)
 {
     ((struct state *)request->loop->state)->released++;
@@ -96,7 +121,11 @@ static const char *format_error(struct evbuffer *body, int status, const char *c
 
 int main(int argc, char **argv)
 {
-    static const struct route routes[] = {{"/steps", sizeof(struct job), on_request, release}, {0}};
+    static const struct route routes[] = {
+        {"/steps", sizeof(struct job), on_request, release, false},
+        {"/work", sizeof(struct job), on_work, release, false},
+        {"/zeros", sizeof(struct job), on_zeros, NULL, true},
+        {0}};
     static const struct setting settings[] = {
         {"gate", "FIFO", NULL, "where steps wait", .text = &gate, .required = true}, {0}};
     static const struct preset presets[] = {{"max-body", "2K"}, {0}};

@@ -91,6 +91,7 @@ class Client:
         line = self.input.readline()
         if not line:
             raise ConnectionError("closed without a reply")
+        assert line.startswith(b"HTTP/1."), line
         return int(line.split()[1]), http.client.parse_headers(self.input)
 
     def reply(self):
@@ -164,7 +165,8 @@ class Server:
     def wait_until_empty(self):
         """Nothing of any request is left, and the one connection is the one that asks."""
         for name in ("thumbnail_requests_in_progress", "thumbnail_buffered_bytes",
-                     "evgpu_chains_held", "evgpu_pool_used_bytes", "evgpu_room_waiters"):
+                     "thumbnail_reply_bytes", "thumbnail_requests_waiting", "evgpu_chains_held",
+                     "evgpu_pool_used_bytes", "evgpu_room_waiters"):
             self.wait_for(name, 0)
         wait_until(lambda: self.metric("thumbnail_connections") == 1, "connections to close")
 

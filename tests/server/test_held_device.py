@@ -80,11 +80,11 @@ class HeldDevice(ServerTest):
             for client in [server.connect().post(SMALL) for _ in range(20)]:
                 with client:
                     self.assert_refused(client.reply(), 504, "the deadline of 20 ms")
-            return server.metric("evgpu_pool_used_bytes", "host") > 900000
+            return server.metric("evgpu_pool_used_bytes", 'pool="device"') > 900000
 
         wait_until(fills_the_pool, "the device to hold all the memory")
         self.assert_refused(server.post(SMALL), 504, "the deadline of 20 ms")
-        self.assertLessEqual(server.metric("evgpu_pool_peak_bytes", "host"), 1 << 20)
+        self.assertLessEqual(server.metric("evgpu_pool_peak_bytes", 'pool="device"'), 1 << 20)
         server.wait_for("thumbnail_buffered_bytes", 0)
         server.control("pause=none")
         server.wait_until_empty()

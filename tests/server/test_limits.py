@@ -1,7 +1,9 @@
 """Connections, buffered bytes and time are bounded, whatever clients do."""
 
 import os
+import resource
 import unittest
+from pathlib import Path
 
 from harness import ServerTest, on_every_device, request_bytes, wait_until
 from pictures import SMALL
@@ -69,6 +71,28 @@ class Limits(ServerTest):
         client = server.connect().send(b"POST /thumbnail HTTP/1.1\r\nContent-Length: 99999\r\n\r\n")
         wait_until(lambda: client.send(b"x").has_input(), "a reply while bytes keep coming")
         self.assert_refused(client.reply(), 408, "the limit is 50")
+
+
+class Descriptors(ServerTest):
+    def test_without_any_it_waits_and_then_accepts_again(self):
+        server = self.start()
+        pid, kept = server.process.pid, server.connect()
+        self.assertEqual(kept.get("/healthz").reply().status, 200)
+        limits = resource.prlimit(pid, resource.RLIMIT_NOFILE)
+        resource.prlimit(pid, resource.RLIMIT_NOFILE, (3, limits[1]))
+        waiting = server.connect().get("/healthz")
+        wait_until(lambda: "Too many open files" in server.log(), "the warning")
+
+        def loops_sleep():
+            """A thread that spins is always running."""
+            return all(task.read_text().split(") ")[1][0] == "S"
+                       for task in Path(f"/proc/{pid}/task").glob("*/stat"))
+
+        wait_until(loops_sleep, "the server to sleep")
+        self.assertEqual(kept.get("/healthz").reply().status, 200)
+        resource.prlimit(pid, resource.RLIMIT_NOFILE, limits)
+        self.assertEqual(waiting.reply().status, 200)
+        self.assertLessEqual(server.log().count("\n"), 3)
 
 
 if __name__ == "__main__":

@@ -11,7 +11,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pictures
-from harness import EXAMPLE, PATIENCE, Client, ServerTest, on_every_device, wait_until
+from harness import (EXAMPLE, PATIENCE, Client, ServerTest, on_every_device, request_bytes,
+                     wait_until)
 from pictures import encode, noise
 
 NGINX = shutil.which("nginx", path=os.environ["PATH"] + ":/usr/sbin")
@@ -98,6 +99,23 @@ class Restart(BehindNginx):
             reply = client.post(PHOTO).reply()
             self.assertEqual((reply.status, reply.headers["Retry-After"]), (503, "1"))
             self.assertEqual(client.get("/metrics").reply().status, 404)
+
+
+class Methods(BehindNginx):
+    def test_a_request_in_another_methods_body_reaches_no_server(self):
+        servers = self.start(), self.start()
+        self.start_nginx(*servers)
+        hidden = request_bytes("POST", "/thumbnail", pictures.SMALL)
+        for method in "HEAD", "GET", "PUT", "OPTIONS", "PROPFIND":
+            with Client(self.port) as client:
+                client.send(request_bytes(method, "/thumbnail", hidden))
+                status, headers = client.head_of_reply()
+                self.assertEqual((status, headers["Allow"]), (405, "POST"))
+            with Client(self.port) as client:
+                pictures.check(client.post(PHOTO, QUERY).reply().body, PHOTO, (48, 32))
+        for server in servers:
+            for status in '"400"', '"405"':
+                self.assertEqual(server.metric("thumbnail_replies_total", status), 0)
 
 
 class Loss(BehindNginx):

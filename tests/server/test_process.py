@@ -1,5 +1,6 @@
 """The command line, the listening socket, threads and metrics."""
 
+import os
 import re
 import resource
 import subprocess
@@ -57,6 +58,14 @@ class CommandLine(ServerTest):
         result = run(preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (100, 100)))
         self.assertEqual(result.returncode, 1)
         self.assertIn("descriptors; the limit is 100", result.stderr)
+
+    def test_inherited_descriptors_count(self):
+        inherited = [os.open(os.devnull, os.O_RDONLY) for _ in range(100)]
+        for fd in inherited:
+            self.addCleanup(os.close, fd)
+        result = run(pass_fds=inherited,
+                     preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (700, 700)))
+        self.assertRegex(result.stderr, r"need 74\d descriptors; the limit is 700")
 
     def test_it_listens_on_loopback_unless_told_otherwise(self):
         self.assertEqual(listening_addresses(self.start()), ["0100007F"])

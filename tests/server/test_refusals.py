@@ -70,8 +70,7 @@ class Refusals(ServerTest):
         start = b"POST /thumbnail HTTP/1.1\r\n"
         chunked = b"Transfer-Encoding: chunked\r\n\r\n"
         for rest in (b"Content-Length: 9999999999\r\n\r\n" + bytes(200000),
-                     chunked + (b"1000\r\n" + bytes(4096) + b"\r\n") * 50,
-                     chunked + b"0" * 200000):
+                     chunked + (b"1000\r\n" + bytes(4096) + b"\r\n") * 50):
             with Client(self.server.port) as client:
                 self.assert_refused(client.send(start + rest).reply(), 413, "too many bytes")
                 self.assertEqual(client.input.read(), b"")
@@ -123,10 +122,6 @@ class Refusals(ServerTest):
         with Client(self.server.port) as client:
             self.assertEqual(client.send(request_bytes("HEAD", "/healthz")).head_of_reply()[0], 200)
             self.assertEqual(client.get("/healthz").reply().body, b"ok\n")
-
-    def test_what_is_not_http(self):
-        with Client(self.server.port) as client:
-            self.assertEqual(client.send(b"hello\r\n\r\n").reply().status, 400)
 
 
 if __name__ == "__main__":

@@ -103,6 +103,10 @@ class SavedFiles(ServerTest):
         for profile in (SRGB[:-1], b"text" * 99, profile_for(b"GRAY"), press_profile()):
             self.assertEqual(self.thumbnail(encode(noise(96, 64), icc_profile=profile)),
                              self.thumbnail(SMALL))
+        first_of_two = with_segment(b"", 0xE2, b"ICC_PROFILE\0\1\2" + SRGB)
+        for segments in first_of_two, b"\xff\xe2\0\x11ICC_PROFILE\0\1\1x" * 500000:
+            self.assertEqual(self.thumbnail(SMALL[:2] + segments + SMALL[2:]),
+                             self.thumbnail(SMALL))
 
     def test_cmyk_and_ycck_become_srgb_through_their_profile_if_any(self):
         plain = encode(noise(96, 64, "CMYK"))
@@ -122,6 +126,18 @@ class SavedFiles(ServerTest):
             for end in (b"", b"\xff"):
                 self.assertEqual(self.thumbnail(jpeg[:-2] + end), self.thumbnail(jpeg))
         self.assertEqual(self.thumbnail(SMALL[:-2] + SMALL), self.thumbnail(SMALL))
+
+    def test_zeros_in_place_of_the_end_marker(self):
+        for seed in range(24):
+            jpeg = encode(noise(40, 24, "RGB" if seed % 3 else "L", seed), progressive=seed % 2,
+                          optimize=seed % 4 > 1)
+            for zeros in 1, 2, 9, 5000:
+                self.assertEqual(self.thumbnail(jpeg[:-2] + bytes(zeros)), self.thumbnail(jpeg))
+            for cut in 60, 200:
+                self.assert_refused(self.server.post(jpeg[:-cut] + bytes(5000)), 400, "decoded")
+        flat = encode(Image.new("L", (256, 256), 128), optimize=True)
+        self.assertEqual(flat[-100:-2], bytes(98))
+        self.assertEqual(self.thumbnail(flat[:-2] + bytes(2)), self.thumbnail(flat))
 
     def test_every_cut_is_refused_whatever_harmless_flaw_comes_first(self):
         with Client(self.server.port) as client:

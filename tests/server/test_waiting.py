@@ -1,5 +1,5 @@
-"""Deadlines, hang-ups, overload and the drain, on every device. The gate is a client that does
-not read its large reply: that keeps pool memory, so the next large request has to wait."""
+"""Deadlines, hang-ups, overload and the drain. The gate is a large request that the paused stand-in
+keeps, with most of the pool, so that the next large one has to wait."""
 
 import signal
 import unittest
@@ -12,12 +12,13 @@ LARGE = encode(noise(800, 800), quality=40, subsampling=0)
 WHOLE = "width=800&quality=100"
 
 
-@on_every_device
 class Waiting(ServerTest):
+    device = "cuda"
+
     def start_gated(self, **options):
-        server = self.start(max_memory="10M", **options)
-        self.gate = server.connect(slow_reader=True).post(LARGE, WHOLE)
-        wait_until(self.gate.has_input, "the large reply to start")
+        server = self.start(max_memory="10M", standin="pause=kernel", **options)
+        self.gate = server.connect().post(LARGE, WHOLE)
+        wait_until(lambda: server.metric("evgpu_pool_used_bytes"), "the gate to get its memory")
         return server
 
     def enqueue(self, server, count):
@@ -28,11 +29,12 @@ class Waiting(ServerTest):
         return clients
 
     def test_overload_gets_503_and_those_admitted_are_served(self):
-        server = self.start_gated(max_requests=2)
+        server = self.start_gated(max_requests=3)
         waiting = self.enqueue(server, 2)
         for _ in range(10):
-            self.assert_refused(server.post(SMALL), 503, "in progress; the limit is 2")
-        self.assertEqual(server.metric("thumbnail_buffered_bytes"), 2 * len(LARGE))
+            self.assert_refused(server.post(SMALL), 503, "in progress; the limit is 3")
+        self.assertEqual(server.metric("thumbnail_buffered_bytes"), 3 * len(LARGE))
+        server.control("pause=none")
         expected = self.gate.reply().body
         pictures.check(expected, LARGE, (800, 800))
         self.assertEqual(waiting[0].reply().body, expected)
@@ -46,13 +48,57 @@ class Waiting(ServerTest):
         closes, resets, stays = self.enqueue(server, 3)
         closes.close()
         resets.close(reset=True)
-        server.wait_for("thumbnail_requests_in_progress", 1)
+        server.wait_for("thumbnail_requests_in_progress", 2)
         self.assertEqual(server.metric("thumbnail_hang_ups_total"), 2)
-        self.gate.close()  # in the middle of its reply
+        server.control("pause=none")
+        self.assertEqual(self.gate.reply().status, 200)
+        self.gate.close()
         self.assertEqual(stays.reply().status, 200)
         stays.close()
         server.wait_until_empty()
         self.assertEqual(server.metric("evgpu_launches_total"), 2 * 2)
+
+    def test_sigterm_fails_health_then_finishes_what_was_accepted(self):
+        server = self.start_gated(grace_ms=NEVER)
+        request = request_bytes("POST", "/thumbnail", SMALL)
+        idle, sending = server.connect(), server.connect().send(request[:-1])
+        self.assertEqual(server.get("/healthz").body, b"ok\n")
+        server.signal()
+        wait_until(lambda: server.get("/healthz").headers["Connection"] == "close", "the grace")
+        self.assert_refused(server.get("/healthz"), 503, "stopping")
+        self.assertEqual(server.post(b"text").status, 415)
+        waiting, = self.enqueue(server, 1)
+
+        server.signal(signal.SIGINT)
+        wait_until(lambda: not server.is_listening(), "the drain")
+        self.assertEqual(idle.input.read(), b"")
+        server.control("pause=none")
+        self.assertEqual(self.gate.reply().body, waiting.reply().body)
+        self.assertEqual(sending.send(request[-1:]).reply().status, 200)
+        server.expect_exit(0)
+
+    def test_the_drain_has_a_time_limit(self):
+        server = self.start_gated(drain_ms=50)
+        server.connect().send(b"POST /thumb")
+        self.enqueue(server, 1)
+        server.signal()
+        server.expect_exit(4)
+        self.assertIn("the drain was cut short", server.log())
+
+
+@on_every_device
+class SlowReaders(ServerTest):
+    def test_an_unread_reply_holds_only_its_own_size_and_outlasts_the_drain(self):
+        server = self.start(max_memory="10M")
+        slow = server.connect(slow_reader=True).post(LARGE, WHOLE)
+        wait_until(slow.has_input, "the large reply to start")
+        server.wait_for("evgpu_pool_used_bytes", 0)
+        expected = server.post(LARGE, WHOLE).body
+        self.assertTrue(0 < server.metric("thumbnail_reply_bytes") < len(expected))
+        server.signal()
+        wait_until(lambda: not server.is_listening(), "the drain")
+        self.assertEqual(slow.reply().body, expected)
+        server.expect_exit(0)
 
     def test_a_client_that_never_reads_is_dropped(self):
         server = self.start(transfer_ms=300)
@@ -69,32 +115,6 @@ class Waiting(ServerTest):
             refused.close()
         server.wait_until_empty()
         self.assertLess(len(server.clients[-1].input.read()), int(self.headers["Content-Length"]))
-
-    def test_sigterm_fails_health_then_finishes_what_was_accepted(self):
-        server = self.start_gated(grace_ms=NEVER)
-        request = request_bytes("POST", "/thumbnail", SMALL)
-        idle, sending = server.connect(), server.connect().send(request[:-1])
-        self.assertEqual(server.get("/healthz").body, b"ok\n")
-        server.signal()
-        wait_until(lambda: server.get("/healthz").headers["Connection"] == "close", "the grace")
-        self.assert_refused(server.get("/healthz"), 503, "stopping")
-        self.assertEqual(server.post(SMALL).status, 200)
-        waiting, = self.enqueue(server, 1)
-
-        server.signal(signal.SIGINT)
-        wait_until(lambda: not server.is_listening(), "the drain")
-        self.assertEqual(idle.input.read(), b"")
-        self.assertEqual(self.gate.reply().body, waiting.reply().body)
-        self.assertEqual(sending.send(request[-1:]).reply().status, 200)
-        server.expect_exit(0)
-
-    def test_the_drain_has_a_time_limit(self):
-        server = self.start_gated(drain_ms=50)
-        server.connect().send(b"POST /thumb")
-        self.enqueue(server, 1)
-        server.signal()
-        server.expect_exit(4)
-        self.assertIn("the drain was cut short", server.log())
 
 
 if __name__ == "__main__":
