@@ -112,7 +112,7 @@ static bool open_loop(struct loop *loop, struct loop *first)
     uint32_t tokens = cpu ? CPU_BATCH_TOKENS : GPU_BATCH_TOKENS;
 
     service->batch_tokens = batch_tokens ? (uint32_t)batch_tokens : tokens;
-    loop->round = 2 * SLOTS * (uint64_t)service->batch_tokens; /* one running, one waiting, each */
+    loop->round = 2 * SLOTS * (uint64_t)service->batch_tokens; /* a batch ready for each slot */
 
     struct evgpu_batcher_opts opts = {.size = sizeof(opts),
                                       .slots = SLOTS,

@@ -64,7 +64,7 @@ class HeldDevice(ServerTest):
         server = self.start(compute_streams=1, stream_depth=2, standin="pause=kernel")
         clients = [server.connect().post(SMALL) for _ in range(50)]
         server.wait_for("evgpu_chains_submitted_total", 2 * 50)
-        server.wait_for("evgpu_moved_bytes_total", 50 * 96 * 64 * 3, "upload")
+        wait_until(lambda: server.metric("evgpu_steps", "waiting") <= 50 * 5, "all to be decoding")
         for client in clients:
             client.close()
         server.wait_for("evgpu_chains_ended_total", 50, "cancelled")
