@@ -265,11 +265,19 @@ struct evgpu_grid {
 typedef int (*evgpu_cpu_fn)(const struct evgpu_grid *grid, const uint32_t block[3],
                             void *const *args);
 
+/* More about a kernel. One that has this may be missing from a device's image or OpenCL source:
+ * the module then loads without it. */
+struct evgpu_kernel_origin {
+    const char *cuda_symbol; /* its name in the image, such as a mangled one; NULL: its own */
+    const char *no_cpu_form; /* why it has none, for the refusal of a launch; or NULL */
+};
+
 struct evgpu_kernel_desc {
     const char *name;
     evgpu_cpu_fn cpu; /* NULL: launching it on the CPU gives EVGPU_ENOTSUP */
     uint32_t max_shared_bytes;
-    uint32_t reserved[3];
+    uint32_t reserved[3 - sizeof(void *) / sizeof(uint32_t)];
+    const struct evgpu_kernel_origin *origin; /* may be NULL */
 };
 
 /* evgpu-compile writes the next three. A description made by hand may leave them out. */
@@ -318,6 +326,7 @@ int evgpu_module_load(struct evgpu_device *dev, const struct evgpu_module_desc *
 /* For use while serving. Borrows desc and out until done; writes *out only just before done(0). */
 evgpu_id evgpu_module_load_async(struct evgpu_device *dev, const struct evgpu_module_desc *desc,
                                  struct evgpu_module **out, evgpu_cb done, void *arg);
+/* A C++ kernel's name is like "nn::scale<float, 4>". Spaces do not count. */
 struct evgpu_kernel *evgpu_module_kernel(struct evgpu_module *module, const char *name);
 void evgpu_module_free(struct evgpu_module *module); /* takes effect once its launches have ended */
 

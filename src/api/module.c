@@ -110,17 +110,59 @@ evgpu_id evgpu_module_load_async(struct evgpu_device *dev, const struct evgpu_mo
     return status ? status : evg_module_load_async(dev, &desc, out, done, arg);
 }
 
+static bool same_but_for_spaces(const char *one, const char *other)
+{
+    for (;; one++, other++) {
+        while (*one == ' ')
+            one++;
+        while (*other == ' ')
+            other++;
+        if (*one != *other || !*one)
+            return *one == *other;
+    }
+}
+
+/* How much of a name comes before its template arguments or parameters. */
+static size_t stem_size(const char *name)
+{
+    return strcspn(name, "<(");
+}
+
+static void explain_missing(const struct evgpu_module *module, const char *name)
+{
+    const char *like = NULL;
+
+    for (uint32_t i = 0; i < module->be.kernel_count && !like; i++) {
+        const struct be_kernel *kernel = &module->be.kernels[i];
+        size_t size = stem_size(kernel->name), own = stem_size(name);
+
+        /* It may be in a namespace. */
+        if (kernel->handle && size >= own && !memcmp(kernel->name + size - own, name, own) &&
+            (size == own || kernel->name[size - own - 1] == ':'))
+            like = kernel->name;
+    }
+    evg_fail(device_why(module->dev), EVGPU_EINVAL, "the module has no kernel \"%.200s\"%s%.400s%s",
+             name, like ? "; it has \"" : "", like ? like : "", like ? "\"" : "");
+}
+
 struct evgpu_kernel *evgpu_module_kernel(struct evgpu_module *module, const char *name)
 {
     if (!module) {
         refuse_null("the module");
         return NULL;
     }
-    for (uint32_t i = 0; name && i < module->be.kernel_count; i++)
-        if (strcmp(module->be.kernels[i].name, name) == 0)
-            return (struct evgpu_kernel *)&module->be.kernels[i];
-    evg_fail(device_why(module->dev), EVGPU_EINVAL, "the module has no kernel \"%.200s\"",
-             name ? name : "(NULL)");
+    for (uint32_t i = 0; name && i < module->be.kernel_count; i++) {
+        struct be_kernel *kernel = &module->be.kernels[i];
+
+        if (!same_but_for_spaces(kernel->name, name))
+            continue;
+        if (kernel->handle)
+            return (struct evgpu_kernel *)kernel;
+        evg_fail(device_why(module->dev), EVGPU_EINVAL,
+                 "the module's code for %s has no kernel \"%.200s\"", module->dev->be->name, name);
+        return NULL;
+    }
+    explain_missing(module, name ? name : "(NULL)");
     return NULL;
 }
 

@@ -94,7 +94,11 @@ static int cpu_check(const struct be_device *base, const struct be_command *comm
     (void)base;
     if (command->launch->kernel->cpu)
         return 0;
-    return evg_fail(why, EVGPU_ENOTSUP, "the kernel has no CPU form");
+
+    const struct cpu_kernel *own = command->launch->kernel->handle;
+
+    return evg_fail(why, EVGPU_ENOTSUP, "the kernel has no CPU form%s%s", own->no_form ? ": " : "",
+                    own->no_form ? own->no_form : "");
 }
 
 /* Two wrapped buffers may share their bytes, hence memmove(). */

@@ -54,12 +54,16 @@ struct be_result evg_cpu_module_load(struct be_device *base, const struct evgpu_
     for (uint32_t i = 0; i < module->kernel_count && !status; i++) {
         struct be_kernel *kernel = &module->kernels[i];
         const struct evgpu_signature *signature = signature_of(desc, i);
+        const struct evgpu_kernel_origin *origin = desc->kernels[i].origin;
 
         kernel->handle = &own->kernels[i];
         kernel->max_threads = CPU_MAX_THREADS;
         kernel->max_shared_bytes =
             (uint32_t)max_u64(MAX_SHARED_BYTES, desc->kernels[i].max_shared_bytes);
-        if (signature)
+        if (origin && origin->no_cpu_form &&
+            !(own->kernels[i].no_form = strdup(origin->no_cpu_form)))
+            status = evg_fail(why, EVGPU_ENOMEM, "no memory for the module");
+        else if (signature)
             status = take_signature(kernel, signature, why);
     }
     return be_status(status);
@@ -72,5 +76,7 @@ void evg_cpu_module_free(struct be_device *base, struct be_module *module)
     (void)base;
     if (own && own->instance)
         own->runtime.destroy(own->instance);
+    for (uint32_t i = 0; own && i < module->kernel_count; i++)
+        free(own->kernels[i].no_form);
     free(own);
 }

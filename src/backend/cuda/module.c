@@ -101,12 +101,16 @@ static CUresult read_limits(struct be_kernel *kernel)
 }
 
 static struct be_result load_kernel(struct be_device *dev, CUmodule module,
-                                    struct be_kernel *kernel, uint32_t shared_bytes,
+                                    struct be_kernel *kernel, const struct evgpu_kernel_desc *desc,
                                     struct why *why)
 {
+    const char *symbol = desc->origin ? desc->origin->cuda_symbol : NULL;
+    uint32_t shared_bytes = desc->max_shared_bytes;
     CUfunction function = NULL;
-    CUresult code = evg_cu.module_function(&function, module, kernel->name);
+    CUresult code = evg_cu.module_function(&function, module, symbol ? symbol : kernel->name);
 
+    if (code == CUDA_ERROR_NOT_FOUND && desc->origin)
+        return BE_OK;
     if (code == CUDA_ERROR_NOT_FOUND)
         return be_status(evg_fail(
             why, EVGPU_EINVAL, "the module's CUDA image has no kernel \"%s\"; is it extern \"C\"?",
@@ -135,8 +139,7 @@ struct be_result evg_cuda_module_load(struct be_device *dev, const struct evgpu_
     struct be_result result = load_image(dev, desc, module, why);
 
     for (uint32_t i = 0; i < module->kernel_count && !result.status; i++)
-        result = load_kernel(dev, module->handle, &module->kernels[i],
-                             desc->kernels[i].max_shared_bytes, why);
+        result = load_kernel(dev, module->handle, &module->kernels[i], &desc->kernels[i], why);
     return result;
 }
 

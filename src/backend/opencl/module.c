@@ -115,12 +115,14 @@ static cl_int read_limits(const struct opencl_device *device, struct be_kernel *
 }
 
 static struct be_result load_kernel(const struct be_device *dev, cl_program program,
-                                    struct be_kernel *kernel, struct why *why)
+                                    struct be_kernel *kernel, bool optional, struct why *why)
 {
     cl_uint count = 0;
     cl_int code;
     cl_kernel handle = evg_cl.CreateKernel(program, kernel->name, &code);
 
+    if (code == CL_INVALID_KERNEL_NAME && optional)
+        return BE_OK;
     if (code == CL_INVALID_KERNEL_NAME)
         return be_status(evg_fail(why, EVGPU_EINVAL, "%s: the OpenCL source has no kernel \"%s\"",
                                   dev->name, kernel->name));
@@ -176,8 +178,8 @@ struct be_result evg_opencl_module_load(struct be_device *dev, const struct evgp
         struct be_kernel *kernel = &module->kernels[i];
         uint32_t wanted = desc->kernels[i].max_shared_bytes;
 
-        result = load_kernel(dev, module->handle, kernel, why);
-        if (!result.status && wanted > kernel->max_shared_bytes)
+        result = load_kernel(dev, module->handle, kernel, desc->kernels[i].origin != NULL, why);
+        if (!result.status && kernel->handle && wanted > kernel->max_shared_bytes)
             return be_status(evg_fail(why, EVGPU_EINVAL,
                                       "kernel \"%s\": %u bytes of shared memory; %s allows %u",
                                       kernel->name, wanted, dev->name, kernel->max_shared_bytes));
