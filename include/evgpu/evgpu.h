@@ -280,10 +280,19 @@ struct evgpu_kernel_desc {
     const struct evgpu_kernel_origin *origin; /* may be NULL */
 };
 
+/* What number a value is, for bindings. At most one goes beside EVGPU_ARG_VALUE in a parameter's
+ * kind, and none if it is a struct or is not known. A bool is unsigned; an enum is as its base. */
+enum {
+    EVGPU_PARAM_SIGNED = 1 << 16,
+    EVGPU_PARAM_UNSIGNED = 1 << 17,
+    EVGPU_PARAM_FLOAT = 1 << 18, /* IEEE 754, of 2, 4 or 8 bytes */
+    EVGPU_PARAM_BFLOAT16 = 1 << 19
+};
+
 /* evgpu-compile writes the next three. A description made by hand may leave them out. */
 struct evgpu_param {
     uint32_t size;
-    uint32_t kind; /* EVGPU_ARG_VALUE; for a pointer, EVGPU_ARG_READ, EVGPU_ARG_WRITE or both */
+    uint32_t kind; /* has EVGPU_ARG_VALUE; for a pointer, EVGPU_ARG_READ, EVGPU_ARG_WRITE or both */
 };
 
 /* With one, the CPU checks a launch as CUDA does, and a value may stand for a pointer, or a buffer

@@ -20,6 +20,14 @@ static int check_kernel(const struct evgpu_kernel_desc *kernels, uint32_t number
     return 0;
 }
 
+static bool is_value(uint32_t kind)
+{
+    uint32_t number = kind ^ EVGPU_ARG_VALUE;
+
+    return !number || number == EVGPU_PARAM_SIGNED || number == EVGPU_PARAM_UNSIGNED ||
+           number == EVGPU_PARAM_FLOAT || number == EVGPU_PARAM_BFLOAT16;
+}
+
 static int check_signature(const struct evgpu_signature *signatures, uint32_t number,
                            struct why *why)
 {
@@ -35,8 +43,7 @@ static int check_signature(const struct evgpu_signature *signatures, uint32_t nu
         bool is_pointer =
             param.kind && !(param.kind & ~(uint32_t)(EVGPU_ARG_READ | EVGPU_ARG_WRITE));
 
-        if (is_pointer ? param.size != sizeof(void *)
-                       : param.kind != EVGPU_ARG_VALUE || !param.size)
+        if (is_pointer ? param.size != sizeof(void *) : !is_value(param.kind) || !param.size)
             return evg_fail(why, EVGPU_EINVAL,
                             "parameter %u of \"%.200s\" is neither a value nor a pointer: its kind "
                             "is %#x and its size %u",

@@ -52,7 +52,7 @@ static void translate(struct op *op, CUfunction function, char *word, uint32_t k
     block = block_find(address, address + 1);
     if (!block && is_device_address(address - 1)) /* one past the end is a pointer too */
         block = block_find(address - 1, address);
-    if (!block && kind == EVGPU_ARG_VALUE)
+    if (!block && kind & EVGPU_ARG_VALUE)
         return;
     if (!block || !reaches(function->object.context, block->context))
         undefined("kernel %s is given %#" PRIxPTR ", which %s", function->name, address,
@@ -79,7 +79,7 @@ static struct op *kernel_op(CUfunction function, struct evgpu_grid grid, void **
         args[i] = memcpy(bytes, packed ? packed + param.offset : params[i], param.size);
         for (size_t at = 0; at + sizeof(void *) <= param.size; at += sizeof(void *))
             translate(op, function, bytes + at, types[i].kind);
-        if (types[i].kind != EVGPU_ARG_VALUE)
+        if (!(types[i].kind & EVGPU_ARG_VALUE))
             memcpy(&args[i], bytes, sizeof args[i]);
     }
     op->kernel.launch = (struct launch){function->form, grid, args, current_context()};

@@ -34,7 +34,7 @@ static int take_signature(struct be_kernel *kernel, const struct evgpu_signature
     for (uint32_t i = 0; i < signature->param_count; i++) {
         kernel->param_sizes[i] = signature->params[i].size;
         if (i < BE_MAX_ARGS)
-            own->is_pointer[i] = signature->params[i].kind != EVGPU_ARG_VALUE;
+            own->is_pointer[i] = !(signature->params[i].kind & EVGPU_ARG_VALUE);
     }
     return 0;
 }
