@@ -4,10 +4,10 @@
 
 EVGPU_COMPILE = $(top_srcdir)/src/compile/evgpu-compile
 EVGPU_COMPILE_FILES = $(wildcard $(addprefix $(top_srcdir)/src/compile/,*.py emulator/*.hpp \
-	emulator/toolkit/*.h))
+	emulator/toolkit/*.h emulator/toolkit/*/*.h))
 KERNEL_CFLAGS = $(filter -O% -g% -f% -m%,$(filter-out -fprofile%,$(CFLAGS)))
 COMPILE_KERNELS = CXXFLAGS= NVCCFLAGS='$(NVCCFLAGS)' $(PYTHON) $(EVGPU_COMPILE) --cxx '$(CC)' \
-	$(KERNEL_CFLAGS)
+	--require-cpu $(KERNEL_CFLAGS)
 
 BUILT_SOURCES += $(KERNELS:.cu=.module.o)
 CLEANFILES += $(foreach kind,o lo d,$(KERNELS:.cu=.module.$(kind)))

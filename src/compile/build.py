@@ -1,49 +1,35 @@
-"""Runs the compilers: preprocess for the CPU, rewrite, make the CUDA image, compile, and hide every
-symbol but the module's."""
+"""The whole run: makes the CUDA image and the CPU forms, describes them, and links the two into an
+object whose only global symbol is the module."""
 
 from __future__ import annotations
 
 import os
 import re
-import shlex
 import shutil
 import signal
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
+import machine
 import opencl
-from describe import describe
-from options import USAGE, Misuse, Options, arch_flags, find_cxx, find_nvcc, parse
-from rewrite import Module, Rewriter, lockstep_reduction
-from tokens import Refusal, Source, decode, encode
-
-HERE = Path(__file__).resolve().parent
-# Installed, it has its own copy of evgpu.h.
-PUBLIC_HEADERS = HERE / "include" if (HERE / "include").is_dir() else HERE.parent.parent / "include"
-
-# The toolkit's headers: those whose contents emulator/ has, and those that cannot work.
-BUILT_IN = """cuda.h cuda_runtime.h cuda_runtime_api.h device_atomic_functions.h device_functions.h
-    device_launch_parameters.h math_functions.h vector_functions.h vector_types.h""".split()
-UNSUPPORTED = """cooperative_groups.h cooperative_groups/reduce.h cub/cub.cuh cuComplex.h
-    cuda/atomic cuda/barrier cuda/pipeline cuda_bf16.h cuda_fp8.h cuda_pipeline.h curand_kernel.h
-    mma.h""".split()
-ADVICE = ("Guard what only a GPU can do with #ifdef __CUDA_ARCH__, and give its kernel a CPU form "
-          "with --cpu")
+from describe import Module, description_text
+from forms import Forms
+from image import Image, Nvcc
+from kernels import Kernel, give_names, of_symbol, put_in_order
+from lacks import Lack, read_errors
+from objects import ObjectFile
+from options import USAGE, Misuse, Options, arch_flags, find_nvcc, parse, setting_for
+from preprocess import PUBLIC_HEADERS, Preprocessor
+from programs import Programs, note, say
+from sides import Side, Sides
+from tokens import Refusal, Source, encode
 
 # Nothing may need the C++ runtime. CUDA code reads one type as another, and narrows in braces.
 FIXED_FLAGS = ["-fPIC", "-fno-exceptions", "-fno-rtti", "-fno-threadsafe-statics", "-fno-lto",
                "-fno-strict-aliasing", "-fno-math-errno", "-Wno-narrowing", "-Wno-unknown-pragmas",
                "-fvisibility=hidden", "-U_FORTIFY_SOURCE", "-U_GLIBCXX_ASSERTIONS"]
-PLAIN_PATH = re.compile(r"[\w ./+=@~-]*")
-MAX_FRAME = 128 << 10  # half of STACK_BYTES in emulator/fibers.hpp
 MAX_KERNELS = 4096
-
-
-def note(sentence: str, place: str = "evgpu-compile") -> None:
-    sys.stderr.buffer.write(encode(f"{place}: note: {sentence}\n"))
-    sys.stderr.flush()
 
 
 def for_make(path: str) -> str:
@@ -52,165 +38,166 @@ def for_make(path: str) -> str:
 
 class Build:
     def __init__(self, options: Options, folder: Path) -> None:
-        self.options = options
-        self.folder = folder
-        self.cxx = find_cxx(options)
-        self.cxx_flags = [f"-std={options.std}", "-O2", *options.cxx_flags, *FIXED_FLAGS]
+        self.options, self.folder = options, folder
+        self.programs = Programs(options, folder)
+        self.target = self.programs.run(*self.programs.cxx, *options.cxx_flags, "-dumpmachine")
+        self.flags = [f"-std={options.std}", "-O2", *machine.protection_flags(self.target),
+                      *options.cxx_flags, *FIXED_FLAGS]
         self.files = [options.source]
-        self.aliases: dict[str, str] = {}
         # In a file, because nvcc would split a value at its commas. It follows the built-in
         # headers, which a name such as T would break, so assert.h must see NDEBUG anew.
-        self.macros = folder / "macros.h"
-        self.macros.write_bytes(encode("".join(f'#line 1 "<command-line>"\n{line}\n'
-                                               for line in options.macros) +
-                                       "#include <assert.h>\n"))
+        macros = folder / "macros.h"
+        macros.write_bytes(encode("".join(f'#line 1 "<command-line>"\n{line}\n'
+                                          for line in options.macros) + "#include <assert.h>\n"))
+        self.nvcc = self.find_nvcc(macros)
+        self.preprocessor = Preprocessor(self.programs, self.flags, macros,
+                                         self.nvcc.toolkit() if self.nvcc else None)
 
-    def run(self, *command: str | Path) -> bytes:
-        """Its errors go to the user, with the user's own names for any aliases."""
-        if self.options.verbose:
-            print(shlex.join(map(str, command)), file=sys.stderr, flush=True)
-        result = subprocess.run(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE,
-                                stderr=subprocess.PIPE if self.aliases else None)
-        if result.stderr:
-            sys.stderr.buffer.write(encode(self.unalias(decode(result.stderr))))
-        if result.returncode < 0:
-            raise Refusal(f"{command[0]} was ended by signal {-result.returncode}")
-        if result.returncode:
-            raise Refusal()
-        return result.stdout
+    def find_nvcc(self, macros: Path) -> Nvcc | None:
+        options = self.options
+        command = [] if options.cuda is False else find_nvcc(options)
+        if command:
+            return Nvcc(self.programs, command, macros)
+        if options.cuda:
+            raise Refusal("nvcc was not found; name it with --nvcc, or set $CUDA_HOME")
+        if options.cuda is None:
+            note(f"nvcc was not found, so {options.name} has no CUDA image and will not load on a "
+                 "GPU (--no-cuda silences this)")
+        return None
 
-    def alias(self, folder: str) -> str:
-        """nvcc splits a path at commas, and hands it to a shell with little quoting."""
-        if PLAIN_PATH.fullmatch(folder):
-            return folder
-        link = self.folder / f"folder-{len(self.aliases)}-"
-        link.symlink_to(os.path.abspath(folder))
-        self.aliases[str(link)] = folder.rstrip("/")
-        return str(link)
+    def kernels_of(self, image: Image) -> list[Kernel]:
+        demangled = self.programs.demangle(list(image.entries))
+        kernels = [of_symbol(symbol, demangled[symbol]) for symbol in image.entries]
+        for kernel in kernels:
+            kernel.entry = image.entries[kernel.symbol]
+        return kernels
 
-    def unalias(self, text: str) -> str:
-        for alias, path in self.aliases.items():
-            text = text.replace(alias, path)
-        return text
-
-    def source_for_nvcc(self) -> str:
-        source = self.options.source
-        folder, name = os.path.split(source)
-        if PLAIN_PATH.fullmatch(name):
-            return os.path.join(self.alias(folder), name)
-        if re.search(r'["\n]', name):
-            raise Refusal(f"nvcc cannot take a file whose name has a quote or a newline: {source}")
-        wrapper = self.folder / "source.cu"
-        wrapper.write_bytes(encode(f'#include "{self.alias(os.path.abspath(folder))}/{name}"\n'))
-        return str(wrapper)
-
-    def tool(self, name: str) -> str:
-        """The one of binutils that goes with the compiler, which may be a cross compiler."""
-        path = decode(self.run(*self.cxx, *self.options.cxx_flags,
-                               f"-print-prog-name={name}")).strip()
-        if not shutil.which(path):
-            raise Refusal(f"there is no {name}; install binutils")
-        return path
-
-    def preprocess(self) -> Source:
-        toolkit = self.folder / "toolkit"
-        headers = {name: f'#line 1 "<{name}>"\n#error "<{name}> is not supported on the CPU. '
-                         f'{ADVICE}"\n' for name in UNSUPPORTED}
-        headers.update(dict.fromkeys(BUILT_IN, ""))
-        # Only host code can use it, and it would bring a constructor from the C++ runtime.
-        headers["iostream"] = "#include <istream>\n#include <ostream>\n"
-        for name, text in headers.items():
-            (toolkit / name).parent.mkdir(parents=True, exist_ok=True)
-            (toolkit / name).write_text(text)
-        includes = [toolkit, HERE / "emulator/toolkit", *self.options.includes]
-        text = decode(self.run(
-            *self.cxx, *self.cxx_flags, "-E", "-x", "c++", "-include", HERE / "emulator/cuda.hpp",
-            "-include", self.macros, f"-I{PUBLIC_HEADERS}",
-            *(f"-I{each}" for each in includes), self.options.source))
-        # So that the same source gives the same object.
-        text = text.replace(str(self.folder), "<evgpu-compile>")
-        source = Source(text, ("<", f"{HERE}/", f"{PUBLIC_HEADERS}/"))
-        self.files += source.files
+    def avoid_more(self, forms: Forms, sides: Sides, avoided: list[Side]) -> Source | None:
+        """Adds the sides of #if that kernels fail in, where another side can stand in."""
+        source, refused = None, set()
+        for lack in (each.lack for each in forms.kernels):
+            for side in sides.having(lack.token, lack.word) if lack and lack.token else ():
+                if side in avoided:
+                    break
+                if side in refused:
+                    continue
+                try:
+                    source = self.preprocessor.run(sides.avoiding([*avoided, side]))
+                except Refusal:
+                    refused.add(side)
+                    continue
+                avoided.append(side)
+                self.files += self.preprocessor.user_s_files(source)
+                break
         return source
 
-    def check(self, module: Module) -> None:
+    def make_forms(self, source: Source, sides: Sides, kernels: list[Kernel] | None) -> Forms:
+        """The first attempt that gives the most kernels a form."""
+        avoided: list[Side] = []
+        attempts: list[Forms] = []
+        while True:
+            try:
+                attempts.append(Forms(self.programs, self.flags, source, kernels,
+                                      self.folder / f"forms-{len(attempts)}.o").make(self.target))
+            except Refusal:
+                if not attempts:
+                    raise
+                break
+            other = self.avoid_more(attempts[-1], sides, avoided)
+            if not other:
+                break
+            source = other
+        return max(attempts, key=lambda forms: sum(not each.lack for each in forms.kernels))
+
+    def make_module(self) -> tuple[Module, Forms | None]:
+        """With an image, nvcc judges the source, and nothing that the CPU lacks is an error."""
+        source = forms = failure = None
+        try:
+            source = self.preprocessor.run()
+            self.files += self.preprocessor.user_s_files(source)
+        except Refusal as refusal:
+            failure = refusal
+        sides = Sides(self.files)
+        image = self.nvcc.image(not source or sides.vary_by_architecture()) if self.nvcc else None
+        self.files += image.files if image else []
+        kernels = self.kernels_of(image) if image else None
+        try:
+            forms = self.make_forms(source, sides, kernels) if source else None
+        except Refusal as refusal:
+            failure = refusal
+        if forms:
+            say(forms.warnings)
+            module = Module(forms.kernels, has_forms=True, undefined=forms.undefined)
+        elif kernels is None:
+            raise failure or Refusal()
+        else:
+            error = next(read_errors(str(failure)), None)
+            for kernel in kernels:
+                kernel.lack = Lack("the file does not compile for the CPU: " +
+                                   (error.text if error else str(failure)))
+            module = Module(kernels)
+        module.image = image.data if image else None
+        put_in_order(module.kernels)
+        give_names(module.kernels, forms.enumerators if forms else {})
+        return module, forms
+
+    def check(self, kernels: list[Kernel]) -> None:
         options = self.options
-        for name in module.left_out:
-            note(f'{name.text} is left out of the module, as it is not extern "C"', name.place)
-        if not module.kernels:
-            raise Refusal(f'{options.source} defines no extern "C" __global__ function')
-        if len(module.kernels) > MAX_KERNELS:
-            raise Refusal(f"{options.source} has {len(module.kernels)} kernels; the limit is "
+        if len(kernels) > MAX_KERNELS:
+            raise Refusal(f"{options.source} has {len(kernels)} kernels; the limit is "
                           f"{MAX_KERNELS}")
-        for flag, names in (("--cpu", set(options.cpu_forms)),
-                            ("--max-shared", set(options.max_shared))):
-            for missing in sorted(names - set(module.kernels)):
-                raise Refusal(f'{flag} names "{missing}", but the kernels of {options.source} are '
-                              + ", ".join(module.kernels))
-        for function in set(options.cpu_forms.values()) & set(module.kernels):
+        for flag, names in (("--cpu", list(options.cpu_forms)),
+                            ("--max-shared", list(options.max_shared))):
+            for name in names:
+                if not any(setting_for({name: True}, each.name) for each in kernels):
+                    raise Refusal(f'{flag} names "{name}", but the kernels of {options.source} are '
+                                  + (", ".join(each.name for each in kernels) or "none"))
+        for function in set(options.cpu_forms.values()) & {each.name for each in kernels}:
             raise Refusal(f'--cpu needs a function whose name is no kernel\'s, not "{function}"')
 
-    def cuda_image(self) -> bytes | None:
+    def report(self, module: Module, forms: Forms | None) -> None:
         options = self.options
-        archs = arch_flags(options)
-        nvcc = [] if options.cuda is False else find_nvcc(options)
-        if not nvcc:
-            if options.cuda:
-                raise Refusal("nvcc was not found; name it with --nvcc, or set $CUDA_HOME")
-            if options.cuda is None:
-                note(f"nvcc was not found, so {options.name} has no CUDA image and will not load "
-                     "on a GPU (--no-cuda silences this)")
-            return None
+        lacking = [(each, each.lack) for each in module.kernels
+                   if each.lack and not setting_for(options.cpu_forms, each.name)]
+        mistakes = "".join(dict.fromkeys(lack.errors for _, lack in lacking))
+        if mistakes and module.image is None:
+            raise Refusal(said=mistakes)
+        self.check(module.kernels)
+        for kernel, lack in lacking:
+            note(f'"{kernel.name}" has no CPU form: {lack}', kernel.place)
+        if lacking and options.require_cpu:
+            raise Refusal("--require-cpu asks for a CPU form of each kernel")
+        stems = {each.stem.rpartition("::")[2] for each in module.kernels}
+        for name in (forms.source.tokens[each.name] for each in forms.templates) if forms else ():
+            if name.text not in stems:
+                note(f'"{name.text}" is not in the module; instantiate it, as in `template '
+                     f"__global__ void {name.text}<...>(...);`", name.place)
+        if not module.kernels and module.image is None:
+            raise Refusal(f"{options.source} has no kernels")
+        if not module.kernels:
+            note(f"{options.source} has no kernels")
+        for kernel in module.kernels if options.verbose else ():
+            note(f'the module has "{kernel.name}"', kernel.place)
 
-        image, rule = self.folder / "image.fatbin", self.folder / "image.d"
-        # Not compressed: drivers older than the toolkit may not know its compression.
-        self.run(*nvcc, "-fatbin", "--no-compress", f"-std={options.std}", *archs, "-x", "cu",
-                 "-include", self.macros, *(f"-I{self.alias(each)}" for each in options.includes),
-                 *options.nvcc_flags, "-MMD", "-MF", rule, "-MT", "image", "-o", image,
-                 self.source_for_nvcc())
-        paths = [self.unalias(re.sub(r"\\(.)", r"\1", line.rstrip("\\").strip()))
-                 for line in decode(rule.read_bytes()).partition(":")[2].splitlines()]
-        # It lists its own headers too. The rest adds those that only the GPU's code includes.
-        foreign = (str(self.folder), *(os.path.dirname(path) + "/" for path in paths
-                                       if path.endswith("/cuda_runtime.h")))
-        self.files += [path for path in paths
-                       if os.path.isfile(path) and not path.startswith(foreign)]
-        return image.read_bytes()
-
-    def compile(self, source: Source, module: Module, description: str) -> Path:
-        unit, result = self.folder / "module.ii", self.folder / "module.o"
-        unit.write_bytes(encode(source.edited() + description))
-        flags = [f"-Wframe-larger-than={MAX_FRAME}"]
-        is_clang = '\n# 1 "<built-in>" 1' in source.text[:4096]
-        if is_clang:
-            flags += ["-Werror=frame-larger-than", "-Wno-parentheses-equality", "-Wno-pass-failed",
-                      "-Wno-unused-command-line-argument", "-fno-sanitize=function"]
-        else:
-            flags += [f"-Werror=frame-larger-than={MAX_FRAME}", "-fno-gnu-unique", "-Wno-psabi"]
-        # A shadow stack would not follow the fibers, so the object must not claim to suit one.
-        machine = decode(self.run(*self.cxx, *self.options.cxx_flags, "-dumpmachine"))
-        if machine.startswith("x86_64"):
-            flags.append("-fcf-protection=none")
-        elif machine.startswith("aarch64"):
-            flags.append("-mbranch-protection=none")
-        try:
-            self.run(*self.cxx, *self.cxx_flags, *flags, "-c", unit, "-o", result)
-        except Refusal:
-            if module.assembly:
-                note(f"inline PTX is not supported on the CPU. {ADVICE}", module.assembly.place)
-            raise
+    def link(self, module: Module, forms: Forms | None) -> Path:
+        """Keeps only what the description uses, and hides it. Kernels may then share their names
+        with other modules', and with the program's."""
+        programs, name = self.programs, self.options.name
+        description, result = self.folder / "description.o", self.folder / "module.o"
+        programs.run(*programs.cxx, *self.flags, "-w", "-g0", "-ffunction-sections", "-c",
+                     f"-I{PUBLIC_HEADERS}", "-x", "c++", "-", "-o", description,
+                     given=description_text(module, self.options))
+        if forms:
+            programs.binutils("objcopy", "--remove-section=.init_array", forms.path)
+        programs.run(*programs.cxx, *(each for each in self.options.cxx_flags
+                                      if re.match(r"-m|--target", each)),
+                     "-r", "-nostdlib", "-w", f"-Wl,--gc-sections,--build-id=none,-u,{name}",
+                     description, *([forms.path] if forms else []), "-o", result)
+        # The linker leaves the names that the dropped code used.
+        programs.binutils("objcopy", "--remove-section=.group", f"--keep-global-symbol={name}",
+                          *(f"--strip-unneeded-symbol={each}"
+                            for each in ObjectFile(programs, result).undefined()), result)
         return result
-
-    def seal(self, result: Path) -> None:
-        """Kernels may then share their names with other modules', and with the program's."""
-        self.run(self.tool("objcopy"), "--remove-section=.group",
-                 f"--keep-global-symbol={self.options.name}", result)
-        nm = self.tool("nm")
-        for number, name in enumerate(decode(self.run(nm, "-upP", result)).splitlines()):
-            if re.match(r"_Z|__cxa_(?!atexit)|__gxx", name):
-                readable = decode(self.run(nm, "-upC", result)).splitlines()[number].split(None, 1)
-                raise Refusal(f"{self.options.source} uses {readable[1]} and does not define it. "
-                              "Neither the C++ runtime nor another file's device code is linked")
 
     def write_rule(self, depfile: str) -> None:
         """Each header gets an empty rule too, so that removing one does not stop make."""
@@ -221,27 +208,10 @@ class Build:
 
     def make(self) -> None:
         options = self.options
-        opencl.read_text(options.source)
-        for path in filter(None, (options.output, options.depfile)):
-            if os.path.exists(path) and os.path.samefile(path, options.source):
-                raise Refusal(f"writing {path} would overwrite the source")
-            if not Path(path).parent.is_dir():
-                raise Refusal(f"there is no folder {Path(path).parent} for {path}")
-        source = self.preprocess()
-        module = Rewriter(source, options.cpu_forms).run()
-        lockstep = lockstep_reduction(source.tokens)
-        if lockstep:
-            note("this seems to count on a warp moving in step, which gives wrong results on the "
-                 "CPU; put __syncwarp() between its reads and writes", lockstep.place)
-        try:
-            self.check(module)
-        except Refusal:
-            self.compile(source, module, "")  # a mistake in the source may have hidden a kernel
-            raise
-        description = describe(module, options, self.cuda_image(),
-                               opencl.source_of(options, self.files))
-        result = self.compile(source, module, description)
-        self.seal(result)
+        module, forms = self.make_module()
+        self.report(module, forms)
+        module.opencl = opencl.source_of(options, self.files)
+        result = self.link(module, forms)
         if options.depfile:
             self.write_rule(options.depfile)
         try:
@@ -252,6 +222,16 @@ class Build:
             raise
 
 
+def check_before_starting(options: Options) -> None:
+    arch_flags(options)
+    opencl.read_text(options.source)
+    for path in filter(None, (options.output, options.depfile)):
+        if os.path.exists(path) and os.path.samefile(path, options.source):
+            raise Refusal(f"writing {path} would overwrite the source")
+        if not Path(path).parent.is_dir():
+            raise Refusal(f"there is no folder {Path(path).parent} for {path}")
+
+
 def main(arguments: list[str]) -> int:
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
@@ -259,6 +239,7 @@ def main(arguments: list[str]) -> int:
         if options.help:
             print(USAGE, end="")
             return 0
+        check_before_starting(options)
         with tempfile.TemporaryDirectory(prefix="evgpu-compile-") as folder:
             Build(options, Path(folder)).make()
         return 0
@@ -268,9 +249,8 @@ def main(arguments: list[str]) -> int:
         problem = refusal
     except KeyboardInterrupt:
         return 130
-    if str(problem):
-        sys.stderr.buffer.write(encode(f"{problem}\n"))
+    say(f"{problem}\n")
     if isinstance(problem, Misuse):
-        sys.stderr.buffer.write(b"evgpu-compile --help lists the options\n")
+        say("evgpu-compile --help lists the options\n")
         return 2
     return 1

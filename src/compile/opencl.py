@@ -41,8 +41,12 @@ typedef uchar uint8_t; typedef ushort uint16_t; typedef uint uint32_t; typedef u
     for name in ("Add", "Sub", "Min", "Max", "And", "Or", "Xor"))
 
 
-def read_text(path: str) -> str:
+def plain_text(data: bytes) -> str:
     """Without a byte order mark, and with plain line ends."""
+    return re.sub(r"\r\n?", "\n", decode(data).lstrip("\ufeff"))
+
+
+def read_text(path: str) -> str:
     try:
         data = Path(path).read_bytes()
     except OSError as error:
@@ -51,7 +55,7 @@ def read_text(path: str) -> str:
         raise Refusal(f"{path} is in UTF-16, which compilers do not read; save it as UTF-8")
     if b"\0" in data:
         raise Refusal(f"{path} is not text: it has a NUL byte")
-    return re.sub(r"\r\n?", "\n", decode(data).lstrip("\ufeff"))
+    return plain_text(data)
 
 
 def line_directive(line: int, path: str) -> str:

@@ -8,6 +8,7 @@ import shlex
 import shutil
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TypeVar
 
 from tokens import Refusal
 
@@ -15,25 +16,26 @@ USAGE = """\
 usage: evgpu-compile [OPTION ...] FILE.cu [-o FILE.o]
 
 Makes an object file that defines `const struct evgpu_module_desc FILE_module`, with the file's
-extern "C" __global__ kernels: for CUDA if nvcc is found, and always for the CPU.
+kernels: for CUDA if nvcc is found, and for the CPU. It says which have no CPU form, and why.
 
   -o FILE                   the object (default: FILE.o, in the current folder)
   --name SYMBOL             what to call the module
   -I DIR, -D NAME[=VALUE], -U NAME, -std=c++NN
                             for both compilers
   -arch LIST                GPUs, such as 80,90 or sm_86 (default: 75,80,90). Newer ones use
-                            the PTX of the oldest. -gencode and -code work as nvcc's do
+                            its PTX. -gencode and -code work as nvcc's do
   -MD, -MF FILE, -MT NAME   write the headers used as a rule for make (default: FILE.d)
   --cpu KERNEL=FUNCTION     use this evgpu_cpu_fn, which you link, in place of emulating
   --max-shared KERNEL=BYTES allow more than 48 KiB of dynamic shared memory
   --opencl FILE             add OpenCL C source
   --opencl-shared           add the CUDA source itself, adapted to OpenCL C
   --no-cuda, --require-cuda leave the CUDA image out; fail if there is no nvcc
+  --require-cpu             fail if a kernel has no CPU form
   --nvcc COMMAND            default: $NVCC, or nvcc in $CUDA_HOME, $PATH or /usr/local/cuda
   --cxx COMMAND             the C++ compiler for the CPU (default: $CXX, or c++)
   -Xnvcc FLAG, -Xcxx FLAG   for one compiler, as are $NVCCFLAGS and $CXXFLAGS
   -O*, -g*, -f*, -m*, -W*   for the C++ compiler (default: -O2)
-  -v                        show the commands
+  -v                        show the commands, and the kernels' names
 """
 WITH_VALUE = {"-o", "--name", "-I", "-isystem", "-D", "-U", "-std", "-arch", "-code", "-gencode",
               "-MF", "-MT", "--cpu", "--max-shared", "--opencl", "--nvcc", "--cxx", "-Xnvcc",
@@ -43,6 +45,7 @@ SYNONYMS = {"--arch": "-arch", "--gpu-architecture": "-arch", "--std": "-std", "
             "--generate-code": "-gencode", "-MMD": "-MD", "-h": "--help"}
 IDENTIFIER = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 MAX_SHARED = 256 << 10  # MAX_DYNAMIC_SHARED in emulator/block.hpp
+Setting = TypeVar("Setting")
 
 
 class Misuse(Refusal):
@@ -65,6 +68,7 @@ class Options:
     opencl: str = ""
     opencl_shared: bool = False
     cuda: bool | None = None  # None: if nvcc is found
+    require_cpu: bool = False
     nvcc: str = ""
     cxx: str = ""
     nvcc_flags: list[str] = field(default_factory=list)
@@ -106,33 +110,54 @@ def find_nvcc(options: Options) -> list[str]:
     return [place for place in places if shutil.which(place)][:1]
 
 
-def arch_flags(options: Options) -> list[str]:
-    archs = options.archs
+def parsed_archs(options: Options) -> list[tuple[int, str, bool]]:
+    """Each one's number, its suffix, and whether it is to have machine code. Oldest first. Empty if
+    the choice is left to nvcc."""
     if any(re.match(r"--?(gencode|generate-code|code|arch|gpu-)", flag)
-           for flag in options.nvcc_flags) or archs in (["native"], ["all"], ["all-major"]):
-        return [f"-arch={arch}" for arch in archs]
-    parsed = []
-    for arch in archs or ["75", "80", "90"]:
+           for flag in options.nvcc_flags) or options.archs in (["native"], ["all"], ["all-major"]):
+        return []
+    parsed = set()
+    for arch in options.archs or ["75", "80", "90"]:
         match = re.fullmatch(r"(sm_?|compute_)?(\d+)\.?(\d)([af]?)", arch)
         if not match:
             raise Misuse(f'"{arch}" is no architecture; write it as 80, sm_80 or compute_80')
-        parsed.append((int(match[2] + match[3]), match[4], match[1] != "compute_"))
-    # One PTX for all, as it is most of nvcc's time. A suffix ties PTX to its own GPU.
-    oldest = "compute_{}{}".format(*min(parsed))
+        parsed.add((int(match[2] + match[3]), match[4], match[1] != "compute_"))
+    return sorted(parsed)
+
+
+def newest_arch(options: Options) -> int:
+    named = re.findall(r"(?:compute|sm)_(\d+)", " ".join(options.nvcc_flags + options.archs))
+    return max([each[0] for each in parsed_archs(options)] or map(int, named), default=90)
+
+
+def arch_flags(options: Options, apart: bool = False) -> list[str]:
+    """Making PTX is most of nvcc's time, so all share the oldest one's unless they must be `apart`.
+    A suffix ties PTX to its own GPU."""
+    parsed = parsed_archs(options)
+    if not parsed:
+        return [f"-arch={arch}" for arch in options.archs]
+    oldest = "compute_{}{}".format(*parsed[0])
     codes = {oldest: [oldest]}
-    for number, suffix, is_real in sorted(set(parsed)):
+    for number, suffix, is_real in parsed:
         own = f"compute_{number}{suffix}"
-        virtual = own if suffix or min(parsed)[1] or not is_real else oldest
+        virtual = own if apart or suffix or parsed[0][1] or not is_real else oldest
         codes.setdefault(virtual, []).append(f"sm_{number}{suffix}" if is_real else own)
+    for number, _, _ in [each for each in parsed if apart and not each[1]][-1:]:
+        codes[f"compute_{number}"].append(f"compute_{number}")  # for GPUs that are newer still
     return [f"-gencode=arch={virtual},code={code}"
             for virtual, each in codes.items() for code in dict.fromkeys(each)]
 
 
+def setting_for(settings: dict[str, Setting], kernel: str) -> Setting | None:
+    """One for a template's name, or an overloaded one, is for each kernel of that name."""
+    return settings.get(kernel.replace(" ", ""), settings.get(re.split("[<(]", kernel)[0]))
+
+
 def pair_of(flag: str, value: str, pattern: str, form: str) -> tuple[str, str]:
-    match = re.fullmatch(rf"\s*({IDENTIFIER.pattern})\s*=\s*({pattern})\s*", value)
+    match = re.fullmatch(rf"\s*([A-Za-z_].*)=\s*({pattern})\s*", value)
     if not match:
         raise Misuse(f'{flag} takes {form}, not "{value}"')
-    return match[1], match[2]
+    return "".join(match[1].split()), match[2]
 
 
 def take_value(options: Options, flag: str, value: str) -> None:
@@ -172,6 +197,8 @@ def take_flag(options: Options, flag: str) -> None:
         options.depfile = options.depfile or ""
     elif flag in ("--no-cuda", "--require-cuda"):
         options.cuda = flag == "--require-cuda"
+    elif flag == "--require-cpu":
+        options.require_cpu = True
     elif flag == "--opencl-shared":
         options.opencl_shared = True
     elif flag == "-v":

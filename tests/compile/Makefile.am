@@ -28,7 +28,7 @@ RUNS = shapes-cpu.run shapes-standin.run shapes-gpu.run edges-cpu.run edges-stan
 $(RUNS):
 TESTS = $(RUNS) test_hosts.py
 if !SANITIZER_ANY
-TESTS += test_tool.py
+TESTS += test_forms.py test_tool.py
 
 check_LTLIBRARIES = libemulator.la
 libemulator_la_SOURCES = emulator.cc
@@ -39,4 +39,4 @@ TEST_EXTENSIONS = .run .py
 RUN_LOG_COMPILER = $(srcdir)/on-device
 PY_LOG_COMPILER = $(PYTHON)
 
-EXTRA_DIST += dialect.cu direct.c on-device test_hosts.py test_tool.py tool.py
+EXTRA_DIST += dialect.cu direct.c narrow.cu on-device test_forms.py test_hosts.py test_tool.py tool.py

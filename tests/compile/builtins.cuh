@@ -1,4 +1,7 @@
 /* Kernels that call CUDA's built-in functions, in ways whose results a GPU defines. */
+#include <cooperative_groups.h>
+#include <cooperative_groups/reduce.h>
+#include <cooperative_groups/scan.h>
 #include <cuda_fp16.h>
 
 #include "builtins.h"
@@ -120,4 +123,32 @@ extern "C" __global__ void reals(float *out, const float *in)
     *out++ = __saturatef(x) + min(x, 0.25F) + abs(x);
     *out++ = __fmaf_rn(four.x, four.z, __fmul_rn(four.w, 10));
     *out++ = __low2float(__hfma2(pair, pair, pair)) + __half2float(pair.x * pair.y);
+}
+
+/* One block of 8 by 4 by 3 threads. */
+extern "C" __global__ void tiles(unsigned *out, const unsigned *in)
+{
+    namespace cg = cooperative_groups;
+    cg::thread_block block = cg::this_thread_block();
+    auto warp = cg::tiled_partition<32>(block);
+    cg::thread_block_tile<8> tile = cg::tiled_partition<8>(warp);
+    cg::thread_group four = cg::tiled_partition(block, 4);
+    unsigned me = block.thread_rank(), value = in[me];
+    __shared__ unsigned passed[96];
+
+    out += cg::this_grid().thread_rank() * TILE_RESULTS;
+    *out++ = block.size() + 100 * warp.meta_group_rank() + 1000 * warp.meta_group_size();
+    *out++ = tile.thread_rank() + 10 * tile.meta_group_rank() + 100 * tile.meta_group_size();
+    *out++ = tile.shfl(make_uint3(1, 2, value), 3).z;
+    *out++ = tile.shfl_down(value, 3);
+    *out++ = tile.ballot(value & 1);
+    *out++ = cg::reduce(warp, value, cg::greater<unsigned>());
+    *out++ = cg::exclusive_scan(tile, value);
+    /* Only some tiles meet. */
+    *out++ = me & 8 ? cg::reduce(tile, value, cg::plus<unsigned>()) : 0;
+    passed[me] = value;
+    four.sync();
+    *out++ = passed[me ^ 3] + four.thread_rank();
+    cg::sync(block);
+    *out++ = passed[95 - me];
 }

@@ -3,6 +3,7 @@
 #define TESTS_COMPILE_BUILTINS_H
 
 enum { WARP_THREADS = 88, WARP_RESULTS = 13, INTEGER_RESULTS = 13, REAL_RESULTS = 10 };
+enum { TILE_RESULTS = 10 };
 
 struct totals {
     unsigned long long wide_sum;

@@ -1,5 +1,4 @@
-// The many ways in which people declare things, for test_tool.py. Each kernel writes 7. One that is
-// named otherwise than kernel_* must be left out of the module.
+// The many ways in which people declare things, for test_tool.py. Each kernel writes 7.
 #include <cmath>
 #include <cuda.h>
 #include <device_launch_parameters.h>
@@ -108,7 +107,7 @@ __device__ struct {
 } nameless = {1};
 
 // The CPU's side of this looks like a host function.
-#ifdef __CUDA_ARCH__
+#ifndef __EVGPU_CPU__
 __device__
 #endif
     static int
@@ -129,21 +128,21 @@ extern "C" __global__ __launch_bounds__(2 * THREADS) void kernel_variables(int *
 }
 } // namespace a::b
 
-template <int N> __global__ void from_template(int *out)
+template <int N> __global__ void kernel_template(int *out)
 {
     *out = N;
 }
 
-__global__ void mangled(int *out)
+__global__ void kernel_mangled(int *out)
 {
-    *out = 0;
+    *out = 7;
 }
 
 cudaError_t launch(cudaStream_t stream, int *out);
 
 cudaError_t launch(cudaStream_t stream, int *out)
 {
-    from_template<1><<<1, 1, 0, stream>>>(out);
+    kernel_template<7><<<1, 1, 0, stream>>>(out);
     return cudaGetLastError();
 }
 

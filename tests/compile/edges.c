@@ -183,6 +183,41 @@ TEST(arguments, a_value_serves_as_a_pointer_and_a_buffer_as_an_integer)
     holds(also, 7);
 }
 
+TEST_BARE(arguments, a_signature_tells_what_is_const_and_which_number_a_value_is)
+{
+    enum { VALUE = EVGPU_ARG_VALUE };
+    const struct evgpu_param wanted[] = {{8, EVGPU_ARG_READ},
+                                         {8, EVGPU_ARG_READ},
+                                         {8, EVGPU_ARG_READ | EVGPU_ARG_WRITE},
+                                         {2, VALUE},
+                                         {2, VALUE | EVGPU_PARAM_SIGNED},
+                                         {1, VALUE | EVGPU_PARAM_UNSIGNED},
+                                         {8, VALUE | EVGPU_PARAM_UNSIGNED},
+                                         {8, VALUE | EVGPU_PARAM_FLOAT},
+                                         {2, VALUE | EVGPU_PARAM_FLOAT},
+                                         {2, VALUE | EVGPU_PARAM_BFLOAT16}};
+    const struct evgpu_signature *signature = edges_module.signatures;
+
+    while (strcmp(signature->name, "of_each_kind") != 0)
+        signature++;
+    cr_assert_eq(signature->param_count, COUNT(wanted));
+    cr_assert_arr_eq(signature->params, wanted, sizeof wanted);
+}
+
+TEST(names, a_template_s_instances_go_by_the_source_s_however_spaced)
+{
+    struct evgpu_module *loaded = load();
+    struct evgpu_arg out = EVGPU_OUT(device_buf(4));
+    uint32_t value = 7;
+
+    run(launch(loaded, "inner::times<unsigned int, 2>", test_one_thread, out, EVGPU_VALUE(value)));
+    holds(out.buf, 14);
+    run(launch(loaded, "inner::times< unsigned int,3 >", test_one_thread, out, EVGPU_VALUE(value)));
+    holds(out.buf, 21);
+    cr_assert_null(evgpu_module_kernel(loaded, "times"));
+    says(evgpu_last_error(gpu), "no kernel \"times\"; it has \"inner::times<unsigned int, 2>\"");
+}
+
 TEST(limits, launch_bounds_and_max_shared_count)
 {
     struct evgpu_module *loaded = load();
@@ -286,7 +321,12 @@ TEST(tuned, one_chosen_at_run_time_keeps_the_checks_and_is_named_in_a_fault)
 TEST(descriptions, with_a_wrong_signature_or_runtime_are_refused)
 {
     const struct evgpu_param wrong[] = {
-        {4, 0}, {0, EVGPU_ARG_VALUE}, {4, EVGPU_ARG_READ}, {8, EVGPU_ARG_READ | EVGPU_ARG_VALUE}};
+        {4, EVGPU_PARAM_FLOAT},
+        {4, EVGPU_ARG_VALUE | EVGPU_PARAM_FLOAT | EVGPU_PARAM_SIGNED},
+        {4, 0},
+        {0, EVGPU_ARG_VALUE},
+        {4, EVGPU_ARG_READ},
+        {8, EVGPU_ARG_READ | EVGPU_ARG_VALUE}};
     struct evgpu_signature signature = {.name = "count", .param_count = 1};
     struct evgpu_cpu_runtime runtime = *edges_module.cpu_runtime;
     struct evgpu_module_desc desc = edges_module;

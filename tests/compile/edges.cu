@@ -1,6 +1,6 @@
 /* Kernels for edges.c: those that go wrong, and those with unusual arguments and variables. */
+#include <cuda_bf16.h>
 #include <stdint.h>
-
 constexpr unsigned ALL = 0xffffffffU;
 
 /* Sound for any other `how`. */
@@ -80,3 +80,21 @@ extern "C" __global__ void tuned(unsigned *out)
 {
     *out = 1;
 }
+
+enum class Way : short { Up, Down };
+
+extern "C" __global__ void of_each_kind(const float *, float *const *, const float **, char2, Way,
+                                        bool, size_t, double, half, nv_bfloat16)
+{
+}
+
+namespace inner
+{
+template <class T, unsigned N> __global__ void times(T *out, T value)
+{
+    *out = N * value;
+}
+
+template __global__ void times<unsigned, 2>(unsigned *, unsigned);
+template __global__ void times<unsigned, 3>(unsigned *, unsigned);
+} // namespace inner

@@ -2,13 +2,17 @@
 // what evgpu-compile builds.
 #include "compile/emulator/cuda.hpp"
 
-#include "compile/emulator/toolkit/cuda_fp16.h"
+#include "compile/emulator/toolkit/cooperative_groups/scan.h"
+#include "compile/emulator/toolkit/cuda_bf16.h"
 
 static int counter;
 
 static void kernel(unsigned *out, float factor)
 {
+    auto tile = cooperative_groups::tiled_partition<8>(cooperative_groups::this_thread_block());
+
     __syncthreads();
+    factor = reduce(tile, exclusive_scan(tile, factor), cooperative_groups::plus<float>());
     atomicAdd(out, __reduce_add_sync(~0U, (unsigned)__shfl_xor_sync(~0U, factor, 1)));
 }
 
@@ -16,4 +20,4 @@ static constexpr evgpu_emulator::Variable variables[] = {
     evgpu_emulator::variable("counter", counter, false), {}};
 
 evgpu_cpu_fn form = evgpu_emulator::Kernel<kernel>::cpu;
-const evgpu_cpu_runtime *runtime = evgpu_emulator::Runtime<variables>::get();
+evgpu_cpu_runtime runtime = evgpu_emulator::runtime<variables>();

@@ -112,6 +112,27 @@ ANSWER(warp_functions, uint32_t, uint32_t)
     }
 }
 
+ANSWER(tiles, uint32_t, uint32_t)
+{
+    for (uint32_t me = 0; me < 96; me++, out += TILE_RESULTS) {
+        const uint32_t rank = me % 8, *tile = in + me - rank, *warp = in + me - me % 32;
+
+        out[0] = 96 + 100 * (me / 32) + 3000;
+        out[1] = rank + 10 * (me % 32 / 8) + 400;
+        out[2] = tile[3];
+        out[3] = tile[rank < 5 ? rank + 3 : rank];
+        for (uint32_t i = 0; i < 8; i++) {
+            out[4] |= (tile[i] & 1) << i;
+            out[6] += i < rank ? tile[i] : 0;
+            out[7] += me & 8 ? tile[i] : 0;
+        }
+        for (uint32_t i = 0; i < 32; i++)
+            out[5] = warp[i] > out[5] ? warp[i] : out[5];
+        out[8] = in[me ^ 3] + me % 4;
+        out[9] = in[95 - me];
+    }
+}
+
 ANSWER(block_votes, uint32_t, uint32_t)
 {
     uint32_t count = 0;
@@ -226,6 +247,7 @@ const struct shape shapes[] = {
     SHAPE(histogram, 256, GRID(8, 100), VALUES(50001)),
     SHAPE(smooth, 1000, GRID(8, 128), .grid.shared_bytes = 132 * 4, VALUES(1000)),
     SHAPE(warp_functions, WARP_THREADS * WARP_RESULTS, GRID(1, 8, 4, 3)),
+    SHAPE(tiles, 96 * TILE_RESULTS, GRID(1, 8, 4, 3)),
     SHAPE(block_votes, 100 * 3, GRID(1, 100)),
     SHAPE(atomics, sizeof(struct totals) / 4, GRID(64, 200)),
     SHAPE(integers, 500 * INTEGER_RESULTS, GRID(1, 500)),

@@ -43,26 +43,6 @@ int main(int count, char **words)
     return pthread_join(other, 0);
 }
 """
-HALVES = """
-#include <cuda_fp16.h>
-#include <stdio.h>
-extern "C" __global__ void k(unsigned long long *out);
-#define DIGEST(sum) \\
-    for (unsigned long long bits = 0; bits >> 32 == 0; bits += bits % 4096 ? 4095 : 1) { \\
-        float x, back; \\
-        unsigned word = bits; \\
-        memcpy(&x, &word, 4); \\
-        back = __half2float(__float2half(x)); \\
-        memcpy(&word, &back, 4); \\
-        sum = sum * 31 + (x == x ? word : back != back); \\
-    }
-#ifdef __NVCC__
-int main() { unsigned sum = 0; DIGEST(sum) printf("%d", sum); }
-#else
-extern "C" __global__ void k(unsigned long long *out)
-{ unsigned sum = 0; DIGEST(sum) *(unsigned *)out = sum; }
-#endif
-"""
 
 
 class Sanitizers(InFolder):
@@ -105,6 +85,8 @@ class Elsewhere(InFolder):
         qemu = "qemu-aarch64", "-L", "/usr/aarch64-linux-gnu"
         self.check("aarch64-linux-gnu-gcc", runner=qemu)
         self.check("aarch64-linux-gnu-gcc", "-O3", "-march=armv8.5-a+sve", runner=qemu)
+        self.assertIn("BTI, PAC", self.command("readelf", "-n", "shapes.o"))
+        self.check("aarch64-linux-gnu-gcc", "-DEVGPU_UCONTEXT=1", runner=qemu)
 
     def test_swapcontext(self):
         self.check("gcc", "-DEVGPU_UCONTEXT=1")
@@ -125,12 +107,12 @@ class Elsewhere(InFolder):
                                   "--max-stackframe=160000"))
 
     @needs_nvcc
-    def test_halves_round_as_the_toolkit_s_do(self):
-        self.write("k.cu", HALVES)
-        self.command(NVCC, "k.cu", "-o", "theirs")
-        self.compile("--no-cuda", "k.cu")
-        self.assertEqual(self.load("k.o")("k_module").results(),
-                         {"k": int(self.command("./theirs"))})
+    def test_narrow_floats_give_what_the_toolkit_s_host_functions_do(self):
+        self.write("theirs.cpp", f'#include "{HERE}/narrow.cu"')
+        self.command(NVCC, "-O1", "-cudart=none", "theirs.cpp", "-o", "theirs")
+        self.compile("--no-cuda", "-O1", HERE / "narrow.cu")
+        self.assertEqual(self.load("narrow.o")("narrow_module").run("digests", 1, 256),
+                         list(map(int, self.command("./theirs").split())))
 
 
 if __name__ == "__main__":

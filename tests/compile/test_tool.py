@@ -5,13 +5,17 @@ import random
 import sys
 import unittest
 
+from test_forms import MIXED
 from tool import HERE, NVCC, SOURCE, InFolder, long_form, needs_nvcc
 
 sys.path.insert(0, str(SOURCE / "src/compile"))
 import opencl  # noqa: E402
 import options  # noqa: E402
-from rewrite import Rewriter, lockstep_reduction  # noqa: E402
-from tokens import TOKEN, Refusal, Source  # noqa: E402
+from declarations import needed, read_declarations, with_members  # noqa: E402
+from kernels import in_source, of_symbol  # noqa: E402
+from lockstep import lockstep_loads  # noqa: E402
+from rewrite import rewrite  # noqa: E402
+from tokens import OPENING, TOKEN, Refusal, Source  # noqa: E402
 
 QUICK = ("--no-cuda", "-O0")
 WITH_CUDA = ("--nvcc", NVCC, "-arch=compute_75", "-O0") if NVCC else QUICK
@@ -19,10 +23,6 @@ WITH_CUDA = ("--nvcc", NVCC, "-arch=compute_75", "-O0") if NVCC else QUICK
 
 def kernel(body, before=""):
     return f'{before}\nextern "C" __global__ void k(int *out)\n{{\n    {body}\n}}\n'
-
-
-def rewritten(text):
-    return Rewriter(Source('# 1 "a.cu"\n' + text, ()), ()).run()
 
 
 class Files(InFolder):
@@ -69,8 +69,7 @@ class Files(InFolder):
         self.assertEqual((self.folder / "k.cu").read_text(), kernel(""))
 
     def test_declarations_of_every_form_and_two_modules_with_the_same_names(self):
-        said = self.compile(*QUICK, HERE / "dialect.cu")
-        self.assertRegex(said, r'^\S*dialect.cu:\d+: note: mangled is left out.*extern "C"\n$')
+        self.assertEqual(self.compile(*QUICK, HERE / "dialect.cu"), "")
         self.write("system/row.h", "static __device__ int row = 8;")
         self.write("other.cu", '#include <row.h>\nextern "C" __global__ void '
                    "kernel_shared(int *out) { __shared__ int one; *out = one = row; }")
@@ -78,7 +77,8 @@ class Files(InFolder):
         find = self.load("dialect.o", "other.o")
         self.assertEqual(list(find("dialect_module").results().items()),
                          [("kernel_" + name, 7) for name in
-                          ("from_a_macro", "in_a_block", "declared_before", "shared", "variables")])
+                          ("from_a_macro", "in_a_block", "declared_before", "shared", "variables",
+                           "template<7>", "mangled")])
         self.assertEqual(find("second").results(), {"kernel_shared": 8})
         self.assertRegex(self.command("nm", "-gP", "--defined-only", "dialect.o"),
                          r"^dialect_module [^\n]*\n$")
@@ -103,8 +103,8 @@ class Cuda(InFolder):
         self.assertEqual((module.cuda_image, module.results()), (None, {"k": 7}))
 
     def test_architectures_as_people_write_them(self):
-        def flags(*arguments):
-            made = options.arch_flags(options.parse([*arguments, "k.cu"]))
+        def flags(*arguments, apart=False):
+            made = options.arch_flags(options.parse([*arguments, "k.cu"]), apart)
             return " ".join(made).replace("-gencode=arch=compute_", "").replace(",code=", ">")
 
         self.assertEqual(flags(), "75>compute_75 75>sm_75 75>sm_80 75>sm_90")
@@ -112,14 +112,17 @@ class Cuda(InFolder):
             self.assertEqual(flags(*words), "86>compute_86 86>sm_86 86>sm_90")
         self.assertEqual(flags("-arch=compute_80"), "80>compute_80")
         self.assertEqual(flags("-arch=120,90a,80"), "80>compute_80 80>sm_80 80>sm_120 90a>sm_90a")
+        self.assertEqual(flags(apart=True),
+                         "75>compute_75 75>sm_75 80>sm_80 90>sm_90 90>compute_90")
         self.assertEqual(flags("-arch=native"), "-arch=native")
         self.assertEqual(flags("-gencode", "arch=compute_80,code=sm_80"), "")
 
     def test_a_kernel_with_a_form_by_hand_may_use_what_the_cpu_lacks(self):
         self.write("k.cu", kernel('asm("mov.u32 %0, %%smid;" : "=r"(*out));'))
         self.write("hand.c", "int hand(void *g, void *b, int **a) { **a = 9; return 0; }")
-        self.assertRegex(self.compile(*QUICK, "k.cu", status=1), "k.cu:4: note: inline PTX")
-        self.compile(*QUICK, "k.cu", "--cpu", "k=hand")
+        self.assertRegex(self.compile(*QUICK, "k.cu", "--require-cpu", status=1),
+                         r"inline PTX \(k.cu:4\)\n.*error: --require-cpu")
+        self.compile(*QUICK, "k.cu", "--require-cpu", "--cpu", "k=hand")
         self.assertEqual(self.load("k.o", "-fPIC", "hand.c")("k_module").results(), {"k": 9})
 
 
@@ -133,7 +136,7 @@ class Errors(InFolder):
     def test_the_compiler_s_own_stand_against_the_user_s_lines(self):
         self.write("part.h", "\n__device__ int part() { return absent; }\n")
         said = self.refusal(kernel("__shared__ float a[2],\n b[2];\n    *out = misspelt;",
-                                   '#include "part.h"'))
+                                   '#include "part.h"') + "__global__ void j() { part(); }")
         self.assertRegex(said, r"k\.cu:6:12: error: .*misspelt")
         self.assertRegex(said, r"part\.h:2:\d+: error: .*absent")
 
@@ -144,42 +147,23 @@ class Errors(InFolder):
                          r"^a,b/k\.cu\(5\): error: .*misspelt")
 
     def test_a_kernel_that_is_not_there(self):
-        said = self.refusal("__global__ void k(int *out) {}")
-        self.assertRegex(said, r'(?s)k.cu:1: note: k is left out.*defines no extern "C"')
         said = self.refusal(kernel(""), *QUICK, "--max-shared", "j=1")
         self.assertIn('names "j", but the kernels of k.cu are k', said)
 
-    def test_what_is_not_supported_fails_to_compile(self):
-        self.assertRegex(self.refusal(kernel("", "#include <cooperative_groups.h>")),
-                         r"(?s)k.cu:1.*<cooperative_groups.h> is not supported on the CPU")
-        self.assertIn("uses elsewhere(int) and does not define it",
+    def test_without_nvcc_what_may_be_a_mistake_is_an_error(self):
+        self.assertIn("uses elsewhere(int), which this file does not define",
                       self.refusal(kernel("elsewhere(1);", "__device__ void elsewhere(int);")))
-        for text, words in ((kernel("k<<<1, 1>>>(out);"), "a.cu:4: error: a <<<>>> launch"),
-                            ("__managed__ int x;", "managed memory"),
-                            (kernel("cudaTextureObject_t t;"), "texture"),
-                            (kernel("__shared__ int x = 1;"), "initial value")):
-            self.assertRaisesRegex(Refusal, words, rewritten, text)
-
-    def test_a_reduction_that_counts_on_lockstep_is_pointed_out(self):
-        def is_noted(kind, step):
-            text = f"{kind} int *v;" + "".join(step.format(by) for by in (8, 4, 2, 1))
-            return bool(lockstep_reduction(Source('# 1 "a.cu"\n' + text, ()).tokens))
-
-        self.assertTrue(is_noted("volatile", "v[tid] += v[tid + {}];"))
-        self.assertTrue(is_noted("volatile", "if (n > 2) v[tid] = max(v[tid], v[tid + {}]);"))
-        self.assertFalse(is_noted("", "v[tid] += v[tid + {}];"))
-        self.assertFalse(is_noted("volatile", "v[tid] += v[tid + {}]; Site{{}}.syncwarp();"))
+        self.assertIn("k.cu:3: error: this '{' is never closed", self.refusal(kernel("{")))
 
     @long_form
-    def test_the_rest_of_the_manual_s_list(self):
-        for body, before, words in (("", "#include <mma.h>", "mma.h"),
-                                    ("", "#include <cuda_bf16.h>", "cuda_bf16.h"),
-                                    ("", "#include <cub/cub.cuh>", "cub"),
-                                    ("", "#include <thrust/complex.h>", "thrust"),
-                                    ("*out = __fadd_rz(1, 2);", "", "__fadd_rz"),
-                                    ("*(int **)out = new int;", "", "operator new"),
-                                    ("volatile int x[40000]; x[*out] = 1;", "", "frame")):
-            self.assertRegex(self.refusal(kernel(body, before)), f"error.*{words}")
+    def test_and_so_are_these(self):
+        for text, words in ((kernel("", "#include <cudnn.h>\n#if CUDNN_MAJOR\n#endif"), "k.cu:2"),
+                            (kernel("", "#include <custom.h>"), "custom.h"),
+                            (kernel("__shared__ int x = 1;"), "k.cu:4"),
+                            (kernel("", "static_assert(sizeof(int) == 3);"), "k.cu:1.*assertion"),
+                            (kernel("", "int no_semicolon"), "k.cu:2"),
+                            ("__globl__ void k(int *out) {}", "no kernels")):
+            self.assertRegex(self.refusal(text), words)
 
     def test_a_wrong_command_line_gives_2_and_its_cause(self):
         self.assertIn("--opencl-shared", self.compile("--help"))
@@ -211,9 +195,21 @@ class OpenCL(InFolder):
         self.assertEqual({os.path.basename(file) for file in files}, {"k.cl", "once.h", "twice.h"})
 
 
+def balanced(words):
+    closing, kept = [], []
+    for word in words:
+        if word in OPENING:
+            closing.append(OPENING[word])
+        if word not in OPENING.values():
+            kept.append(word)
+        elif closing:
+            kept.append(closing.pop())
+    return kept + closing[::-1]
+
+
 class Fuzz(unittest.TestCase):
     def test_mangled_source_is_rewritten_or_refused_and_keeps_its_lines(self):
-        words = [match[0] for match in TOKEN.finditer((HERE / "dialect.cu").read_text())]
+        words = [match[0] for match in TOKEN.finditer((HERE / "dialect.cu").read_text() + MIXED)]
         percent = int(os.environ.get("EVGPU_TORTURE_PERCENT", 100))
         for seed in range(300 * percent if os.environ.get("EVGPU_TORTURE") == "1" else 300):
             draw = random.Random(seed)
@@ -222,11 +218,19 @@ class Fuzz(unittest.TestCase):
             for _ in range(draw.randrange(4)):
                 at = draw.randrange(len(part) + 1)
                 part[at:at + draw.randrange(3)] = draw.sample(words, draw.randrange(3))
+            if seed % 8:
+                part = balanced(part)
             text = '# 1 "a.cu"\n' + "".join(word + draw.choice(" \n") for word in part)
             with self.subTest(seed=seed):
                 try:
                     source = Source(text, ())
-                    Rewriter(source, ("kernel_shared",)).run()
+                    declarations = read_declarations(source)
+                    for each in in_source(source, declarations):
+                        of_symbol("", each.addresses[0])
+                    list(lockstep_loads(source, list(with_members(declarations))))
+                    rewrite(source, declarations)
+                    for each in set(declarations) - set(needed(source, declarations, {"Pair"})):
+                        source.cut(each.first, each.last)
                     self.assertEqual(source.edited().count("\n"), text.count("\n"))
                     opencl.KERNEL.sub(opencl.adapt, text)
                 except Refusal as refusal:

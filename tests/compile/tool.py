@@ -22,26 +22,47 @@ long_form = unittest.skipUnless(os.environ.get("EVGPU_TORTURE") == "1", "set EVG
 needs_nvcc = unittest.skipUnless(NVCC, "built without CUDA")
 
 
+class Origin(ctypes.Structure):
+    _fields_ = [("cuda_symbol", c_char_p), ("no_cpu_form", c_char_p)]
+
+
 class Kernel(ctypes.Structure):
     _fields_ = [("name", c_char_p), ("cpu", ctypes.CFUNCTYPE(c_int, *[c_void_p] * 3)),
-                ("max_shared_bytes", c_uint32), ("reserved", c_uint32 * 3)]
+                ("max_shared_bytes", c_uint32), ("reserved", c_uint32), ("origin", POINTER(Origin))]
+
+
+class Signature(ctypes.Structure):
+    _fields_ = [("name", c_char_p), ("params", c_void_p), ("param_count", c_uint32),
+                ("max_threads", c_uint32)]
 
 
 class Module(ctypes.Structure):
     _fields_ = [("size", c_uint32), ("kernel_count", c_uint32), ("kernels", POINTER(Kernel)),
-                ("cuda_image", c_void_p), ("cuda_image_size", c_size_t), ("opencl", c_char_p)]
+                ("cuda_image", c_void_p), ("cuda_image_size", c_size_t), ("opencl", c_char_p),
+                ("signatures", POINTER(Signature)), ("signature_count", c_uint32)]
 
     def image(self):
         return ctypes.string_at(self.cuda_image, self.cuda_image_size)
 
+    def by_name(self):
+        return {each.name.decode(): each for each in self.kernels[:self.kernel_count]}
+
+    def signature(self, name):
+        return {each.name.decode(): each for each in self.signatures[:self.signature_count]}[name]
+
+    def run(self, name, threads, words=64):
+        """What one block writes to the kernel's only argument."""
+        grid, out = (c_uint32 * 12)(1, 1, 1, threads, 1, 1, 64), (c_int * words)()
+        args = (c_void_p * 1)(ctypes.addressof(out))
+        return ["fault"] if self.by_name()[name].cpu(grid, (c_uint32 * 3)(), args) else list(out)
+
     def results(self):
-        """What one thread of each kernel writes to its only argument."""
-        grid, results = (c_uint32 * 12)(1, 1, 1, 1, 1, 1, 64), {}
-        for kernel in self.kernels[:self.kernel_count]:
-            out = c_int()
-            fault = kernel.cpu(grid, (c_uint32 * 3)(), (c_void_p * 1)(ctypes.addressof(out)))
-            results[kernel.name.decode()] = "fault" if fault else out.value
-        return results
+        """The first word that one thread writes, for each kernel that has a CPU form."""
+        return {name: self.run(name, 1)[0] for name, each in self.by_name().items() if each.cpu}
+
+    def lacks(self):
+        return {name: each.origin[0].no_cpu_form.decode()
+                for name, each in self.by_name().items() if not each.cpu}
 
 
 class InFolder(unittest.TestCase):
@@ -72,7 +93,8 @@ class InFolder(unittest.TestCase):
 
     def load(self, *objects):
         """Links them with no more than the C library. Returns what finds a module by name."""
+        path = self.folder / f"module-{len(list(self.folder.glob('*.so')))}.so"
         self.command(*CC, "-shared", "-Wl,--no-undefined,-z,noexecstack,--fatal-warnings",
-                     *objects, "-lm", "-o", "module.so")
-        library = ctypes.CDLL(str(self.folder / "module.so"))
+                     *objects, "-lm", "-o", path)
+        library = ctypes.CDLL(str(path))
         return lambda name: Module.in_dll(library, name)

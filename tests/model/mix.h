@@ -7,7 +7,7 @@
 #define MIX_FN static
 #define MIX_SPACE __global
 #define MIX_TICK(clock) atomic_inc(clock)
-#elif defined(__CUDA_ARCH__)
+#elif defined(__CUDA_ARCH__) && !defined(__EVGPU_CPU__)
 #define MIX_FN static __device__
 #define MIX_SPACE
 #define MIX_TICK(clock) atomicAdd_system(clock, 1U)

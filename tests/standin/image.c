@@ -19,7 +19,7 @@ struct fatbin_entry {
     uint16_t kind, version;
     uint32_t header_size;
     uint64_t size;
-    uint32_t unused[6];
+    uint32_t unused[3], architecture, more_unused[2];
     uint64_t flags;
 };
 
@@ -28,21 +28,30 @@ static char *copy_of(const char *text, size_t length)
     return memcpy(zeroed(length + 1), text, length);
 }
 
+/* The newest that the device could run, or else the first. */
 static char *ptx_of_fatbin(const char *image)
 {
     struct fatbin header;
     struct fatbin_entry entry;
     char *body, *ptx = NULL;
+    uint32_t best = 0;
 
     memcpy(&header, image, sizeof header);
     body = copy_of(image + header.header_size, header.size);
-    for (size_t at = 0; !ptx && at + sizeof entry <= header.size; at += entry.size) {
+    for (size_t at = 0; at + sizeof entry <= header.size; at += entry.size) {
         memcpy(&entry, body + at, sizeof entry);
         at += entry.header_size;
         if (entry.header_size < sizeof entry || at > header.size || entry.size > header.size - at)
             break;
-        if (entry.kind == FATBIN_PTX && !(entry.flags & FATBIN_COMPRESSED))
+
+        uint32_t fit = entry.architecture <= (uint32_t)options.capability ? entry.architecture : 0;
+
+        if (entry.kind == FATBIN_PTX && !(entry.flags & FATBIN_COMPRESSED) &&
+            (!ptx || fit > best)) {
+            free(ptx);
             ptx = copy_of(body + at, entry.size);
+            best = fit;
+        }
     }
     free(body);
     return ptx;

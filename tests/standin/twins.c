@@ -29,32 +29,48 @@ static bool is_lost(void)
     return __atomic_load_n(&running_on->fault, __ATOMIC_RELAXED) != CUDA_SUCCESS;
 }
 
-/* evgpu-compile lists signatures in the order of the kernels. */
-static int index_in(const struct evgpu_module_desc *module, CUfunction function)
+static const struct evgpu_kernel_desc *kernel_in(const struct evgpu_module_desc *module,
+                                                 CUfunction function)
 {
-    for (uint32_t i = 0; i < module->signature_count; i++) {
-        const struct evgpu_signature *signature = &module->signatures[i];
-        size_t same = 0;
+    for (uint32_t i = 0; i < module->kernel_count; i++) {
+        const struct evgpu_kernel_desc *kernel = &module->kernels[i];
+        const char *symbol = kernel->origin ? kernel->origin->cuda_symbol : NULL;
 
-        if (strcmp(signature->name, function->name) != 0)
-            continue;
-        while (same < function->param_count && same < signature->param_count &&
-               signature->params[same].size == function->params[same].size)
-            same++;
-        return same == function->param_count && same == signature->param_count ? (int)i : -1;
+        if (!strcmp(symbol ? symbol : kernel->name, function->name))
+            return kernel;
     }
-    return -1;
+    return NULL;
 }
 
-/* An image also holds the kernels that are not extern "C", which a module leaves out. */
+/* Its cpu is NULL if the kernel has no CPU form, or other parameters than in the PTX. */
+static struct form form_in(const struct evgpu_module_desc *module, CUfunction function)
+{
+    const struct evgpu_kernel_desc *kernel = kernel_in(module, function);
+
+    for (uint32_t i = 0; kernel && i < module->signature_count; i++) {
+        const struct evgpu_signature *signature = &module->signatures[i];
+        bool same = !strcmp(signature->name, kernel->name) &&
+                    signature->param_count == function->param_count;
+
+        for (size_t at = 0; same && at < function->param_count; at++)
+            same = signature->params[at].size == function->params[at].size;
+        if (same)
+            return (struct form){kernel->cpu, signature, module->cpu_runtime};
+    }
+    return (struct form){NULL, NULL, NULL};
+}
+
+/* A twin that was made without nvcc may not know each C++ kernel of the image. */
 static bool has_all(const struct evgpu_module_desc *module, CUfunction functions)
 {
     bool has_one = false;
 
     for (CUfunction function = functions; function; function = function->next) {
-        if (index_in(module, function) >= 0)
+        const struct evgpu_kernel_desc *kernel = kernel_in(module, function);
+
+        if (form_in(module, function).cpu)
             has_one = true;
-        else if (strncmp(function->name, "_Z", 2) != 0)
+        else if (kernel ? kernel->cpu != NULL : strncmp(function->name, "_Z", 2) != 0)
             return false;
     }
     return has_one;
@@ -132,13 +148,8 @@ static struct twin *bind_file(const char *path, CUfunction functions)
     struct twin *twin = take(path, original, functions->has_variables);
     const struct evgpu_module_desc *module = twin->own->module;
 
-    for (CUfunction function = functions; function; function = function->next) {
-        int index = index_in(module, function);
-
-        if (index >= 0)
-            function->form = (struct form){module->kernels[index].cpu, &module->signatures[index],
-                                           module->cpu_runtime};
-    }
+    for (CUfunction function = functions; function; function = function->next)
+        function->form = form_in(module, function);
     return twin;
 }
 

@@ -177,7 +177,7 @@ TEST(module, a_description_that_is_wrong_is_refused)
     kernels[1] = kernels[0];
     is_refused(&desc, EVGPU_EINVAL, "twice");
     kernels[1] = good.kernels[1];
-    kernels[1].reserved[2] = 1;
+    kernels[1].reserved[0] = 1;
     is_refused(&desc, EVGPU_EINVAL, "reserved");
     kernels[1] = good.kernels[1];
     kernels[1].max_shared_bytes = UINT32_MAX;
@@ -216,6 +216,30 @@ TEST(module, a_kernel_that_the_code_lacks_is_named)
     desc.kernels = kernels;
     desc.kernel_count = COUNT(kernels);
     is_refused(&desc, EVGPU_EINVAL, "not_there");
+}
+
+TEST(module, a_kernel_with_an_origin_may_be_missing_and_its_use_says_why)
+{
+    const struct evgpu_kernel_origin origin = {"_Z4rarev", "it uses a texture"};
+    struct evgpu_module_desc desc = *test_module_desc();
+    const struct evgpu_kernel_desc kernels[] = {{.name = "rare", .origin = &origin},
+                                                {.name = "test_empty"}};
+
+    desc.kernels = kernels;
+    desc.kernel_count = COUNT(kernels);
+
+    struct evgpu_module *loaded = load(&desc);
+
+    cr_assert_not_null(evgpu_module_kernel(loaded, "test_empty"));
+    if (target_is_cpu()) {
+        struct evgpu_chain *chain = chain_new();
+
+        evgpu_launch(chain, evgpu_module_kernel(loaded, "rare"), &test_one_thread, NULL, 0);
+        refused(chain, EVGPU_ENOTSUP, "no CPU form: it uses a texture");
+    } else {
+        cr_assert_null(evgpu_module_kernel(loaded, "rare"));
+        cr_assert_not_null(strstr(evgpu_last_error(gpu), "has no kernel \"rare\""));
+    }
 }
 
 TEST(module, an_empty_or_cut_off_cuda_image_is_refused_without_a_read_past_its_end)

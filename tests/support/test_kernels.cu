@@ -14,7 +14,7 @@ typedef __global uint32_t *gate_words;
 typedef uint32_t *gate_words;
 #endif
 
-#if defined(__CUDA_ARCH__)
+#if defined(__CUDA_ARCH__) && !defined(__EVGPU_CPU__)
 
 #define gate_is_open(words) (((volatile uint32_t *)(words))[GATE_OPEN])
 #define gate_count(word) (atomicAdd(word, 1), __threadfence_system())

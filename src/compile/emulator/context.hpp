@@ -1,5 +1,6 @@
 // Switching between stacks on one thread: by hand on x86-64 and AArch64, where swapcontext() would
-// cost 30 times as much for its system call.
+// cost 30 times as much for its system call. Only the C library can switch a shadow stack, though,
+// so a thread that has one uses swapcontext() too.
 //
 // ThreadSanitizer is told nothing. To it a block is one thread, so it finds races between blocks.
 #ifndef EVGPU_EMULATOR_CONTEXT_HPP
@@ -7,6 +8,7 @@
 
 #include <stddef.h>
 #include <stdint.h>
+#include <ucontext.h>
 
 #if defined(__SANITIZE_ADDRESS__)
 #define EVGPU_ASAN 1
@@ -20,9 +22,8 @@
 #include <sanitizer/asan_interface.h>
 #endif
 
-#if defined(EVGPU_UCONTEXT) || !defined(__LP64__) || !(defined(__x86_64__) || defined(__aarch64__))
-#define EVGPU_UCONTEXT 1
-#include <ucontext.h>
+#if defined(__LP64__) && (defined(__x86_64__) || defined(__aarch64__))
+#define EVGPU_SWAP_BY_HAND 1
 #endif
 
 namespace evgpu_emulator
@@ -33,38 +34,66 @@ struct Stack {
 };
 
 struct Context {
-#ifdef EVGPU_UCONTEXT
-    ucontext_t registers;
-#else
-    void *sp, *pc;
+    void *sp, *pc;      // with swapcontext(), sp is a ucontext_t on the waiting stack
     void *frame, *base; // the two registers that a compiler may keep for itself
-#endif
 #ifdef EVGPU_ASAN
     const Stack *stack;
 #endif
 };
 
-// Switching to it then calls entry, which must not return.
-static inline void context_init(Context &context, const Stack &stack, void (*entry)())
+// For the calling thread. A processor that has no shadow stacks takes each instruction as a no-op.
+static inline bool needs_swapcontext()
 {
-#ifdef EVGPU_UCONTEXT
-    getcontext(&context.registers);
-    context.registers.uc_stack = {};
-    context.registers.uc_stack.ss_sp = const_cast<void *>(stack.bottom);
-    context.registers.uc_stack.ss_size = stack.size;
-    context.registers.uc_link = nullptr;
-    makecontext(&context.registers, entry, 0);
+#if defined(EVGPU_UCONTEXT) || !defined(EVGPU_SWAP_BY_HAND)
+    return true;
+#elif defined(__x86_64__)
+    uint64_t shadow_stack = 0;
+
+    asm volatile("rdsspq %0" : "+r"(shadow_stack));
+    return shadow_stack != 0;
 #else
-    // As after a call, with a null return address for debuggers to stop at.
+    register uint64_t is_off asm("x16") = 1;
+
+    asm volatile("hint #40" : "+r"(is_off)); // chkfeat
+    return !is_off;
+#endif
+}
+
+// Switching to it then calls entry, which must not return.
+static inline void context_init(Context &context, const Stack &stack, void (*entry)(),
+                                bool by_library)
+{
     void **top = (void **)((const char *)stack.bottom + stack.size);
 
+    if (by_library) {
+        ucontext_t *registers = (ucontext_t *)top - 1;
+
+        context.sp = registers;
+        getcontext(registers);
+        registers->uc_stack = {};
+        registers->uc_stack.ss_sp = const_cast<void *>(stack.bottom);
+        registers->uc_stack.ss_size = stack.size - sizeof *registers;
+        registers->uc_link = nullptr;
+        makecontext(registers, entry, 0);
+        return;
+    }
 #ifdef __x86_64__
-    *--top = nullptr;
+    *--top = nullptr; // as after a call, with a null return address for debuggers to stop at
 #endif
     context.sp = top;
     context.frame = context.base = nullptr;
     context.pc = (void *)entry;
-#endif
+}
+
+// AddressSanitizer would move `registers` off the stack, to memory that it frees when a fiber ends.
+__attribute__((noinline, cold, unused, no_sanitize("address", "thread"))) static void
+swap_by_library(Context *from, const Context *to)
+{
+    ucontext_t registers;
+
+    registers.uc_stack = {};
+    from->sp = &registers;
+    swapcontext(&registers, (ucontext_t *)to->sp);
 }
 
 // clang-format off
@@ -88,15 +117,18 @@ static inline void context_init(Context &context, const Stack &stack, void (*ent
 
 // Inline and with every other register given up, so that the compiler saves only those in use and
 // no return is mispredicted. That takes half the time of a function that saves them all.
-__attribute__((always_inline)) static inline void context_swap(Context *from, const Context *to)
+// Each jump lands on an instruction that branch protection allows.
+__attribute__((always_inline)) static inline void context_swap(Context *from, const Context *to,
+                                                               bool by_library)
 {
-#if defined(EVGPU_UCONTEXT)
-    swapcontext(&from->registers, &to->registers);
+    if (__builtin_expect(by_library, 0))
+        return swap_by_library(from, to);
+#if !defined(EVGPU_SWAP_BY_HAND)
 #elif defined(__x86_64__)
     asm volatile("lea 1f(%%rip), %%rax\n\t"
                  "mov %%rsp, (%0); mov %%rax, 8(%0); mov %%rbp, 16(%0); mov %%rbx, 24(%0)\n\t"
                  "mov (%1), %%rsp; mov 16(%1), %%rbp; mov 24(%1), %%rbx; jmp *8(%1)\n"
-                 "1:"
+                 "1: endbr64"
                  : "+D"(from), "+S"(to)
                  :
                  : "rax", "rcx", "rdx", "r8", "r9", "r10", "r11", "r12", "r13", "r14", "r15",
@@ -108,8 +140,8 @@ __attribute__((always_inline)) static inline void context_swap(Context *from, co
     register const Context *x1 asm("x1") = to;
 
     asm volatile("mov x2, sp; adr x3, 1f; stp x2, x3, [%0]; stp x29, x19, [%0, #16]\n\t"
-                 "ldp x2, x3, [%1]; ldp x29, x19, [%1, #16]; mov sp, x2; mov x30, xzr; br x3\n"
-                 "1:"
+                 "ldp x2, x16, [%1]; ldp x29, x19, [%1, #16]; mov sp, x2; mov x30, xzr; br x16\n"
+                 "1: hint #34" // bti c
                  : "+r"(x0), "+r"(x1)
                  :
                  : "x2", "x3", "x4", "x5", "x6", "x7", "x8", "x9", "x10", "x11", "x12", "x13",

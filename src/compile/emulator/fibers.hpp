@@ -38,9 +38,12 @@ struct Scheduler {
     unsigned offers_set; // at the last __syncthreads()
     char *mapping;
     Context home; // the worker's own stack, once its thread has returned
-    Context fresh, ended;
+    bool by_library;
+    unsigned stacks_ready;          // how many have a context in `idle`
     void *home_kept;                // for AddressSanitizer
     Stack *on, stacks[MAX_THREADS]; // stacks[0] is the worker's own; `on` is the newest
+    // Of each stack while it is not in use. makecontext() would map a new shadow stack each time.
+    Context idle[MAX_THREADS];
     Fiber *ready[MAX_THREADS];
     uint64_t offers[MAX_THREADS]; // of the lanes that were last released
     Fiber fibers[MAX_THREADS];    // by thread number; all RETURNED between blocks
@@ -200,10 +203,16 @@ __attribute__((noinline, unused)) static const Context &refill(Scheduler &s)
     if (s.started < s.threads) {
         if (s.stacks_used == s.stacks_made)
             make_stack(s);
+
+        Context &idle = s.idle[s.stacks_used];
+
         s.on = &s.stacks[s.stacks_used++];
-        context_init(s.fresh, *s.on, fiber_main);
-        note_stack(s.fresh, *s.on);
-        return s.fresh;
+        if (s.stacks_ready < s.stacks_used) {
+            s.stacks_ready++;
+            context_init(idle, *s.on, fiber_main, s.by_library);
+            note_stack(idle, *s.on);
+        }
+        return idle;
     }
     release(s);
     if (s.next == s.end)
@@ -232,11 +241,11 @@ static inline void yield(Scheduler &s, Context &self)
     void *own, **kept = self.stack == s.stacks ? &s.home_kept : &own;
 
     note_leaving(kept, next);
-    context_swap(&self, &next);
+    context_swap(&self, &next, s.by_library);
     note_arrival(*kept);
     on_fiber = self.stack != s.stacks;
 #else
-    context_swap(&self, &next);
+    context_swap(&self, &next, s.by_library);
 #endif
 }
 
@@ -248,18 +257,21 @@ __attribute__((no_sanitize("address", "thread"), unused)) static void
 fiber_main()
 {
     Scheduler &s = *scheduler;
+    Context &idle = s.idle[s.stacks_used - 1];
 
-    note_arrival(nullptr, s.stacks_used == 2 ? &s.stacks[0] : nullptr);
-    on_fiber = true;
-    if (block.run_threads(block.args, s.first_unstarted))
-        s.running->wait = RETURNED;
-    else
-        s.started = s.threads;
+    for (;;) {
+        note_arrival(nullptr, s.stacks_used == 2 ? &s.stacks[0] : nullptr);
+        on_fiber = true;
+        if (block.run_threads(block.args, s.first_unstarted))
+            s.running->wait = RETURNED;
+        else
+            s.started = s.threads;
 
-    const Context &next = next_context(s);
+        const Context &next = next_context(s);
 
-    note_leaving(nullptr, next);
-    context_swap(&s.ended, &next);
+        note_leaving(nullptr, next);
+        context_swap(&idle, &next, s.by_library);
+    }
 }
 
 // On the worker's own stack, when its thread has returned.
@@ -278,6 +290,7 @@ static inline void abandon_block()
 
     for (unsigned i = 0; i < s.threads; i++)
         s.fibers[i].wait = RETURNED;
+    s.stacks_ready = 1;
     for (unsigned i = !on_fiber; i < s.stacks_used; i++)
         note_usable(s.stacks[i].bottom, s.stacks[i].size, s.stacks[i].size);
     if (on_fiber)
@@ -297,7 +310,8 @@ static inline void start_scheduling()
     if (!scheduler) {
         scheduler = (Scheduler *)allocate(sizeof(Scheduler), free_scheduler);
         memset(scheduler, 0, sizeof(Scheduler));
-        scheduler->stacks_made = 1;
+        scheduler->stacks_made = scheduler->stacks_ready = 1;
+        scheduler->by_library = needs_swapcontext();
         note_stack(scheduler->home, scheduler->stacks[0]);
     }
 

@@ -144,7 +144,7 @@ template <class To> static inline To saturated(double whole)
 {
     using Limits = std::numeric_limits<To>;
 
-    return whole != whole                   ? 0
+    return whole != whole                   ? (To)(sizeof(To) == 8 ? 1ULL << 63 : 0)
            : whole <= (double)Limits::min() ? Limits::min()
            : whole >= (double)Limits::max() ? Limits::max()
                                             : (To)whole;
@@ -187,6 +187,10 @@ EVGPU_FUNCTION(int __clz(int x), x ? __builtin_clz((unsigned)x) : 32)
 EVGPU_FUNCTION(int __clzll(long long x), x ? __builtin_clzll((unsigned long long)x) : 64)
 EVGPU_FUNCTION(int __ffs(int x), __builtin_ffs(x))
 EVGPU_FUNCTION(int __ffsll(long long x), __builtin_ffsll(x))
+EVGPU_FUNCTION(int __hadd(int x, int y), (int)(((int64_t)x + y) >> 1))
+EVGPU_FUNCTION(int __rhadd(int x, int y), (int)(((int64_t)x + y + 1) >> 1))
+EVGPU_FUNCTION(unsigned __uhadd(unsigned x, unsigned y), (unsigned)(((uint64_t)x + y) >> 1))
+EVGPU_FUNCTION(unsigned __urhadd(unsigned x, unsigned y), (unsigned)(((uint64_t)x + y + 1) >> 1))
 EVGPU_FUNCTION(int __mulhi(int x, int y), (int)((int64_t)x *y >> 32))
 EVGPU_FUNCTION(unsigned __umulhi(unsigned x, unsigned y), (unsigned)((uint64_t)x *y >> 32))
 EVGPU_FUNCTION(unsigned __umul24(unsigned x, unsigned y), (x & 0xffffff) * (y & 0xffffff))
@@ -249,6 +253,7 @@ EVGPU_LOAD(__ldg)
 EVGPU_LOAD(__ldca)
 EVGPU_LOAD(__ldcg)
 EVGPU_LOAD(__ldcs)
+EVGPU_LOAD(__ldcv)
 EVGPU_LOAD(__ldlu)
 EVGPU_STORE(__stcg)
 EVGPU_STORE(__stcs)

@@ -5,6 +5,7 @@
 
 #include <evgpu/evgpu.h>
 
+#include <initializer_list>
 #include <type_traits>
 #include <utility>
 
@@ -13,12 +14,31 @@
 
 namespace evgpu_emulator
 {
+// The 16-bit floats have this member.
+template <class T> constexpr auto number_kind(int) -> decltype(+T::_evgpu_kind)
+{
+    return T::_evgpu_kind;
+}
+
+template <class T> constexpr uint32_t number_kind(...)
+{
+    if constexpr (std::is_enum<T>::value)
+        return number_kind<std::underlying_type_t<T>>(0);
+    if (std::is_floating_point<T>::value)
+        return EVGPU_PARAM_FLOAT;
+    if (std::is_integral<T>::value)
+        return std::is_signed<T>::value ? EVGPU_PARAM_SIGNED : EVGPU_PARAM_UNSIGNED;
+    return 0;
+}
+
 template <class T> constexpr evgpu_param param_of()
 {
+    using Target = std::remove_pointer_t<T>;
+
     static_assert(!std::is_reference<T>::value, "a kernel's parameter cannot be a reference");
     if (!std::is_pointer<T>::value)
-        return {sizeof(T), EVGPU_ARG_VALUE};
-    if (std::is_const<std::remove_pointer_t<T>>::value)
+        return {sizeof(T), EVGPU_ARG_VALUE | number_kind<T>(0)};
+    if (std::is_const<Target>::value || std::is_function<Target>::value)
         return {sizeof(T), EVGPU_ARG_READ};
     return {sizeof(T), EVGPU_ARG_READ | EVGPU_ARG_WRITE};
 }
@@ -64,14 +84,32 @@ __attribute__((noinline, unused)) static int run_block(const evgpu_grid *grid,
     return 0;
 }
 
+template <class T, size_t count> struct Array {
+    T each[count];
+};
+
 template <auto kernel, class Type = decltype(kernel)> struct Kernel;
 
-template <auto kernel, class... Params> struct Kernel<kernel, void (*)(Params...)> {
-    static constexpr uint32_t param_count = sizeof...(Params);
-    static constexpr evgpu_param params[] = {param_of<Params>()..., {}};
+template <auto kernel, class... Types>
+struct Kernel<kernel, void (*)(Types...) noexcept> : Kernel<kernel, void (*)(Types...)> {
+};
+
+template <auto kernel, class... Types> struct Kernel<kernel, void (*)(Types...)> {
+    static constexpr auto address = kernel;
+    static constexpr Array<evgpu_param, sizeof...(Types) + 1> params = {{param_of<Types>()..., {}}};
+
+    // The list ends with a 0.
+    static constexpr bool takes(std::initializer_list<uint32_t> sizes)
+    {
+        bool same = sizes.size() == sizeof...(Types) + 1;
+
+        for (size_t i = 0; same && i < sizes.size(); i++)
+            same = sizes.begin()[i] == params.each[i].size;
+        return same;
+    }
 
     // The arguments are read once for all threads.
-    static bool loop(uint3 first, Params... values)
+    static bool loop(uint3 first, Types... values)
     {
         const unsigned width = blockDim.x, height = blockDim.y, depth = blockDim.z;
 
@@ -90,12 +128,12 @@ template <auto kernel, class... Params> struct Kernel<kernel, void (*)(Params...
     template <size_t... I>
     static bool unpack([[maybe_unused]] void *const *args, uint3 first, std::index_sequence<I...>)
     {
-        return loop(first, load<Params>(args[I])...);
+        return loop(first, load<Types>(args[I])...);
     }
 
     __attribute__((flatten)) static bool run_threads(void *const *args, uint3 first)
     {
-        return unpack(args, first, std::index_sequence_for<Params...>());
+        return unpack(args, first, std::index_sequence_for<Types...>());
     }
 
     static int cpu(const evgpu_grid *grid, const uint32_t index[3], void *const *args)
@@ -119,19 +157,14 @@ static inline const char *take_fault()
 }
 
 // `variables` ends with one that has no name.
-template <const Variable *variables> struct Runtime {
+template <const Variable *variables> constexpr evgpu_cpu_runtime runtime()
+{
     using Own = Instances<variables>;
 
-    static constexpr evgpu_cpu_runtime hooks = {take_fault,   Own::find,  Own::create,
-                                                Own::destroy, Own::enter, Own::leave};
-    static constexpr evgpu_cpu_runtime stateless = {take_fault, Own::find, nullptr,
-                                                    nullptr,    nullptr,   nullptr};
-
-    static constexpr const evgpu_cpu_runtime *get()
-    {
-        return Own::size() ? &hooks : &stateless;
-    }
-};
+    if (Own::size() == 0)
+        return {take_fault, Own::find, nullptr, nullptr, nullptr, nullptr};
+    return {take_fault, Own::find, Own::create, Own::destroy, Own::enter, Own::leave};
+}
 } // namespace evgpu_emulator
 
 #endif

@@ -1,5 +1,7 @@
-/* Stands in for the toolkit's header of this name: the constants that kernels commonly use. */
-#ifndef EVGPU_EMULATOR_MATH_CONSTANTS_H
+/* Stands in for the toolkit's header of this name, if there is none: the commonest constants. */
+#ifdef EVGPU_HAS_TOOLKIT
+#include_next <math_constants.h>
+#elif !defined(EVGPU_EMULATOR_MATH_CONSTANTS_H)
 #define EVGPU_EMULATOR_MATH_CONSTANTS_H
 
 #define CUDART_INF_F __builtin_inff()
