@@ -11,7 +11,7 @@ from tokens import Source
 
 # Words whose parentheses are not a parameter list.
 ATTRIBUTES = {"__attribute__", "__launch_bounds__", "__cluster_dims__", "alignas", "decltype",
-              "__typeof__", "typeof"}
+              "__attribute", "__typeof__", "typeof", "requires", "explicit"}
 CLASS_KEYS = {"struct", "class", "union"}
 NO_NAMES = {"void", "bool", "char", "short", "int", "long", "unsigned", "signed", "float", "double",
             "auto", "const", "volatile", "static_assert", "asm", "__asm__"}
@@ -196,7 +196,7 @@ class Reader:
         if found.params >= 0:
             if source.word(source.after(found.params)) in ("(", "["):
                 found.name = -1  # such as `T (max)(T a, T b)`
-            places = [found.name] * (found.name >= 0)
+            places = [found.name] * (found.name > found.start)  # with no type, it may be no name
         elif source.word(found.start) in ("using", "namespace"):
             places = [found.start + 1] * ("=" in found.words)
         else:

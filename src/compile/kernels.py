@@ -102,6 +102,7 @@ def locate(kernels: list[Kernel], source: Source, declarations: list[Declaration
         kernel.declaration = alike[0] if alike else None
         if alike:
             kernel.place = source.tokens[alike[0].name].place
+        if alike and "{" not in kernel.path:  # a lambda's type has no name
             scope = alike[0].scope.path if kernel.params is None else ""
             kernel.addresses = addresses(f"::{scope}{kernel.path}", kernel.params)
 

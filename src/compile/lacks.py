@@ -19,6 +19,7 @@ LEFT_OUT = [(re.compile(pattern), what) for pattern, what in (
      "a cooperative group that is no block and no tile of up to 32 threads"),
     (r"\b(this_cluster|cluster_group)", "a cluster of blocks"),
     (r"\b(cub|thrust|cuda)( ?::|' has not|'$)", "CUB, Thrust or libcu++"),
+    (r"\{lambda\(", "a lambda from host code"),
     (r"\bcurand\w*", "cuRAND"),
     (r"\b__nv_fp[468]\w*", "floats of 8 bits or fewer"),
     (r"\b__[fd]\w+_r[zud]\b", "arithmetic that rounds other than to nearest"),

@@ -34,12 +34,13 @@ OF_TOOLKIT = re.compile(r"cu|nv|nccl|npp|(builtin|driver|library|surface|texture
 STAND_INS = {"cuda.h": "#define CUDA_VERSION 13000",
              "cuda_runtime.h": "#define CUDART_VERSION 13000",
              **dict.fromkeys("""cuda_runtime_api.h device_atomic_functions.h device_functions.h
-                 device_launch_parameters.h math_functions.h vector_functions.h
-                 vector_types.h""".split(), "")}
-# So are its libraries' headers, once missed. An #if on their versions is an error.
-MISSED_LIBRARY = re.compile(r"""fatal[ ]error:[ ]'?((?:
-    (?:cub|thrust|cuda|nvtx3|cooperative_groups)(?:/\w+)+ | cu(?:blas|dnn|fft|rand|solver|sparse)\w*
-    | cuda_(?:fp[468]|pipeline|profiler_api) | mma | nccl)(?:\.h|\.cuh|\.hpp)?)[:']""", re.X)
+                 device_launch_parameters.h math_functions.h vector_functions.h vector_types.h
+                 cuda_profiler_api.h""".split(), "")}
+# So are its libraries' headers, once met. An #if on their versions is an error.
+LIBRARY = r"""((?: (?:cub|thrust|cuda|nvtx3|cooperative_groups)(?:/\w+)+ | mma | nccl | cuComplex
+    | cu(?:blas|dnn|fft|rand|solver|sparse)\w* | cuda_(?:fp[468]|pipeline) )(?:\.h|\.cuh)?)"""
+MISSED_LIBRARY = re.compile(rf"fatal[ ]error:[ ]'?{LIBRARY}[:']", re.X)
+FOUND_LIBRARY = re.compile(rf'^\#[ ]1[ ]"([^"\n]*?)/(?:cccl/)?{LIBRARY}"[ ]1', re.X | re.M)
 UNKNOWN_VERSIONS = "".join(f"#define {name} (1 / 0)\n" for name in """CCCL_VERSION CUB_VERSION
     THRUST_VERSION CUBLAS_VERSION CUBLAS_VER_MAJOR CUDNN_VERSION CUDNN_MAJOR CUFFT_VERSION
     CURAND_VERSION CUSOLVER_VERSION CUSPARSE_VERSION NCCL_VERSION_CODE NCCL_MAJOR""".split())
@@ -110,15 +111,22 @@ class Preprocessor:
         return str(copies[Path(self.options.source).resolve()])
 
     def text_of(self, inputs: list[str]) -> str:
+        """Headers may be there without nvcc. They are passed over, so that it works the same."""
         while True:
             try:
-                return self.programs.run(*self.command, *inputs)
+                text = self.programs.run(*self.command, *inputs)
+                met = [] if self.toolkit else [
+                    name for folder, name in FOUND_LIBRARY.findall(text)
+                    if os.path.exists(f"{folder}/driver_types.h")]
+                if not met or (self.folder / met[0]).exists():
+                    return text
             except Refusal as refusal:
-                missed = MISSED_LIBRARY.search(str(refusal))
-                if self.toolkit or not missed or (self.folder / missed[1]).exists():
+                met = MISSED_LIBRARY.findall(str(refusal))
+                if self.toolkit or not met or (self.folder / met[0]).exists():
                     raise
-                (self.folder / missed[1]).parent.mkdir(parents=True, exist_ok=True)
-                (self.folder / missed[1]).write_text(UNKNOWN_VERSIONS)
+            (self.folder / met[0]).parent.mkdir(parents=True, exist_ok=True)
+            (self.folder / met[0]).write_text(UNKNOWN_VERSIONS + "#include <cuda_bf16.h>\n" *
+                                              met[0].startswith(("cublas", "mma", "cuda_fp")))
 
     def run(self, texts: dict[str, str] | None = None) -> Source:
         """`texts` replace the files that an earlier run read."""

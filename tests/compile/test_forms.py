@@ -1,5 +1,6 @@
 """Which kernels a module has, under which names, and that a CPU form is right or absent."""
 
+import os
 import re
 import sys
 import unittest
@@ -153,6 +154,15 @@ __global__ void no_one_thread(int *out)
 #endif
 }
 """
+FIND_NEWER = """
+import sys
+from ctypes import CDLL, byref, c_void_p
+cu = CDLL(sys.argv[1] + "/tests/standin/lib/libcuda.so.1")
+context, module = c_void_p(), c_void_p()
+print(cu.cuInit(0), cu.cuDevicePrimaryCtxRetain(byref(context), 0), cu.cuCtxPushCurrent_v2(context),
+      cu.cuModuleLoadData(byref(module), open("image", "rb").read()),
+      cu.cuModuleGetFunction(byref(c_void_p()), module, b"newer"))
+"""
 
 
 class Compiled(InFolder):
@@ -223,8 +233,12 @@ class RightOrAbsent(Compiled):
         self.assertEqual(module.results(),
                          {"newer": 800, "version": 5 * (1000 * int(major) + 10 * int(minor)) + 1})
         self.assertIn("erfinvf", module.lacks()["rare"])
-        self.assertEqual(module.image().count(b".entry newer"), 1)
         self.assertTrue(module.by_name()["newer"].origin, "it may be missing on an older GPU")
+        self.write("image", module.image())
+        for capability, status in ((75, "500"), (86, "0")):
+            said = self.command(sys.executable, "-c", FIND_NEWER, os.environ["top_builddir"],
+                                EVGPU_STANDIN=f"capability={capability}")
+            self.assertEqual(said.split(), ["0"] * 4 + [status])
 
     @long_form
     @needs_nvcc

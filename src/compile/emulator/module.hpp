@@ -90,10 +90,6 @@ template <class T, size_t count> struct Array {
 
 template <auto kernel, class Type = decltype(kernel)> struct Kernel;
 
-template <auto kernel, class... Types>
-struct Kernel<kernel, void (*)(Types...) noexcept> : Kernel<kernel, void (*)(Types...)> {
-};
-
 template <auto kernel, class... Types> struct Kernel<kernel, void (*)(Types...)> {
     static constexpr auto address = kernel;
     static constexpr Array<evgpu_param, sizeof...(Types) + 1> params = {{param_of<Types>()..., {}}};
