@@ -112,22 +112,18 @@ class Forms:
         source, lack = self.source, self.note_lack(declaration, lack)
         self.gone.add(declaration)
         source.cut(declaration.first, declaration.last)
-        is_data = declaration.params < 0 and not declaration.members and not declaration.words & {
-            "typedef", "using", "static", "friend", "enum"}
+        is_data = declaration.params < 0 and not declaration.is_template and \
+            not declaration.words & {"typedef", "using", "static", "friend"}
         if declaration.outer and (is_data or "virtual" in declaration.words):
             self.drop(declaration.outer, lack)  # or its layout would change
         elif declaration.is_specialization or declaration.params >= 0 and declaration.is_for_device:
             # Another overload, or the general template, would silently take its place.
+            in_constants = declaration.params < 0 or "constexpr" in declaration.words
             for each in self.declarations:
-                if each.body >= 0 and declaration.names & set(source.words[each.body:each.last]):
+                if in_constants and each.names & declaration.names and each not in self.gone:
+                    self.drop(each, lack)
+                elif each.body >= 0 and declaration.names & set(source.words[each.body:each.last]):
                     self.strip(each, lack)
-
-    def give_up(self, at: int, lack: Lack) -> None:
-        holder = self.holder(at)
-        if holder and 0 <= holder.body <= at:
-            self.strip(holder, lack)
-        elif holder:
-            self.drop(holder, lack)
 
     def strip_the_known(self) -> None:
         """What the compiler would not refuse, or not in clear words."""
@@ -147,9 +143,8 @@ class Forms:
                 elif word in ("asm", "__asm", "__asm__") and at > each.body and not re.match(
                         r'\w*\(""(\)|:::)', "".join(source.words[at + 1:at + 6])):
                     self.strip(each, Lack("it uses inline PTX", token, word))
-        for at in lockstep_loads(source, [each for each in self.declarations
-                                          if each not in self.lacks]):
-            self.give_up(at, Lack(IN_LOCKSTEP, source.tokens[at]))
+        for each, at in lockstep_loads(source, self.declarations):
+            self.strip(each, Lack(IN_LOCKSTEP, source.tokens[at]))
 
     def lack_of(self, errors: list[Error], at: int) -> Lack:
         """Of the errors in one declaration, whose first is at this token."""

@@ -46,6 +46,8 @@ def volatile_names(source: Source, first: int, end: int, types: set[str]) -> set
         words = source.words[start:last]
         if words[-1] in ("*", ">"):
             names.update([each.text for each in source.tokens[last:last + 4] if each.is_name][:1])
+            names.update(source.words[each - 1] for each in (start - 2, start - 3)
+                         if source.word(each) == "=")
         elif {"*", "&", "__shared__", "__device__"} & set(words) or words[0] != "volatile" or \
                 source.word(start - 1) in ("(", ","):
             names.add(words[-1])
@@ -178,7 +180,8 @@ class Function:
         return 0
 
 
-def lockstep_loads(source: Source, declarations: list[Declaration]) -> Iterator[int]:
+def lockstep_loads(source: Source,
+                   declarations: list[Declaration]) -> Iterator[tuple[Declaration, int]]:
     """One for each function that has any. The declarations include members."""
     functions = [each for each in declarations if each.body >= 0 and each.is_for_device]
     words = {each: set(source.words[each.body:each.last]) for each in functions}
@@ -198,4 +201,4 @@ def lockstep_loads(source: Source, declarations: list[Declaration]) -> Iterator[
         volatile = everywhere | volatile_names(source, each.params, each.last, types)
         at = Function(source, each, barriers, volatile).needs_lockstep()
         if at:
-            yield at
+            yield each, at

@@ -251,7 +251,10 @@ class RightOrAbsent(Compiled):
             template <class T> struct Size { static constexpr int value = 1; };
             template <> struct Size<cuda::std::int32_t> { static constexpr int value = 2; };
             __global__ void overload(int *out) { *out = which(1); }
-            __global__ void special(int *out) { *out = Size<int>::value; }
+            constexpr int size = Size<int>::value;
+            __global__ void special(int *out) { *out = size; }
+            struct Outer { int a; union { cuda::std::int64_t b; }; };
+            __global__ void layout(int *out) { *out = sizeof(Outer); }
             __global__ void other(int *out) { *out = CUB_VERSION > 0; }""", *WITH_CUDA)
         self.assertEqual(module.results(), {"other": 1})
         self.assertIn("libcu++", module.lacks()["overload"])
@@ -274,6 +277,7 @@ class RightOrAbsent(Compiled):
                      "volatile int *u = s, *v = s; for (int d = 16; d; d--) v[t] += v[t + d];",
                      "volatile __shared__ int v[32]; v[t] = t; g[t] = v[31 - t];",
                      "((volatile int *)s)[t] = t; g[t] = ((volatile int *)s)[t ^ 1];",
+                     "auto v = reinterpret_cast<volatile int *>(s); v[t] = t; g[t] = v[0];",
                      "volatile __shared__ int one; if (t == 31) one = 5; g[t] = one;",
                      "if (t % 32 == 31) p[w] = t; g[t] = p[w];",
                      f"while (n--) {{ if (t) p[t] += p[t - 1]; {sync} }}",
