@@ -189,21 +189,29 @@ int evgpu_stream_new(struct evgpu_device *dev, int priority, struct evgpu_stream
 void evgpu_stream_free(struct evgpu_stream *stream); /* takes effect once its work has ended */
 
 /* ---- Buffers ----
- * Order is kept per buffer: two wraps of the same memory are not ordered. Touch a host
- * buffer's bytes only in a step that declares it, or when no chain uses it. They may also
- * be read in the done(0) of the chain that wrote them: later chains' writes wait for that. */
+ * Order is kept per buffer. Wraps on one handle whose memory overlaps are ordered and spoiled
+ * together, as are ranges of one descriptor. Touch a host buffer's bytes only in a step that
+ * declares it, or when no chain uses it. They may also be read in the done(0) of the chain that
+ * wrote them: later chains' writes wait for that.
+ *
+ * Each byte of a pool's buffer reads as zero until it is written: when it is new, after a discard,
+ * and as a graph's scratch in each run. So it never shows another buffer's bytes. Device memory is
+ * not cleared where a copy or a fill writes all of it first. */
 
 enum {
     EVGPU_BUF_DEVICE = 1 << 0,
     EVGPU_BUF_HOST = 1 << 1,
-    EVGPU_BUF_PINNED = 1 << 2,   /* wrap: already page-locked, so needs no staging */
-    EVGPU_BUF_READONLY = 1 << 3, /* wrap: a chain that writes it is refused */
-    EVGPU_BUF_SHAREABLE = 1 << 4 /* for evgpu_buf_new(), with EVGPU_BUF_DEVICE */
+    EVGPU_BUF_PINNED = 1 << 2,    /* wrap: already page-locked, so needs no staging */
+    EVGPU_BUF_READONLY = 1 << 3,  /* wrap: a chain that writes it is refused */
+    EVGPU_BUF_SHAREABLE = 1 << 4, /* for evgpu_buf_new(), with EVGPU_BUF_DEVICE */
+    /* For evgpu_buf_new() and evgpu_scratch(). Saves the clearing, for a buffer that is always
+     * written before it is read. Until then it may hold any earlier buffer's bytes. */
+    EVGPU_BUF_UNCLEARED = 1 << 5
 };
 
 /* Succeeds at once below the limit, which counts sizes rounded up to 256, unless scattered
  * buffers keep all the memory that the pool may take: that is EVGPU_EAGAIN too. If the pool has
- * to grow, chains that use the buffer wait for that. Aligned to 256, not cleared; host
+ * to grow, chains that use the buffer wait for that. Aligned to 256; host
  * buffers are pinned. Size 0 is allowed, and still orders the steps that declare it. */
 int evgpu_buf_new(struct evgpu_device *dev, unsigned flags, size_t size, struct evgpu_buf **out);
 /* Borrows the caller's memory until release (which may be NULL) is called. A status of
@@ -295,8 +303,9 @@ struct evgpu_param {
     uint32_t kind; /* has EVGPU_ARG_VALUE; for a pointer, EVGPU_ARG_READ, EVGPU_ARG_WRITE or both */
 };
 
-/* With one, the CPU checks a launch as CUDA does, and a value may stand for a pointer, or a buffer
- * for an integer: its CPU form then gets args as the parameters' own kinds would give them. */
+/* With one, every device checks a launch's arguments: their number, their sizes, and that no frozen
+ * or read-only buffer goes to a pointer that is not const. A value may stand for a pointer, or a
+ * buffer for an integer: a CPU form then gets args as the parameters' own kinds would give them. */
 struct evgpu_signature {
     const char *name; /* the kernel's */
     const struct evgpu_param *params;

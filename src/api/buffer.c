@@ -2,6 +2,7 @@
 #include "object/buffer.h"
 
 #include "object/loss.h"
+#include "object/wraps.h"
 
 #include <inttypes.h>
 
@@ -10,12 +11,14 @@
 
 static int check_flags(unsigned flags, unsigned allowed, struct why *why)
 {
-    if (flags & ~(unsigned)(PLACES | WRAP_FLAGS | EVGPU_BUF_SHAREABLE))
+    if (flags & ~(unsigned)(PLACES | WRAP_FLAGS | EVGPU_BUF_SHAREABLE | EVGPU_BUF_UNCLEARED))
         return evg_fail(why, EVGPU_EINVAL, "unknown buffer flags in 0x%x", flags);
     if (flags & EVGPU_BUF_SHAREABLE && !(allowed & EVGPU_BUF_SHAREABLE && flags & EVGPU_BUF_DEVICE))
         return evg_fail(
             why, EVGPU_EINVAL,
             "the flag EVGPU_BUF_SHAREABLE is for evgpu_buf_new(), with EVGPU_BUF_DEVICE");
+    if (flags & EVGPU_BUF_UNCLEARED & ~allowed)
+        return evg_fail(why, EVGPU_EINVAL, "the flag EVGPU_BUF_UNCLEARED is for a pool's memory");
     if (flags & ~allowed)
         return evg_fail(why, EVGPU_EINVAL,
                         "the flags EVGPU_BUF_PINNED and EVGPU_BUF_READONLY are for wrapped memory");
@@ -32,9 +35,8 @@ int evgpu_buf_new(struct evgpu_device *dev, unsigned flags, size_t size, struct 
     int status = BEGIN_MAKING(dev, out);
 
     if (!status)
-        status = check_flags(flags, PLACES | EVGPU_BUF_SHAREABLE, device_why(dev));
-    if (flags & EVGPU_BUF_SHAREABLE)
-        flags |= BUF_UNWRITTEN;
+        status =
+            check_flags(flags, PLACES | EVGPU_BUF_SHAREABLE | EVGPU_BUF_UNCLEARED, device_why(dev));
     return status ? status : evg_buf_new(dev, flags, size, out);
 }
 
@@ -79,9 +81,11 @@ int evgpu_buf_from_fd(struct evgpu_device *dev, unsigned flags, int fd, uint64_t
         return evg_fail(why, EVGPU_EINVAL,
                         "%zu bytes at offset %" PRIu64 " overflow a file's offsets", size, offset);
     status = evg_buf_wrap(dev, flags | EVGPU_BUF_HOST | BUF_FILE, NULL, size, release, arg, out);
-    if (!status)
-        (*out)->file = (struct file){fd, offset};
-    return status;
+    if (status)
+        return status;
+    (*out)->file = (struct file){fd, offset};
+    evg_wraps_add(*out);
+    return 0;
 }
 
 struct evgpu_buf *evgpu_buf_ref(struct evgpu_buf *buf)
@@ -114,6 +118,8 @@ int evgpu_buf_status(const struct evgpu_buf *buf)
     if (buf->active || buf->loans)
         return evg_fail(device_why(buf->dev), EVGPU_EBUSY, "the buffer is in use by %s",
                         buf->active ? "an unfinished step" : "an evbuffer");
+    if (overlap_is(OVERLAP_IN_USE, buf, 0, buf->size))
+        return evg_fail(device_why(buf->dev), EVGPU_EBUSY, "a wrap of the same memory is in use");
     return evg_check_sound(buf, 0, buf->size);
 }
 
@@ -127,7 +133,9 @@ int evgpu_buf_mark_valid(struct evgpu_buf *buf)
     struct part_range range = buf_parts_in(buf, 0, buf->size);
 
     for (uint32_t i = 0; i < range.count; i++)
-        atomic_store_explicit(buf_spoil_mark(buf, range.first + i), false, memory_order_relaxed);
+        buf_change_mark(buf, range.first + i, MARK_SPOILED | MARK_SECOND_HAND, 0);
+    if (buf->flags & BUF_OVERLAPS)
+        evg_overlaps_mend(buf, WHOLE);
     return 0;
 }
 

@@ -1,5 +1,5 @@
 /* The public calls on a chain as a whole: its settings, its scratch, and submitting it. */
-#include "sched/accept.h"
+#include "steps/accept.h"
 #include "steps/add.h"
 
 #include <string.h>

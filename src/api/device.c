@@ -225,14 +225,14 @@ int evgpu_device_stats(const struct evgpu_device *dev, struct evgpu_device_stats
     struct evgpu_device_stats stats = dev->stats;
 
     stats.chains_held = dev->chains.count;
-    stats.device_used = dev->device_pool.used;
+    stats.device_used = pool_used(&dev->device_pool);
     stats.device_peak = dev->device_pool.peak;
     stats.device_pooled = evg_pool_size(&dev->device_pool);
-    stats.device_limit = dev->device_pool.limit;
-    stats.host_used = dev->host_pool.used;
+    stats.device_limit = pool_limit(&dev->device_pool);
+    stats.host_used = pool_used(&dev->host_pool);
     stats.host_peak = dev->host_pool.peak;
     stats.host_pooled = evg_pool_size(&dev->host_pool);
-    stats.host_limit = dev->host_pool.limit;
+    stats.host_limit = pool_limit(&dev->host_pool);
     return evg_write_sized(out, &stats, sizeof stats, "evgpu_device_stats", device_why(dev));
 }
 
@@ -245,11 +245,8 @@ evgpu_id evgpu_when_room(struct evgpu_device *dev, uint64_t device_bytes, uint64
         return status;
     if (!done)
         return evg_fail(device_why(dev), EVGPU_EINVAL, "done is NULL");
-    if (!pool_could_hold(&dev->device_pool, device_bytes))
-        return evg_pool_refuse(&dev->device_pool, device_bytes, device_why(dev));
-    if (!pool_could_hold(&dev->host_pool, host_bytes))
-        return evg_pool_refuse(&dev->host_pool, host_bytes, device_why(dev));
-    return evg_wait_room(dev, device_bytes, host_bytes, done, arg);
+    status = evg_check_could_fit(dev, device_bytes, host_bytes, device_why(dev));
+    return status ? status : evg_wait_room(dev, device_bytes, host_bytes, done, arg);
 }
 
 int evgpu_stream_new(struct evgpu_device *dev, int priority, struct evgpu_stream **out)

@@ -19,8 +19,7 @@
 
 static bool has_work(const struct evgpu *gpu)
 {
-    return loop_has_due(&gpu->loop) || !list_empty(&gpu->schedule.woken) ||
-           gpu->schedule.may_refill;
+    return loop_has_due(&gpu->loop) || has_woken(gpu) || gpu->schedule.may_refill;
 }
 
 static bool has_news(void *arg)
@@ -94,14 +93,14 @@ static bool work_until(struct evgpu *gpu, uint64_t deadline)
             backlog = take_news(gpu);
             news_due = loop->now + NEWS_INTERVAL;
         }
-        if (!list_empty(&gpu->schedule.woken))
+        if (has_woken(gpu))
             evg_advance_woken(gpu);
         if (gpu->schedule.may_refill)
             evg_refill(gpu);
         if (!run_callbacks(loop, &stride, deadline))
             return false;
         /* A chain that a done has submitted may have waited for that to return. */
-        if (!list_empty(&gpu->schedule.woken))
+        if (has_woken(gpu))
             evg_advance_woken(gpu);
 
         bool late = loop->now >= deadline, more = backlog || has_work(gpu);

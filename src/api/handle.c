@@ -52,6 +52,7 @@ static void init_handle(struct evgpu *gpu, const struct evgpu_opts *opts)
     gpu->spinner = (struct spinner){.policy = &gpu->policy, .on_loop = true};
     gpu->loop.mailbox.bell.fd = -1;
     list_init(&gpu->schedule.woken);
+    line_init(&gpu->schedule.ready);
     list_init(&gpu->schedule.busy_streams);
     list_init(&gpu->devices);
     list_init(&gpu->loop.idle.list);

@@ -4,6 +4,7 @@
 #include "base/sized.h"
 #include "object/loss.h"
 
+#include <stdio.h>
 #include <string.h>
 
 #define MAX_KERNELS 4096
@@ -152,24 +153,32 @@ static void explain_missing(const struct evgpu_module *module, const char *name)
              name, like ? "; it has \"" : "", like ? like : "", like ? "\"" : "");
 }
 
+static struct be_kernel *find_kernel(struct evgpu_module *module, const char *name)
+{
+    for (uint32_t i = 0; i < module->be.kernel_count; i++)
+        if (same_but_for_spaces(module->be.kernels[i].name, name))
+            return &module->be.kernels[i];
+    return NULL;
+}
+
 struct evgpu_kernel *evgpu_module_kernel(struct evgpu_module *module, const char *name)
 {
     if (!module) {
         refuse_null("the module");
         return NULL;
     }
-    for (uint32_t i = 0; name && i < module->be.kernel_count; i++) {
-        struct be_kernel *kernel = &module->be.kernels[i];
 
-        if (!same_but_for_spaces(kernel->name, name))
-            continue;
-        if (kernel->handle)
-            return (struct evgpu_kernel *)kernel;
+    struct be_kernel *kernel = name ? find_kernel(module, name) : NULL;
+    struct evgpu *gpu = module->dev->gpu;
+
+    if (kernel && kernel->handle)
+        return (struct evgpu_kernel *)kernel;
+    (void)snprintf(gpu->missing_kernel, sizeof gpu->missing_kernel, "%s", name ? name : "");
+    if (kernel)
         evg_fail(device_why(module->dev), EVGPU_EINVAL,
                  "the module's code for %s has no kernel \"%.200s\"", module->dev->be->name, name);
-        return NULL;
-    }
-    explain_missing(module, name ? name : "(NULL)");
+    else
+        explain_missing(module, name ? name : "(NULL)");
     return NULL;
 }
 

@@ -78,9 +78,10 @@ struct be_kernel {
     void *handle;     /* the back end's; freed by module_free */
     evgpu_cpu_fn cpu; /* as in its description */
     uint32_t max_threads, max_shared_bytes;
-    int param_count; /* -1 if the driver cannot tell */
-    /* From malloc, and freed for the back end. NULL, or an entry of 0: not known. */
-    uint32_t *param_sizes;
+    int param_count; /* -1 if it is not known */
+    /* From malloc, and freed for the back end. A size or a kind of 0 is not known. */
+    struct evgpu_param *params;
+    bool has_signature; /* in its description, which fills in what module_load leaves unknown */
 };
 
 struct be_module {
@@ -191,8 +192,8 @@ struct backend {
     struct be_result (*slab_new)(struct be_device *dev, struct be_slab *slab);
     void (*slab_free)(struct be_device *dev, struct be_slab *slab);
 
-    /* module comes with each kernel's name and cpu, and a param_count of -1. A failure comes
-     * with a sentence, and module_free is called after it too. */
+    /* module comes with each kernel's name, cpu and has_signature, and a param_count of -1. A
+     * failure comes with a sentence, and module_free is called after it too. */
     struct be_result (*module_load)(struct be_device *dev, const struct evgpu_module_desc *desc,
                                     struct be_module *module, struct why *why);
     void (*module_free)(struct be_device *dev, struct be_module *module);
@@ -276,6 +277,11 @@ static inline bool be_takes_rows(const struct be_device *dev, const struct be_sp
 {
     return !spans->list && spans->count > 1 && spans->src_pitch >= spans->first_row.size &&
            max_u64(spans->dst_pitch, spans->src_pitch) <= dev->max_pitch;
+}
+
+static inline bool be_is_pointer(struct evgpu_param param)
+{
+    return param.kind && !(param.kind & EVGPU_ARG_VALUE);
 }
 
 static inline uint64_t be_block_count(const struct evgpu_grid *grid)

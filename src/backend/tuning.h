@@ -54,6 +54,10 @@
 #define MEMORY_CHUNKS 4
 #define FILE_CHUNK_SIZE (2 * MIB)
 #define FILE_CHUNKS 8
+/* A flow whose worker has been at one piece for this long has stalled, as on a dead file server.
+ * Others then get spare chunks and threads in place of its own, up to so many of each kind. */
+#define HOST_STALL_TIME (20 * MILLISECOND)
+#define MAX_SPARE_PIECES 128
 /* A copy up to this size takes about as long as a wait between streams does, so it goes on its
  * kernel's stream. If it is pageable, memcpy costs less than a worker's wake-up, so it goes through
  * slots of a pinned area. Guesses. */

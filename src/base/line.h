@@ -10,9 +10,11 @@
 
 #define MAX_PRIORITY 100
 
-/* A rank is one word, and the lower goes first. From the top: 8 bits of priority, inverted; a
- * serial number; and a bit that is set while its owner is in a line's tree. */
+/* A rank is one word, and the lower goes first. From the top: 8 bits of priority, inverted; a bit
+ * for one that is passed over, since it would be too late; a serial number; and a bit that is set
+ * while its owner is in a line's tree. */
 #define RANK_SHIFT 56
+#define RANK_LATE ((uint64_t)1 << 55)
 #define RANK_IN_TREE ((uint64_t)1)
 
 /* Outside a line, link is free for any other list. */
@@ -41,9 +43,14 @@ static inline int rank_priority(uint64_t rank)
     return MAX_PRIORITY + 1 - (int)(rank >> RANK_SHIFT);
 }
 
+static inline uint64_t rank_serial(uint64_t rank)
+{
+    return (rank & (RANK_LATE - 1)) >> 1;
+}
+
 static inline uint64_t rank_with_priority(uint64_t rank, int priority)
 {
-    return rank_of(priority, (rank & (((uint64_t)1 << RANK_SHIFT) - 1)) >> 1);
+    return rank_of(priority, rank_serial(rank));
 }
 
 static inline void line_init(struct line *line)
@@ -85,7 +92,7 @@ static inline bool line_lets_pass(const struct line *line, uint64_t rank)
 static inline void line_join(struct line *line, union ticket *ticket)
 {
     struct list *list = &line->list;
-    bool ordinary = rank_priority(ticket->rank) == 0;
+    bool ordinary = rank_priority(ticket->rank) == 0 && !(ticket->rank & RANK_LATE);
 
     if (LIKELY(ordinary && (list_empty(list) || ticket->rank >= ticket_of(list->prev)->rank)))
         list_append(list, &ticket->link);

@@ -73,3 +73,15 @@ struct tree_node *evg_tree_floor(const struct tree *tree, uint64_t key)
             best = node;
     return best;
 }
+
+/* NOLINTNEXTLINE(misc-no-recursion): no deeper than the tree */
+bool evg_tree_visit(const struct tree *tree, uint64_t low, uint64_t high,
+                    bool (*visit)(struct tree_node *node, void *arg), void *arg)
+{
+    for (struct tree_node *node = tree->root; node; node = node->child[node->key <= high])
+        if (node->key >= low && node->key <= high &&
+            (visit(node, arg) ||
+             evg_tree_visit(&(struct tree){node->child[0]}, low, high, visit, arg)))
+            return true;
+    return false;
+}

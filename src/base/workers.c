@@ -64,8 +64,13 @@ static struct job *next_job(struct workers *workers, uint64_t *time)
 
     if (first && (workers->hurried || first->key <= clock_now()))
         make_due(workers, CONTAINER_OF(first, struct job, ticket.node), UNRANKED);
-    if (workers->due_count)
-        return CONTAINER_OF(line_first(&workers->due), struct job, ticket);
+    while (workers->due_count) {
+        struct job *job = CONTAINER_OF(line_first(&workers->due), struct job, ticket);
+
+        if (!job->latest || job->ticket.rank & RANK_LATE || job->latest >= clock_now())
+            return job;
+        make_due(workers, job, (job->ticket.rank | RANK_LATE) & ~RANK_IN_TREE);
+    }
     *time = first ? first->key : NEVER;
     return NULL;
 }
@@ -110,10 +115,14 @@ static void *work(void *arg)
 
 static int add_thread(struct workers *workers)
 {
-    if (!workers->threads)
-        workers->threads = calloc(workers->limit, sizeof *workers->threads);
-    if (!workers->threads)
-        return ENOMEM;
+    if (workers->count == workers->capacity) {
+        pthread_t *threads = reallocarray(workers->threads, workers->limit, sizeof *threads);
+
+        if (!threads)
+            return ENOMEM;
+        workers->threads = threads;
+        workers->capacity = workers->limit;
+    }
 
     int error = evg_thread_start(&workers->threads[workers->count], workers->name,
                                  &workers->affinity, work, workers);
@@ -126,7 +135,7 @@ static int add_thread(struct workers *workers)
 int evg_workers_start(struct workers *workers)
 {
     pthread_mutex_lock(&workers->lock);
-    int error = add_thread(workers);
+    int error = workers->count ? 0 : add_thread(workers);
     pthread_mutex_unlock(&workers->lock);
     return error;
 }
@@ -179,11 +188,23 @@ int evg_workers_post_ranked(struct workers *workers, struct job *job, uint64_t r
     return post(workers, job, 0, rank);
 }
 
-void evg_workers_rerank(struct workers *workers, struct job *job, uint64_t rank)
+void evg_workers_rerank(struct workers *workers, struct job *job, uint64_t rank, uint64_t latest)
 {
     pthread_mutex_lock(&workers->lock);
-    if (job->state == JOB_DUE)
-        make_due(workers, job, rank);
+    if (job->state == JOB_DUE) {
+        job->latest = latest;
+        if (rank != (job->ticket.rank & ~RANK_IN_TREE))
+            make_due(workers, job, rank);
+    }
+    pthread_mutex_unlock(&workers->lock);
+}
+
+void evg_workers_widen(struct workers *workers)
+{
+    pthread_mutex_lock(&workers->lock);
+    workers->limit++;
+    if (workers->busy + workers->due_count > workers->count)
+        (void)add_thread(workers); /* else the next post tries again */
     pthread_mutex_unlock(&workers->lock);
 }
 

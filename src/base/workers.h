@@ -10,6 +10,7 @@
 struct job {
     void (*run)(struct job *job);
     union ticket ticket; /* in the due line; while it is for later, its node is keyed by time */
+    uint64_t latest;     /* 0, or the time after which it is passed over: see RANK_LATE */
     enum { JOB_IDLE, JOB_DUE, JOB_LATER } state;
 };
 
@@ -24,13 +25,13 @@ struct workers {
     atomic_size_t due_count; /* may also be read without the lock, as a hint */
     uint64_t wakes_at;       /* when a sleeping thread will look again by itself */
     pthread_t *threads;
-    uint32_t count, limit, busy;
+    uint32_t count, capacity, limit, busy;
     uint32_t hurried; /* above 0: every delay is over */
     bool stopping;
 };
 
 void evg_workers_init(struct workers *workers, const char *name, uint32_t limit);
-/* Starts the first thread now, so that posting can never fail. 0 or an errno value. */
+/* Starts the first thread if there is none, so that posting can never fail. 0 or an errno value. */
 int evg_workers_start(struct workers *workers);
 /* Runs job at time, or with 0 at once; one that is queued already keeps the earlier of the
  * two. An errno value if there is no thread and none can be started. A job that posts to its own
@@ -39,8 +40,10 @@ int evg_workers_post(struct workers *workers, struct job *job, uint64_t time);
 /* The same, as soon as all of a lower rank have begun. Jobs posted otherwise are first come, first
  * served. job is not queued. */
 int evg_workers_post_ranked(struct workers *workers, struct job *job, uint64_t rank);
-/* Gives such a job another rank, if it is still queued. */
-void evg_workers_rerank(struct workers *workers, struct job *job, uint64_t rank);
+/* Gives such a job another rank and latest, if it is still queued. */
+void evg_workers_rerank(struct workers *workers, struct job *job, uint64_t rank, uint64_t latest);
+/* Lets there be one more thread, in place of one that is stuck. */
+void evg_workers_widen(struct workers *workers);
 /* True if job was queued and now will not run. */
 bool evg_workers_cancel(struct workers *workers, struct job *job);
 /* Blocks until every job, delayed ones included, has run. */

@@ -39,6 +39,7 @@ static struct evgpu_batcher *new_batcher(struct evgpu *gpu, const struct evgpu_b
     batcher->op.type = &evg_batcher_type;
     batcher->gpu = gpu;
     batcher->max_queued = opts->max_queued;
+    batcher->slot_count = opts->slots;
     batcher->waiting =
         (struct waiting){.cells = &gpu->loop.cells,
                          .estimates = gpu->estimates,
@@ -93,8 +94,7 @@ void evgpu_batcher_free(struct evgpu_batcher *batcher)
     if (!batcher || forked(&batcher_loop(batcher)->fork))
         return;
     batcher->freed = true;
-    for (struct item *item; (item = evg_waiting_any(&batcher->waiting));)
-        evg_op_cancel(batcher_loop(batcher), &item->op, EVGPU_ECANCELED);
+    evg_batcher_cancel_waiting(batcher);
     if (batcher_is_over(batcher) && !batcher->op.next_due)
         evg_batcher_destroy(batcher);
 }
@@ -189,7 +189,7 @@ int evgpu_batcher_stats(const struct evgpu_batcher *batcher, struct evgpu_batche
 
     struct evgpu_batcher_stats stats = batcher->stats;
 
-    stats.items_queued = batcher->waiting.count;
+    stats.items_queued = batcher->freed ? 0 : batcher->waiting.count;
     stats.slots_busy = batcher->busy;
     return evg_write_sized(out, &stats, sizeof stats, "evgpu_batcher_stats",
                            &batcher_loop(batcher)->why);

@@ -69,6 +69,7 @@ bool evg_waiting_add(struct waiting *waiting, struct item *item, uint64_t key)
         return false;
     item->queue = queue;
     item->standing = ON_TIME;
+    item->timed = false;
     line_join(&queue->lines[ON_TIME], &item->ticket);
     if (waiting->delay)
         list_append(&waiting->young, &item->young);
@@ -90,6 +91,7 @@ static void uncount(struct waiting *waiting, struct item *item)
     queue->old_count -= list_empty(&item->young);
     list_remove(&item->young);
     queue->count--;
+    queue->timed_count -= item->timed;
     queue->cost -= item->cost;
     waiting->count--;
     item->queue = NULL;
@@ -115,6 +117,10 @@ void evg_waiting_reconsider(struct waiting *waiting, struct item *item)
 {
     uint64_t *patience = &item->queue->patience;
 
+    if (!item->queue->timed_count)
+        *patience = 0;
+    item->queue->timed_count += !item->timed;
+    item->timed = true;
     *patience = max_u64(*patience - *patience / 8, item->op.timeout.key - item->added_at);
     if (item->standing == ON_TIME)
         return;
@@ -157,28 +163,37 @@ static uint64_t likely_cost(const struct waiting *waiting, const struct key_queu
 
 void evg_waiting_learn(struct waiting *waiting, uint64_t key, uint64_t cost, struct interval ran)
 {
+    uint64_t length = ran.end - ran.start;
+
     evg_estimate_learn(waiting->estimates, work_of(hash_pair(waiting->name, key), cost), ran,
-                       ran.end - ran.start);
+                       length);
+    evg_estimate_learn(waiting->estimates, work_of(waiting->name, cost), ran, length);
 }
 
-/* The time to allow for such a batch, with a margin. 0 if nothing is known. */
-static uint64_t allow(const struct waiting *waiting, uint64_t key, uint64_t cost, uint64_t now)
+/* The time to allow for such a batch, with a margin. A key that seldom runs has no time of its own,
+ * and is taken to be like the others; but its newest items always get their chance. */
+static uint64_t allow(const struct waiting *waiting, const struct key_queue *queue, uint64_t cost,
+                      uint64_t now)
 {
-    uint64_t time =
-        evg_estimate_by_size(waiting->estimates, hash_pair(waiting->name, key), cost, now);
+    uint64_t time = evg_estimate_by_size(waiting->estimates,
+                                         hash_pair(waiting->name, queue->node.key), cost, now);
 
+    if (!time)
+        time = min_u64(evg_estimate_by_size(waiting->estimates, waiting->name, cost, now),
+                       queue->patience / 2);
     return time + time / 3;
 }
 
 /* If no item could be on time in a batch of that cost, however new, it halves *cost until one
- * could, and returns true. */
+ * could, and returns true. An item with no timeout can be on time in any. */
 static bool shrink(const struct waiting *waiting, const struct key_queue *queue, uint64_t now,
                    uint64_t *cost)
 {
     uint64_t least = (uint64_t)(queue->cost / queue->count);
 
-    for (uint64_t smaller = *cost; queue->patience && smaller >= least; smaller /= 2) {
-        if (allow(waiting, queue->node.key, smaller, now) > queue->patience - queue->patience / 8)
+    for (uint64_t smaller = *cost; queue->timed_count == queue->count && smaller >= least;
+         smaller /= 2) {
+        if (allow(waiting, queue, smaller, now) > queue->patience - queue->patience / 8)
             continue;
 
         bool shrunk = smaller < *cost;
@@ -239,7 +254,7 @@ struct taken evg_waiting_take(struct waiting *waiting, uint64_t now, struct list
     struct taken taken = {.key = queue->node.key};
     uint64_t cost = likely_cost(waiting, queue);
     uint64_t max_cost = shrink(waiting, queue, now, &cost) ? cost : waiting->max_cost;
-    uint64_t ends_at = standing == ON_TIME ? now + allow(waiting, taken.key, cost, now) : 0;
+    uint64_t ends_at = standing == ON_TIME ? now + allow(waiting, queue, cost, now) : 0;
     int passed = pick(waiting, line, ends_at, max_cost, &taken, items);
 
     taken.unfinished = passed && (passed == MAX_PASSED_OVER || !taken.count ||

@@ -16,6 +16,7 @@ struct item {
     uint64_t cost, added_at;
     struct list young; /* in the waiting's list, until it is as old as the delay */
     enum standing standing;
+    bool timed; /* it is counted in its queue's timed_count */
     /* These are run.c's. */
     struct evgpu_batcher *batcher;
     struct slot *slot; /* NULL unless it is in a batch */
@@ -27,7 +28,7 @@ struct key_queue {
     struct line lines[STANDINGS];
     /* In the waiting's lines with the rank of that line's first item; 0 while it is in none. */
     union ticket tickets[STANDINGS];
-    size_t count, old_count;
+    size_t count, old_count, timed_count; /* the last have a timeout */
     uint64_t patience; /* about the longest timeout that its items have lately been given, or 0 */
     __extension__ unsigned __int128 cost;
 };
@@ -71,6 +72,20 @@ struct taken evg_waiting_take(struct waiting *waiting, uint64_t now, struct list
 static inline bool waiting_has_due(const struct waiting *waiting)
 {
     return !line_empty(&waiting->due[ON_TIME]) || !line_empty(&waiting->due[LATE]);
+}
+
+/* Of the most urgent item that is due. */
+static inline int waiting_priority(const struct waiting *waiting)
+{
+    int priority = -MAX_PRIORITY;
+
+    for (enum standing standing = ON_TIME; standing < STANDINGS; standing++) {
+        const union ticket *first = line_first(&waiting->due[standing]);
+
+        if (first && rank_priority(first->rank) > priority)
+            priority = rank_priority(first->rank);
+    }
+    return priority;
 }
 
 static inline struct item *item_at(const struct list *link)

@@ -4,21 +4,36 @@
 
 #include "loop/op.h"
 #include "loop/timeout.h"
-#include "sched/accept.h"
 #include "sched/deliver.h"
+#include "sched/park.h"
+#include "steps/accept.h"
 
 #define MAX_LEAVING_DUE 16
 
 static bool can_build(const struct evgpu_batcher *batcher)
 {
     return !list_empty(&batcher->free_slots) && !batcher->delivering && !batcher->held_back &&
-           waiting_has_due(&batcher->waiting);
+           !batcher->freed && waiting_has_due(&batcher->waiting);
+}
+
+/* An item that waits for a slot lends its priority to the batches that have them. */
+static void lend(struct evgpu_batcher *batcher, int priority)
+{
+    batcher->lowest_priority = priority;
+    for (struct slot *slot = batcher->slots; slot < batcher->slots + batcher->slot_count; slot++)
+        if (slot->chain && !slot->chain->ended)
+            evg_chain_lend(slot->chain, priority);
 }
 
 static void look_again(struct evgpu_batcher *batcher)
 {
+    struct loop *loop = batcher_loop(batcher);
+    int priority = waiting_priority(&batcher->waiting);
+
     if (can_build(batcher) || batcher_is_over(batcher))
-        op_make_due(batcher_loop(batcher), &batcher->op);
+        op_enqueue(loop, priority > 0 ? &loop->urgent : &loop->due, &batcher->op);
+    else if (priority > batcher->lowest_priority && list_empty(&batcher->free_slots))
+        lend(batcher, priority);
 }
 
 /* ---- A batch ---- */
@@ -32,6 +47,7 @@ static void free_slot(struct slot *slot)
     list_prepend(&batcher->free_slots, &slot->link);
     batcher->busy--;
     batcher->held_back &= batcher->busy && !slot->chain;
+    slot->chain = NULL;
     look_again(batcher);
 }
 
@@ -160,6 +176,10 @@ static void build_batch(struct evgpu_batcher *batcher, struct slot *slot, struct
 
     if (!status) {
         slot->chain = call.chain;
+        if (priority < batcher->lowest_priority)
+            batcher->lowest_priority = priority;
+        if (list_empty(&slot->items))
+            evg_chain_desert(slot->chain);
         return;
     }
     slot->refusal = strdup(loop->why.text);
@@ -190,6 +210,16 @@ static void follow_delay(struct evgpu_batcher *batcher, uint64_t now)
         evg_timeout_set(batcher_loop(batcher), &batcher->op, (next - now) / MICROSECOND + 1);
 }
 
+void evg_batcher_cancel_waiting(struct evgpu_batcher *batcher)
+{
+    struct item *item;
+
+    for (int i = 0; i < TURN_UNITS && (item = evg_waiting_any(&batcher->waiting)); i++)
+        evg_op_cancel(batcher_loop(batcher), &item->op, EVGPU_ECANCELED);
+    if (batcher->waiting.count)
+        op_make_due(batcher_loop(batcher), &batcher->op);
+}
+
 static void deliver_batcher(struct loop *loop, struct op *op)
 {
     struct evgpu_batcher *batcher = CONTAINER_OF(op, struct evgpu_batcher, op);
@@ -198,11 +228,19 @@ static void deliver_batcher(struct loop *loop, struct op *op)
         evg_batcher_destroy(batcher);
         return;
     }
+    if (batcher->freed) {
+        evg_batcher_cancel_waiting(batcher);
+        return;
+    }
     loop->now = clock_now();
     if (batcher->waiting.delay)
         follow_delay(batcher, loop->now);
-    if (!can_build(batcher) || loop->closing)
+    if (loop->closing)
         return;
+    if (!can_build(batcher)) {
+        look_again(batcher);
+        return;
+    }
 
     struct slot *slot = CONTAINER_OF(batcher->free_slots.next, struct slot, link);
     struct taken taken = evg_waiting_take(&batcher->waiting, loop->now, &slot->items);
@@ -269,6 +307,8 @@ static void cancel_item(struct loop *loop, struct op *op)
 
     (void)loop;
     if (item->queue) {
+        if (batcher->freed)
+            op->verdict = EVGPU_ECANCELED; /* before evg_batcher_cancel_waiting() has got to it */
         evg_waiting_remove(&batcher->waiting, item);
         if (rank_priority(item->ticket.rank) <= 0) {
             list_append(&batcher->leaving, &item->ticket.link);
@@ -278,6 +318,8 @@ static void cancel_item(struct loop *loop, struct op *op)
         }
     } else if (!item->slot->ended) {
         list_remove(&item->ticket.link);
+        if (list_empty(&item->slot->items) && item->slot->chain)
+            evg_chain_desert(item->slot->chain);
         item->slot = NULL;
     }
     item_make_due(item);

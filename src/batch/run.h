@@ -22,7 +22,8 @@ struct evgpu_batcher {
     struct list link;
     evgpu_batch_fn build;
     void *arg;
-    uint32_t max_queued;
+    uint32_t max_queued, slot_count;
+    int lowest_priority; /* no batch in flight has a lower one */
     uint32_t busy;       /* slots */
     uint32_t delivering; /* of those, the ones whose items' dones are due */
     size_t items;        /* whose done has not returned */
@@ -44,6 +45,8 @@ extern const struct op_type evg_batcher_type, evg_item_type;
 
 /* After an item has been added. */
 void evg_batcher_note_item(struct evgpu_batcher *batcher);
+/* It has been freed. Cancels a turn's worth of its waiting items, and the rest later. */
+void evg_batcher_cancel_waiting(struct evgpu_batcher *batcher);
 void evg_batcher_destroy(struct evgpu_batcher *batcher);
 
 static inline struct loop *batcher_loop(const struct evgpu_batcher *batcher)

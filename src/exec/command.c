@@ -22,3 +22,40 @@ struct be_result evg_commands_run(struct engine *engine, struct be_stream *strea
     }
     return result;
 }
+
+static bool needs_clearing(const struct access *access)
+{
+    return access->flags & ACCESS_CLEARS && mark_get(access->marks, access->index) & MARK_STALE;
+}
+
+/* Neighbouring parts get one fill. */
+struct be_result evg_task_clear(const struct timeline *timeline, const struct task *task)
+{
+    const struct access *end = task->accesses + task->access_count;
+
+    for (const struct access *first = task->accesses, *next; first < end; first = next) {
+        next = first + 1;
+        if (!needs_clearing(first))
+            continue;
+
+        const struct marks *marks = first->marks;
+
+        while (next < end && next->marks == marks && next->index == next[-1].index + 1 &&
+               needs_clearing(next))
+            next++;
+
+        size_t offset = first->index * marks->part_size, count = (size_t)(next - first);
+        struct be_arg where = {marks->memory.slab, marks->memory.offset + offset,
+                               min_u64(count * marks->part_size, marks->memory.size - offset)};
+        void *address = be_address(&where);
+        struct be_result result = command_run(
+            timeline->engine, timeline->stream,
+            &(struct be_command){.kind = BE_FILL, .count = 1, .args = &address, .where = &where});
+
+        if (result.status)
+            return result;
+        for (size_t i = 0; i < count; i++)
+            mark_change(marks, first->index + i, MARK_STALE, 0);
+    }
+    return BE_OK;
+}

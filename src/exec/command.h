@@ -20,6 +20,9 @@ static inline struct be_result command_run(struct engine *engine, struct be_stre
     return UNLIKELY(result.status) ? evg_command_failed(engine, command, result) : result;
 }
 
+/* Fills with zeros what the task's accesses are to clear, where that is stale. */
+struct be_result evg_task_clear(const struct timeline *timeline, const struct task *task);
+
 /* Runs a task if it was admitted, and returns what to conclude it with. */
 static inline struct be_result task_run(const struct timeline *timeline, const struct task *task,
                                         struct be_result admitted)
@@ -30,6 +33,8 @@ static inline struct be_result task_run(const struct timeline *timeline, const s
 
     if (engine_lost(engine))
         return (struct be_result){EVGPU_ELOST, 0};
+    if (task->clears && !admitted.status)
+        admitted = evg_task_clear(timeline, task);
     if (admitted.status || command->kind == BE_NOTHING)
         return admitted;
     if (UNLIKELY(command->kind == BE_GRAPH) && !command->graph->handle)

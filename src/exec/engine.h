@@ -41,6 +41,12 @@ static inline void timeline_flush(struct timeline *timeline, uint64_t point)
     timeline->engine->type->flush(timeline);
 }
 
+/* Whether a stream can wait for a point that is not awaited. Else it waits for the next that is. */
+static inline bool engine_marks_every_point(const struct engine *engine)
+{
+    return be_synchronous(engine->dev) || engine->dev->marks_every_command;
+}
+
 static inline bool engine_gives_back(const struct engine *engine)
 {
     return engine->type->withdraw;

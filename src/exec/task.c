@@ -9,7 +9,8 @@ void evg_task_fail(struct task *task, struct be_result result)
     chain_halt(task->chain, result.status);
     for (uint32_t i = 0; i < task->access_count; i++)
         if (task->accesses[i].flags & ACCESS_SPOILS)
-            atomic_store_explicit(task->accesses[i].spoiled, true, memory_order_relaxed);
+            mark_change(task->accesses[i].marks, task->accesses[i].index, MARK_SECOND_HAND,
+                        MARK_SPOILED);
 }
 
 struct be_result evg_task_begin_call(struct task *task)

@@ -1,8 +1,9 @@
 /* A step as its runner sees it. The runner is a stream's thread, a worker or the loop.
  *
  * Failure travels with the data: the runner checks the chain's status and the inputs' spoil marks,
- * and spoils the outputs of what it does not run. Steps that conflict are already ordered, so the
- * marks need no ordering of their own. */
+ * and spoils the outputs of what it does not run. It also clears memory that still has another
+ * buffer's bytes. Steps that conflict are already ordered, so the marks need no ordering of their
+ * own. */
 #ifndef EVG_TASK_H
 #define EVG_TASK_H
 
@@ -19,20 +20,54 @@ struct chain_status {
 };
 
 enum {
+    MARK_SPOILED = 1 << 0,
+    MARK_SECOND_HAND = 1 << 1, /* with that: it was spoiled through a wrap that overlaps it */
+    MARK_UNWRITTEN = 1 << 2,   /* no write has succeeded since it was new or discarded */
+    MARK_STALE = 1 << 3        /* it is to read as zero, and has yet to be cleared */
+};
+
+/* The marks of a buffer's memory: one, or one for each part. */
+struct marks {
+    atomic_uchar *of;
+    struct be_arg memory; /* the loop sets it before any step on that memory starts */
+    size_t part_size;
+};
+
+enum {
     ACCESS_READ = 1 << 0,
-    ACCESS_WRITE = 1 << 1,  /* is ordered as a write */
-    ACCESS_SPOILS = 1 << 2, /* spoils the buffer unless it succeeds */
-    ACCESS_MENDS = 1 << 3,  /* writes all of it */
-    /* Only for the loop, which keeps BUF_UNWRITTEN by them. With both, the discard came first. */
-    ACCESS_DISCARDS = 1 << 4,
-    ACCESS_STORES = 1 << 5, /* writes at least a byte, or all of an empty buffer */
-    ACCESS_SCRATCH = 1 << 6 /* is a graph's own use of its scratch */
+    ACCESS_WRITE = 1 << 1,    /* is ordered as a write */
+    ACCESS_SPOILS = 1 << 2,   /* spoils the buffer unless it succeeds */
+    ACCESS_MENDS = 1 << 3,    /* is declared to write all of it */
+    ACCESS_COVERS = 1 << 4,   /* is known to leave none of the old bytes, as a copy or a fill is */
+    ACCESS_DISCARDS = 1 << 5, /* with ACCESS_STORES, the discard came first */
+    ACCESS_STORES = 1 << 6,   /* writes at least a byte, or all of an empty buffer */
+    ACCESS_SCRATCH = 1 << 7,  /* is a graph's own use of its scratch */
+    ACCESS_MUTABLE = 1 << 11, /* is passed as a pointer that is not const */
+    /* For memory that reads as zero until it is written. See steps/clear.c. */
+    ACCESS_STALES = 1 << 8, /* its discard leaves the memory stale */
+    ACCESS_CLEARS = 1 << 9, /* its runner first clears the memory, if that is stale */
+    ACCESS_TRUSTS = 1 << 10 /* an earlier step was to clear it */
 };
 
 struct access {
-    atomic_bool *spoiled;
+    const struct marks *marks;
+    uint32_t index; /* among those */
     uint32_t flags;
 };
+
+static inline unsigned mark_get(const struct marks *marks, size_t index)
+{
+    return atomic_load_explicit(&marks->of[index], memory_order_relaxed);
+}
+
+/* Only one thread at a time changes a mark. It is not stored needlessly, since others read it. */
+static inline void mark_change(const struct marks *marks, size_t index, unsigned off, unsigned on)
+{
+    unsigned mark = mark_get(marks, index), changed = (mark & ~off) | on;
+
+    if (changed != mark)
+        atomic_store_explicit(&marks->of[index], (unsigned char)changed, memory_order_relaxed);
+}
 
 #define MAX_ACCESSES ((1U << 24) - 1)
 
@@ -52,6 +87,7 @@ struct task {
     bool awaited : 1; /* the loop must hear when exactly this point is reached */
     bool sampled : 1; /* the loop wants to know when it ran */
     bool timed : 1;   /* ... by the device's own clock. It is awaited, as is the task before it */
+    bool clears : 1;  /* one of its accesses has ACCESS_CLEARS */
     bool gather : 1;  /* an upload whose runner first copies a third argument into the second */
 };
 
@@ -76,9 +112,10 @@ static inline struct be_result task_admit(const struct task *task)
         return (struct be_result){halt, 0};
     for (uint32_t i = 0; i < task->access_count; i++) {
         const struct access *access = &task->accesses[i];
+        unsigned refused = (access->flags & ACCESS_READ ? MARK_SPOILED : 0U) |
+                           (access->flags & ACCESS_TRUSTS ? MARK_STALE : 0U);
 
-        if (access->flags & ACCESS_READ &&
-            UNLIKELY(atomic_load_explicit(access->spoiled, memory_order_relaxed)))
+        if (refused && UNLIKELY(mark_get(access->marks, access->index) & refused))
             return (struct be_result){EVGPU_EDEPEND, (int)i + 1};
     }
     return BE_OK;
@@ -95,10 +132,14 @@ static inline void task_conclude(struct task *task, struct be_result result)
     }
     for (uint32_t i = 0; i < task->access_count; i++) {
         const struct access *access = &task->accesses[i];
+        unsigned off = access->flags & ACCESS_MENDS ? MARK_SPOILED | MARK_SECOND_HAND : 0U, on = 0;
 
-        if (access->flags & ACCESS_MENDS &&
-            UNLIKELY(atomic_load_explicit(access->spoiled, memory_order_relaxed)))
-            atomic_store_explicit(access->spoiled, false, memory_order_relaxed);
+        if (access->flags & ACCESS_STORES)
+            off |= MARK_UNWRITTEN | MARK_STALE;
+        else if (access->flags & ACCESS_DISCARDS)
+            on = MARK_UNWRITTEN | (access->flags & ACCESS_STALES ? MARK_STALE : 0U);
+        if (off | on)
+            mark_change(access->marks, access->index, off, on);
     }
 }
 

@@ -80,8 +80,9 @@ struct engine_loss {
      * it sees a point that the loss cut short. */
     atomic_int code;
     atomic_bool stopped; /* a fault has stopped all work. Stored before code, if it is the cause */
-    /* Posted when the device is lost, and when a halted chain's function has returned. The loop
-     * sets its open function, which clears nudged before it looks for either. */
+    /* Posted when the device is lost, when a halted chain's function has returned, and when a
+     * pool's room has changed. The loop sets its open function, which clears nudged before it
+     * looks. */
     struct mail nudge;
     atomic_bool nudged;
 };

@@ -1,6 +1,6 @@
 /* Buffers made from evbuffers, and evbuffers that refer to buffers. Loop only. */
-#include "object/buffer.h"
 #include "object/loss.h"
+#include "object/wraps.h"
 
 #include <event2/buffer.h>
 
@@ -130,7 +130,7 @@ static void count_loans(struct evgpu_buf *buf, size_t offset, size_t size, int s
     struct part_range range = buf_parts_in(buf, offset, size);
 
     for (uint32_t i = 0; i < range.count; i++)
-        buf_history(buf, range.first + i)->loans += (size_t)sign;
+        buf_history(buf, range.first + i)->loans += (uint32_t)sign;
     buf->loans += (size_t)sign;
 }
 
@@ -163,7 +163,8 @@ int evgpu_evbuffer_add(struct evbuffer *output, struct evgpu_buf *buf, size_t of
         return evg_fail(why, EVGPU_EINVAL,
                         "a range of %zu bytes at offset %zu in a buffer of %zu bytes", size, offset,
                         buf->size);
-    if (evg_buf_is_being_written(buf, offset, size))
+    if (evg_buf_is_being_written(buf, offset, size) ||
+        overlap_is(OVERLAP_BEING_WRITTEN, buf, offset, size))
         return evg_fail(why, EVGPU_EBUSY, "a write to the buffer has yet to finish");
 
     int status = evg_check_sound(buf, offset, size);

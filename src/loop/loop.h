@@ -76,7 +76,8 @@ struct state_hook {
 
 struct loop {
     size_t pending;
-    struct op_queue urgent, due; /* the first is served first */
+    struct op_queue urgent, due; /* the first is served first, but for one op in each turn */
+    uint32_t urgent_streak;
     struct cells cells;
     struct ids ids;
     struct fork_guard fork;
@@ -148,13 +149,22 @@ static inline void op_make_due(struct loop *loop, struct op *op)
     op_enqueue(loop, &loop->due, op);
 }
 
+/* For an op that gives memory back. It must not fall ever further behind urgent ones. */
+static inline void op_keep_pace(struct loop *loop, struct op *op)
+{
+    op_enqueue(loop, UNLIKELY(loop->urgent.first) ? &loop->urgent : &loop->due, op);
+}
+
 static inline struct op *op_take_due(struct loop *loop)
 {
-    struct op_queue *queue = UNLIKELY(loop->urgent.first) ? &loop->urgent : &loop->due;
+    bool urgent =
+        UNLIKELY(loop->urgent.first) && (!loop->due.first || loop->urgent_streak < TURN_UNITS);
+    struct op_queue *queue = urgent ? &loop->urgent : &loop->due;
     struct op *op = queue->first;
 
     queue->first = op->next_due == op ? NULL : op->next_due;
     op->next_due = NULL;
+    loop->urgent_streak = urgent && loop->due.first ? loop->urgent_streak + 1 : 0;
     return op;
 }
 

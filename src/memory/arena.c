@@ -7,6 +7,7 @@
 #include "memory/arena.h"
 
 #include "base/poison.h"
+#include "memory/dirt.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -62,6 +63,7 @@ static void *take_extent(extent_hooks_t *hooks, void *wish, size_t size, size_t 
 
     char *address = slab_of(range)->be.address + range->offset;
 
+    evg_dirt_add(slab_of(range)->dirt, range->offset, size);
     evg_tree_add(&arena->extents, &range->node, (uintptr_t)address);
     *commit = true;
     return address;

@@ -1,4 +1,4 @@
-/* A device's two pools together: their bounds, from its options and the machine. Loop only. */
+/* A device's two pools together. Loop only. */
 #ifndef EVG_DEVICE_POOLS_H
 #define EVG_DEVICE_POOLS_H
 

@@ -1,6 +1,6 @@
 /* Keeps a pool's empty slabs by size and by age, and gives the oldest back to the driver. Freeing
  * or unpinning waits for running kernels and may hold up every stream meanwhile, so the reaper
- * gives back one slab at a time, and only while the GPU has no work. */
+ * gives back one slab at a time, and within its budget only while the GPU has no work. */
 #include "memory/idle.h"
 
 #include "base/clock.h"
@@ -42,9 +42,16 @@ static struct slab *oldest(struct idle_slabs *idle)
     return NULL;
 }
 
+/* The last holder of a shared slab gets it, so even a pool that never grows can have too many. */
+static bool is_over_budget(const struct idle_slabs *idle)
+{
+    return idle->size > idle_allowance(idle);
+}
+
 static bool is_due(const struct idle_slabs *idle, const struct slab *slab)
 {
-    return slab && !idle->stopped && (idle->surplus || slab->expiry <= clock_now());
+    return slab && !idle->stopped &&
+           (idle->surplus || is_over_budget(idle) || slab->expiry <= clock_now());
 }
 
 static void schedule_reaper(struct idle_slabs *idle)
@@ -53,9 +60,9 @@ static void schedule_reaper(struct idle_slabs *idle)
         return;
 
     const struct slab *slab = oldest(idle);
-    uint64_t time = slab && !idle->surplus ? slab->expiry : 0;
+    uint64_t time = slab && !idle->surplus && !is_over_budget(idle) ? slab->expiry : 0;
 
-    if (!slab || idle->postponed)
+    if (!slab || (idle->postponed && !is_over_budget(idle)))
         time = max_u64(time, clock_now() + QUIET_POLL_TIME);
     evg_workers_post(idle->reaper, &idle->reap, time);
 }
@@ -93,7 +100,7 @@ static void reap(struct job *job)
     struct slab *slab = oldest(idle);
     bool due = is_due(idle, slab);
 
-    idle->postponed = due && busy && slab->allocated;
+    idle->postponed = due && busy && slab->allocated && !is_over_budget(idle);
     if (due && !idle->postponed)
         give_back(idle, slab);
     schedule_reaper(idle);
@@ -121,10 +128,12 @@ bool evg_idle_release(struct idle_slabs *idle, uint64_t keep)
 
 /* ---- The loop ---- */
 
-void evg_idle_init(struct idle_slabs *idle, struct sibling *device, struct workers *reaper)
+void evg_idle_init(struct idle_slabs *idle, struct sibling *device, struct workers *reaper,
+                   const _Atomic uint64_t *active_size)
 {
     *idle = (struct idle_slabs){.device = device,
                                 .reaper = reaper,
+                                .active_size = active_size,
                                 .reap.run = reap,
                                 .releasing = PTHREAD_MUTEX_INITIALIZER,
                                 .lock = PTHREAD_MUTEX_INITIALIZER};
@@ -157,7 +166,7 @@ void evg_idle_add(struct idle_slabs *idle, struct slab *slab)
     evg_tree_add(slab->idle_tree, &slab->idle_node, slab->be.size);
     list_append(&idle->by_age, &slab->idle_link);
     idle->size += slab->be.size;
-    if (first)
+    if (first || is_over_budget(idle))
         schedule_reaper(idle);
     unlock(idle);
 }

@@ -11,6 +11,9 @@ struct idle_slabs {
     struct sibling *device;
     struct workers *reaper;
     struct job reap;
+    /* Active and idle slabs beyond this many bytes are not worth sparing a busy GPU for. */
+    _Atomic uint64_t budget;
+    const _Atomic uint64_t *active_size;
     pthread_mutex_t releasing; /* held while a slab is given back, so never by a running loop */
 
     pthread_mutex_t lock;        /* guards what follows; never held across a driver call */
@@ -23,12 +26,13 @@ struct idle_slabs {
     _Atomic uint64_t shown_size; /* for statistics, which take no lock: size less what is going */
 };
 
-void evg_idle_init(struct idle_slabs *idle, struct sibling *device, struct workers *reaper);
+void evg_idle_init(struct idle_slabs *idle, struct sibling *device, struct workers *reaper,
+                   const _Atomic uint64_t *active_size);
 /* Before the reaper stops. */
 void evg_idle_stop(struct idle_slabs *idle);
 void evg_idle_free(struct idle_slabs *idle);
 
-/* These are for the loop, and take O(log n). */
+/* These take O(log n). The first is for whoever has the slab, and the others for the loop. */
 void evg_idle_add(struct idle_slabs *idle, struct slab *slab);
 /* False if a worker has taken the slab first. */
 bool evg_idle_remove(struct idle_slabs *idle, struct slab *slab);
@@ -41,5 +45,13 @@ void evg_idle_shed(struct idle_slabs *idle, uint64_t keep);
 /* For any worker; blocks. Gives back all but keep bytes now, even if that stalls the GPU. Returns
  * whether there were more than that. */
 bool evg_idle_release(struct idle_slabs *idle, uint64_t keep);
+
+/* The bytes of idle slabs that the budget has room for. */
+static inline uint64_t idle_allowance(const struct idle_slabs *idle)
+{
+    uint64_t budget = atomic_load(&idle->budget);
+
+    return budget - min_u64(budget, atomic_load(idle->active_size));
+}
 
 #endif

@@ -3,20 +3,22 @@
 
 #include "base/poison.h"
 #include "memory/arena.h"
+#include "memory/dirt.h"
 
 #include <inttypes.h>
 
+/* Bytes that the loop clears itself, in about 10 us. More go to the washer. */
+#define FEW_TO_CLEAR (256 * KIB)
+#define MAX_DIRTY_TRIES 4
+
 void evg_pool_init(struct pool *pool, const struct pool_home *home, struct sibling *device,
-                   bool host, const struct pool_bounds *bounds)
+                   bool host)
 {
-    INVARIANT(bounds->limit <= bounds->ceiling && bounds->slab_size % SLAB_GRAIN == 0);
     pool->closed = false;
-    pool->limit = bounds->limit;
-    pool->ceiling = bounds->ceiling;
     pool->used = pool->peak = 0;
-    pool->slab_size = bounds->slab_size;
+    evg_washer_init(&pool->washer);
     pool->alignment = host ? POOL_GRAIN : home->engine->dev->alignment;
-    evg_slab_set_init(&pool->slabs, home, device, host, bounds->budget);
+    evg_slab_set_init(&pool->slabs, home, device, host);
     pool->arena = host ? evg_arena_new(&pool->slabs) : NULL;
 }
 
@@ -25,13 +27,14 @@ int evg_pool_reserve(struct pool *pool, uint64_t size, struct why *why)
     if (size == EVGPU_NO_RESERVE)
         return 0;
     return evg_slab_set_reserve(
-        &pool->slabs, size ? round_up(min_u64(size, pool->limit), SLAB_GRAIN) : pool->slab_size,
-        why);
+        &pool->slabs,
+        size ? round_up(min_u64(size, pool_limit(pool)), SLAB_GRAIN) : pool->slab_size, why);
 }
 
 void evg_pool_stop(struct pool *pool)
 {
     pool->closed = true;
+    evg_washer_stop(&pool->washer);
     evg_slab_set_stop(&pool->slabs);
 }
 
@@ -71,17 +74,17 @@ int evg_pool_refuse(const struct pool *pool, size_t size, struct why *why)
 
     if (!pool_could_hold(pool, size))
         return evg_fail(why, EVGPU_ENOMEM, "%s: %zu bytes can never fit; %s_limit is %" PRIu64,
-                        name, size, kind, pool->limit);
+                        name, size, kind, pool_limit(pool));
     if (!pool_under_limit(pool, size))
         return evg_fail(why, EVGPU_EAGAIN,
                         "%s: no room for %zu bytes; %" PRIu64
                         " are in use and %s_limit is %" PRIu64,
-                        name, size, pool->used, kind, pool->limit);
+                        name, size, pool_used(pool), kind, pool_limit(pool));
     return evg_fail(why, EVGPU_EAGAIN,
                     "%s: no room for %zu bytes; the %" PRIu64 " in use are scattered over %" PRIu64
                     " bytes of slabs, and the %s pool may take %" PRIu64,
-                    name, size, pool->used, slab_set_active_size(&pool->slabs), kind,
-                    pool->ceiling);
+                    name, size, pool_used(pool), slab_set_active_size(&pool->slabs), kind,
+                    atomic_load(&pool->ceiling));
 }
 
 static int refuse_growth(const struct pool *pool, size_t size, struct why *why)
@@ -105,8 +108,8 @@ static int refuse_at_ceiling(const struct pool *pool, size_t size, struct why *w
     return evg_fail(why, EVGPU_ENOMEM,
                     "%s: %zu bytes need a slab of their own, but the reserve and other slabs have "
                     "%" PRIu64 " of the %" PRIu64 " that the %s pool may take",
-                    device_name(pool), size, slab_set_active_size(&pool->slabs), pool->ceiling,
-                    kind_name(pool));
+                    device_name(pool), size, slab_set_active_size(&pool->slabs),
+                    atomic_load(&pool->ceiling), kind_name(pool));
 }
 
 /* ---- Placing a block. Each function that succeeds fills in its slab, range and offset. ---- */
@@ -203,14 +206,33 @@ static int grow_for(struct pool *pool, struct block *block, bool single, struct 
     return refuse_growth(pool, block->size, why);
 }
 
+/* Whether there is room for fresh pages beside those that are being washed. */
+static bool may_grow_meanwhile(const struct pool *pool, const struct block *block)
+{
+    return slab_set_active_size(&pool->slabs) + pool->washer.size + block->size <=
+           min_u64(pool->slabs.idle.budget, 2 * max_u64(pool->peak, block->size) + pool->slab_size);
+}
+
+static bool cut_from_washer(struct pool *pool, struct block *block, bool single)
+{
+    bool may_grow = may_grow_meanwhile(pool, block);
+
+    if (!pool->washer.size || (block->zeros && may_grow))
+        return false;
+    evg_washer_recall(&pool->washer, !may_grow);
+    return cut_from_ready(pool, block) || cut_from_idle(pool, true, block, single);
+}
+
 /* All memory that is ready comes first. A block on a growing slab shares its wait and its outcome.
  */
 static int place_elsewhere(struct pool *pool, struct block *block, struct why *why)
 {
     bool single = needs_own_slab(pool, block->size);
 
-    if ((pool->arena && evg_arena_empty_cache(pool->arena) && cut_from_ready(pool, block)) ||
-        cut_from_idle(pool, true, block, single) || cut_from(pool, &pool->slabs.growing, block))
+    if ((evg_washer_collect(&pool->washer) && cut_from_ready(pool, block)) ||
+        (pool->arena && evg_arena_empty_cache(pool->arena) && cut_from_ready(pool, block)) ||
+        cut_from_idle(pool, true, block, single) || cut_from_washer(pool, block, single) ||
+        cut_from(pool, &pool->slabs.growing, block))
         return 0;
     return grow_for(pool, block, single, why);
 }
@@ -235,28 +257,77 @@ static void unpoison_block(const struct block *block)
         unpoison(address, block->size);
 }
 
-static void count_block(struct pool *pool, const struct block *block)
+/* What earlier blocks have left in it is noted now, since this one may write any of its bytes. */
+static void occupy(struct block *block)
 {
-    pool->used += round_up(block->size, POOL_GRAIN);
-    pool->peak = max_u64(pool->peak, pool->used);
-    INVARIANT(pool->used <= pool->limit && block->offset % pool->alignment == 0 &&
-              block->offset + block->size <= block->slab->be.size && !block->slab->idle);
+    uint64_t *dirt = block->slab->dirt;
+
     unpoison_block(block);
+    block->dirty = !dirt || evg_dirt_in(dirt, block->offset, block->size);
+    if (block->zeros && block->dirty)
+        evg_dirt_clear(dirt, block->slab->be.address, block->offset, block->size);
+    if (dirt)
+        evg_dirt_add(dirt, block->offset, block->size);
+}
+
+static void count_block(struct pool *pool, struct block *block)
+{
+    uint64_t used = pool_used(pool) + round_up(block->size, POOL_GRAIN);
+
+    atomic_store_explicit(&pool->used, used, memory_order_relaxed);
+    pool->peak = max_u64(pool->peak, used);
+    INVARIANT(block->offset % pool->alignment == 0 &&
+              block->offset + block->size <= block->slab->be.size && !block->slab->idle);
+    occupy(block);
+}
+
+static bool is_worth_washing(const struct pool *pool, const struct block *block)
+{
+    return block->zeros && block->size > FEW_TO_CLEAR &&
+           evg_dirt_in(block->slab->dirt, block->offset, block->size) > FEW_TO_CLEAR &&
+           pool->washer.size < 2 * max_u64(pool->peak, block->size);
+}
+
+static int place(struct pool *pool, struct block *block, struct why *why)
+{
+    return LIKELY(cut_from_ready(pool, block)) ? 0 : place_elsewhere(pool, block, why);
+}
+
+/* A big block that should be zeros may land on what small or uncleared ones have left. That is then
+ * washed for another time. After a few tries it takes fresh pages, and last of all is cleared here.
+ */
+static int take(struct pool *pool, struct block *block, struct why *why)
+{
+    if (!block->size)
+        return 0;
+    if (!pool_under_limit(pool, block->size))
+        return evg_pool_refuse(pool, block->size, why);
+
+    int status = place(pool, block, why);
+
+    for (int tries = 1;
+         !status && tries <= MAX_DIRTY_TRIES && is_worth_washing(pool, block) &&
+         may_grow_meanwhile(pool, block) && evg_wash(&pool->washer, block->range, block->size);
+         tries++)
+        if (tries < MAX_DIRTY_TRIES ||
+            !cut_from_new(pool, block, needs_own_slab(pool, block->size)))
+            status = place(pool, block, why);
+    if (!status)
+        count_block(pool, block);
+    return status;
 }
 
 int evg_pool_take(struct pool *pool, size_t size, struct block *block, struct why *why)
 {
     *block = (struct block){.size = size};
-    if (!size)
-        return 0;
-    if (!pool_under_limit(pool, size))
-        return evg_pool_refuse(pool, size, why);
+    return take(pool, block, why);
+}
 
-    int status = LIKELY(cut_from_ready(pool, block)) ? 0 : place_elsewhere(pool, block, why);
-
-    if (!status)
-        count_block(pool, block);
-    return status;
+int evg_pool_take_zeros(struct pool *pool, size_t size, struct block *block, struct why *why)
+{
+    INVARIANT(pool->slabs.host);
+    *block = (struct block){.size = size, .zeros = true};
+    return take(pool, block, why);
 }
 
 int evg_pool_take_shareable(struct pool *pool, size_t size, struct block *block, struct why *why)
@@ -303,10 +374,13 @@ void evg_pool_give_back(struct pool *pool, const struct block *block, bool taint
     if (!slab)
         return;
     if (LIKELY(!slab->imported)) {
-        INVARIANT(pool->used >= size);
-        pool->used -= size;
+        INVARIANT(pool_used(pool) >= size);
+        atomic_store_explicit(&pool->used, pool_used(pool) - size, memory_order_relaxed);
     }
     if (pool->closed || tainted || engine_lost(pool->slabs.home.engine))
+        return;
+    if (UNLIKELY(is_worth_washing(pool, block)) &&
+        evg_wash(&pool->washer, block->range, block->size))
         return;
 
     char *address = host_address(block);
@@ -330,6 +404,6 @@ bool evg_pool_relocate(struct pool *pool, struct block *block)
         return false;
     evg_slab_give_back(block->range);
     *block = moved;
-    unpoison_block(block);
+    occupy(block);
     return true;
 }

@@ -30,6 +30,7 @@ struct slab {
     bool idle;           /* it is empty, and has been handed to the set's idle slabs */
     bool imported;       /* another slab's memory, which this set does not count */
     struct share *share; /* NULL unless its block is shareable */
+    uint64_t *dirt;      /* see dirt.h; NULL unless it is in the host's memory */
     struct list waiting; /* chains that wait for it to stop growing */
 
     struct job grow;

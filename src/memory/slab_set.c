@@ -2,6 +2,7 @@
  * grower's thread, and the rest on the loop. */
 #include "memory/slab_set.h"
 
+#include "memory/dirt.h"
 #include "memory/pages.h"
 
 /* ---- The grower ---- */
@@ -38,7 +39,7 @@ static void grow(struct job *job)
     struct slab_set *set = slab->set;
 
     /* Under a GPU that is never idle, slabs of ever other sizes would pile up for good. */
-    evg_idle_release(&set->idle, set->budget - min_u64(set->budget, slab_set_active_size(set)));
+    evg_idle_release(&set->idle, idle_allowance(&set->idle));
     slab->outcome = evg_slab_acquire(slab, set->home.engine);
     if (slab->outcome.status == EVGPU_ENOMEM) {
         evg_idle_release(&set->idle, 0); /* the pool's own go first */
@@ -55,6 +56,7 @@ static void free_slab(struct slab *slab)
     list_remove(&slab->link);
     evg_pages_unmap(&slab->be);
     evg_region_free(&slab->region);
+    free(slab->dirt);
     free(slab);
 }
 
@@ -134,6 +136,8 @@ static void open_gone(struct mail *mail)
 static struct slab *add_slab(struct slab_set *set, size_t size)
 {
     struct slab *slab = malloc(sizeof *slab);
+    const struct be_device *dev = set->home.engine->dev;
+    bool tracks_dirt = set->host || (dev->host_memory && size <= dev->memory);
 
     if (!slab)
         return NULL;
@@ -145,11 +149,13 @@ static struct slab *add_slab(struct slab_set *set, size_t size)
                           .gone.open = open_gone};
     list_init(&slab->waiting);
     if (evg_region_init(&slab->region, &set->records, 0, size) &&
-        (!set->host || evg_pages_map(&slab->be))) {
+        (!set->host || evg_pages_map(&slab->be)) &&
+        (!tracks_dirt || (slab->dirt = evg_dirt_new(size)))) {
         slab->region.address = (uintptr_t)slab->be.address;
         list_append(&set->slabs, &slab->link);
         return slab;
     }
+    evg_pages_unmap(&slab->be);
     evg_region_free(&slab->region);
     free(slab);
     return NULL;
@@ -184,6 +190,8 @@ struct slab *evg_slab_import(struct slab_set *set, const struct slab *original)
     if (!slab)
         return NULL;
     slab->be.address = original->be.address;
+    if (slab->dirt)
+        evg_dirt_add(slab->dirt, 0, slab->be.size);
     slab->state = SLAB_READY;
     slab->allocated = slab->imported = true;
     slab->share = original->share;
@@ -210,6 +218,16 @@ void evg_slab_give_back(struct range *range)
     evg_range_give_back(range);
     if (region_empty(&slab->region) && !slab->reserve && !slab->set->stopped)
         deactivate(slab);
+}
+
+void evg_slab_withdraw(struct range *range)
+{
+    struct slab *slab = slab_of(range);
+
+    INVARIANT(slab->single && slab->state == SLAB_READY && !slab->share);
+    evg_range_give_back(range);
+    slab->set->active_size -= slab->be.size;
+    slab->idle = true;
 }
 
 void evg_slab_regrow(struct slab *slab)
@@ -240,15 +258,14 @@ int evg_slab_set_reserve(struct slab_set *set, size_t size, struct why *why)
 }
 
 void evg_slab_set_init(struct slab_set *set, const struct pool_home *home, struct sibling *device,
-                       bool host, uint64_t budget)
+                       bool host)
 {
     set->home = *home;
     set->host = host;
     set->stopped = false;
-    set->budget = budget;
     atomic_init(&set->active_size, 0);
     list_init(&set->slabs);
-    evg_idle_init(&set->idle, device, home->reaper);
+    evg_idle_init(&set->idle, device, home->reaper, &set->active_size);
     evg_cells_init_sized(&set->records, home->reaper, sizeof(struct range));
     evg_free_lists_init(&set->ready);
     evg_free_lists_init(&set->growing);

@@ -16,8 +16,7 @@ struct pool_home {
 struct slab_set {
     struct pool_home home;
     bool host, stopped;
-    uint64_t budget; /* active and idle slabs beyond this many bytes are not worth a busy GPU */
-    _Atomic uint64_t active_size; /* the grower reads it, to keep to the budget */
+    _Atomic uint64_t active_size; /* workers read it, to keep to the budget */
     struct list slabs;            /* all of them */
     struct idle_slabs idle;
     struct cells records;
@@ -25,7 +24,7 @@ struct slab_set {
 };
 
 void evg_slab_set_init(struct slab_set *set, const struct pool_home *home, struct sibling *device,
-                       bool host, uint64_t budget);
+                       bool host);
 /* Before the grower and the reaper stop. */
 void evg_slab_set_stop(struct slab_set *set);
 /* Blocks; after those have stopped and their mail has been opened. Gives all memory back to the
@@ -46,6 +45,9 @@ struct slab *evg_slab_import(struct slab_set *set, const struct slab *original);
 struct range *evg_slab_cut(struct slab *slab, size_t size, bool single);
 /* Gives a range back. If it was the slab's last, the slab may be gone when this returns. */
 void evg_slab_give_back(struct range *range);
+/* Gives back the range of a single slab that is ready. The caller then has the slab, which is not
+ * active, until it passes that to evg_idle_add(). */
+void evg_slab_withdraw(struct range *range);
 /* Asks the driver again for a slab that has failed. */
 void evg_slab_regrow(struct slab *slab);
 

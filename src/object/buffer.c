@@ -2,6 +2,14 @@
 #include "object/buffer.h"
 
 #include "object/room.h"
+#include "object/wraps.h"
+
+/* Discards that wait in a long line must not keep memory from buffers that have no other. A buffer
+ * may have so many old versions, or more within so many bytes. All buffers' together may take a
+ * share of the limit. */
+#define MAX_OLD_VERSIONS 3
+#define FEW_OLD_BYTES MIB
+#define OLD_VERSIONS_DIVISOR 4
 
 _Static_assert(sizeof(struct evgpu_buf) <= CELL_SIZE, "a buffer, or a version, takes one cell");
 
@@ -22,7 +30,22 @@ static void init_version(struct version *version, struct evgpu_buf *buf)
     version->buf = buf;
     version->block = (struct block){0};
     version->tainted = false;
-    atomic_init(&version->spoiled, false);
+    version->marks = (struct marks){.of = &version->mark};
+    atomic_init(&version->mark, 0);
+}
+
+/* It has a new block. */
+static void locate_marks(struct version *version)
+{
+    const struct block *block = &version->block;
+    struct parts *parts = version->buf->parts;
+
+    if (!block->slab)
+        return;
+    version->marks.memory = (struct be_arg){&block->slab->be, block->offset, block->size};
+    version->marks.part_size = block->size;
+    if (parts)
+        parts->marks.memory = version->marks.memory;
 }
 
 static struct evgpu_buf *new_buf(struct evgpu_device *dev, unsigned flags, size_t size)
@@ -41,6 +64,8 @@ static struct evgpu_buf *new_buf(struct evgpu_device *dev, unsigned flags, size_
     buf->claims = buf->active = buf->loans = 0;
     buf->graphs = buf->graph_writes = 0;
     buf->parts = NULL;
+    buf->old_versions = 0;
+    buf->fallback = NULL;
     buf->current = &buf->first;
     buf->memory = (struct be_slab){.owner = dev->be, .size = size, .host = buf_on_host(buf)};
     buf->release = (struct op){0};
@@ -66,14 +91,20 @@ int evg_buf_new(struct evgpu_device *dev, unsigned flags, size_t size, struct ev
         return EVGPU_ENOMEM;
 
     struct block *block = &buf->first.block;
-    int status = UNLIKELY(flags & EVGPU_BUF_SHAREABLE)
-                     ? evg_pool_take_shareable(pool_of(buf), size, block, device_why(dev))
-                     : evg_pool_take(pool_of(buf), size, block, device_why(dev));
+    struct pool *pool = pool_of(buf);
+    struct why *why = device_why(dev);
+    int status =
+        UNLIKELY(flags & EVGPU_BUF_SHAREABLE)     ? evg_pool_take_shareable(pool, size, block, why)
+        : buf_on_host(buf) && buf_is_cleared(buf) ? evg_pool_take_zeros(pool, size, block, why)
+                                                  : evg_pool_take(pool, size, block, why);
 
     if (status) {
         free_buf(buf);
         return status;
     }
+    locate_marks(&buf->first);
+    buf->first.whole.stale = buf_is_cleared_by_steps(buf) && block->dirty;
+    atomic_init(&buf->first.mark, MARK_UNWRITTEN | (buf->first.whole.stale ? MARK_STALE : 0));
     if (buf_on_host(buf)) {
         buf->flags |= EVGPU_BUF_PINNED;
         buf->data = size ? block->slab->be.address + block->offset : (char *)no_bytes;
@@ -111,6 +142,10 @@ int evg_buf_wrap(struct evgpu_device *dev, unsigned flags, void *memory, size_t 
     buf->memory.address = memory;
     buf->data = buf_on_host(buf) ? memory : NULL;
     buf->release = (struct op){.type = &release_type, .done = release, .arg = arg};
+    buf->file = (struct file){.fd = -1};
+    buf->place.key = 0;
+    if (memory)
+        evg_wraps_add(buf);
     *out = buf;
     return 0;
 }
@@ -118,7 +153,7 @@ int evg_buf_wrap(struct evgpu_device *dev, unsigned flags, void *memory, size_t 
 int evg_buf_partition(struct evgpu_buf *buf, size_t part_size)
 {
     size_t count = buf->size / part_size + (buf->size % part_size != 0);
-    bool spoiled = atomic_load_explicit(&buf->current->spoiled, memory_order_relaxed);
+    unsigned mark = buf_mark(buf, WHOLE);
 
     if (count > MAX_PARTS)
         return evg_fail(device_why(buf->dev), EVGPU_EINVAL,
@@ -126,15 +161,20 @@ int evg_buf_partition(struct evgpu_buf *buf, size_t part_size)
                         MAX_PARTS);
 
     struct parts *parts =
-        malloc(sizeof *parts + count * (sizeof(struct history) + sizeof(atomic_bool)));
+        malloc(sizeof *parts + count * (sizeof(struct history) + sizeof(atomic_uchar)));
 
     if (!parts)
         return evg_fail(device_why(buf->dev), EVGPU_ENOMEM, "no memory for %zu parts", count);
-    *parts = (struct parts){part_size, count, (atomic_bool *)(parts->history + count)};
+    *parts = (struct parts){
+        part_size,
+        count,
+        {(atomic_uchar *)(parts->history + count), buf->current->marks.memory, part_size}};
     for (size_t i = 0; i < count; i++) {
         init_history(&parts->history[i], buf->current);
-        atomic_init(&parts->spoiled[i], spoiled);
+        atomic_init(&parts->marks.of[i], (unsigned char)mark);
     }
+    if (mark & MARK_STALE && buf->flags & EVGPU_BUF_SHAREABLE)
+        buf->flags |= BUF_PARTS_STALE;
     buf->parts = parts;
     return 0;
 }
@@ -158,7 +198,7 @@ int evg_check_sound(const struct evgpu_buf *buf, size_t offset, size_t size)
     struct part_range range = buf_parts_in(buf, offset, size);
 
     for (uint32_t i = 0, part = range.first; i < range.count; i++, part++) {
-        if (!atomic_load_explicit(buf_spoil_mark(buf, part), memory_order_relaxed))
+        if (!(buf_mark(buf, part) & MARK_SPOILED))
             continue;
         if (part == WHOLE)
             return evg_fail(device_why(buf->dev), EVGPU_EDEPEND, "the buffer %s", cause);
@@ -170,14 +210,41 @@ int evg_check_sound(const struct evgpu_buf *buf, size_t offset, size_t size)
 
 void evg_version_retry(struct version *version)
 {
-    if (!evg_pool_relocate(pool_of(version->buf), &version->block))
+    /* Memory that was taken to be fresh has no fill planned, so it must not move to any other. */
+    if ((version->block.dirty || !buf_is_cleared(version->buf)) &&
+        evg_pool_relocate(pool_of(version->buf), &version->block))
+        locate_marks(version);
+    else
         evg_slab_regrow(version->block.slab);
+}
+
+/* The current version has had no use yet if its slab is not ready, and takes the old one's block.
+ * So a discard never fails a chain that could have waited. */
+static void fall_back(struct evgpu_buf *buf, struct version *old)
+{
+    struct block unready = buf->current->block;
+
+    buf->fallback = NULL;
+    if (unready.slab->state == SLAB_READY)
+        return;
+    list_splice(&buf->dev->gpu->schedule.woken, &unready.slab->waiting);
+    if (old->tainted)
+        return;
+    buf->current->block = old->block;
+    old->block = unready;
+    locate_marks(buf->current);
 }
 
 void evg_version_destroy(struct version *version)
 {
     struct evgpu_buf *buf = version->buf;
 
+    if (version != buf->current) {
+        buf->old_versions--;
+        buf->dev->old_version_bytes -= buf->size;
+        if (version == buf->fallback)
+            fall_back(buf, version);
+    }
     evg_pool_give_back(pool_of(buf), &version->block, version->tainted);
     device_freed_room(buf->dev);
     if (version != &buf->first)
@@ -194,15 +261,28 @@ void evg_buf_destroy(struct evgpu_buf *buf)
         buf->release.done(0, buf->release.arg);
         return;
     }
+    if (buf->flags & BUF_WRAPPED)
+        evg_wraps_remove(buf);
     evg_version_destroy(buf->current);
     if (buf->release.done && !gpu->loop.closed) {
         pending_add(&gpu->loop);
-        op_make_due(&gpu->loop, &buf->release);
+        op_keep_pace(&gpu->loop, &buf->release);
         return;
     }
     if (buf->release.done)
         buf->release.done(release_status(buf), buf->release.arg);
     free_buf(buf);
+}
+
+static bool can_spare_version(const struct evgpu_buf *buf)
+{
+    const struct pool *pool = pool_of(buf);
+    uint64_t taken = buf->dev->old_version_bytes;
+
+    return (buf->old_versions < MAX_OLD_VERSIONS ||
+            (buf->old_versions + 1) * buf->size <= FEW_OLD_BYTES) &&
+           pool_has_room(pool, buf->size) &&
+           (!taken || taken + buf->size <= pool_limit(pool) / OLD_VERSIONS_DIVISOR);
 }
 
 void evg_buf_rename(struct evgpu_buf *buf)
@@ -211,7 +291,7 @@ void evg_buf_rename(struct evgpu_buf *buf)
 
     if (buf_on_host(buf) || buf->flags & (BUF_WRAPPED | EVGPU_BUF_SHAREABLE) || buf->parts ||
         buf->graphs || list_empty(&buf->current->whole.uses) ||
-        !pool_has_room(pool_of(buf), buf->size))
+        (buf->size && (buf->current->block.slab->state != SLAB_READY || !can_spare_version(buf))))
         return;
 
     struct version *version = cell_new(&gpu->loop.cells);
@@ -220,8 +300,14 @@ void evg_buf_rename(struct evgpu_buf *buf)
     if (!version)
         return;
     init_version(version, buf);
-    if (evg_pool_take(pool_of(buf), buf->size, &version->block, &unheard) == 0)
-        buf->current = version;
-    else
+    if (evg_pool_take(pool_of(buf), buf->size, &version->block, &unheard)) {
         cell_free(&gpu->loop.cells, version);
+        return;
+    }
+    locate_marks(version);
+    atomic_init(&version->mark, MARK_UNWRITTEN | (buf_is_cleared(buf) ? MARK_STALE : 0));
+    buf->fallback = buf->size ? buf->current : NULL;
+    buf->current = version;
+    buf->old_versions++;
+    buf->dev->old_version_bytes += buf->size;
 }

@@ -15,7 +15,9 @@ struct history {
     /* Writes are numbered and end in order, so writer is alive while writes_ended is behind. */
     struct step *writer;
     uint32_t writes, writes_ended;
-    size_t loans; /* references from evbuffers */
+    uint32_t loans; /* references from evbuffers */
+    bool discarded; /* it has ever been */
+    bool stale; /* nothing that would clear it has been accepted since it was new or discarded */
 };
 
 /* The memory behind a buffer for a stretch of time. A discard starts a new version, which has no
@@ -25,14 +27,14 @@ struct version {
     struct evgpu_buf *buf;
     struct block block;
     bool tainted; /* a device faulted while it had this */
-    CACHE_GAP(gap1);
-    atomic_bool spoiled; /* see exec/task.h */
-    CACHE_GAP(gap2);
+    char gap[16]; /* with the fields above, which seldom change, a cache line lies after whole */
+    struct marks marks; /* runners read these, so they come last in their cell */
+    atomic_uchar mark;
 };
 
 struct parts {
     size_t size, count;
-    atomic_bool *spoiled; /* one for each; apart from the histories, which the loop writes */
+    struct marks marks; /* they lie apart from the histories, which the loop writes */
     struct history history[];
 };
 
@@ -44,7 +46,8 @@ enum {
     BUF_WRAPPED = 1 << 24,
     BUF_FILE = 1 << 25, /* with EVGPU_BUF_HOST, since it is the host that reads and writes it */
     BUF_GRAPH_SCRATCH = 1 << 26,
-    BUF_UNWRITTEN = 1 << 27 /* shareable, with no write accepted since it was new or discarded */
+    BUF_OVERLAPS = 1 << 27,   /* a wrap that has shared memory with another */
+    BUF_PARTS_STALE = 1 << 28 /* shareable and partitioned: its next use clears all its parts */
 };
 
 struct evgpu_buf {
@@ -60,7 +63,18 @@ struct evgpu_buf {
     struct version *current;
     struct parts *parts;
     struct be_slab memory; /* for versions with no block: wrapped, or empty */
-    struct file file;
+    union {
+        struct { /* wrapped */
+            struct file file;
+            struct tree_node place; /* in the handle's wraps */
+        };
+        /* From a pool. A discard has replaced so many versions that are still in use. The last is
+         * the fallback until the current one is known to have memory. */
+        struct {
+            uint32_t old_versions;
+            struct version *fallback;
+        };
+    };
     struct op release;
     struct version first;
 };
@@ -71,7 +85,7 @@ int evg_buf_wrap(struct evgpu_device *dev, unsigned flags, void *memory, size_t 
                  evgpu_cb release, void *arg, struct evgpu_buf **out);
 int evg_buf_partition(struct evgpu_buf *buf, size_t part_size);
 void evg_buf_destroy(struct evgpu_buf *buf);
-/* Gives buf other memory, if that is possible and would spare its next write a wait. */
+/* Gives buf other memory, if the pool can spare that and it would save its next write a wait. */
 void evg_buf_rename(struct evgpu_buf *buf);
 /* A version that is not current any more has lost its last use. */
 void evg_version_destroy(struct version *version);
@@ -118,9 +132,54 @@ static inline struct history *buf_history(const struct evgpu_buf *buf, uint32_t 
     return LIKELY(part == WHOLE) ? &buf->current->whole : &buf->parts->history[part];
 }
 
-static inline atomic_bool *buf_spoil_mark(const struct evgpu_buf *buf, uint32_t part)
+/* Fills in all but its flags. */
+static inline struct access buf_access(const struct evgpu_buf *buf, uint32_t part)
 {
-    return LIKELY(part == WHOLE) ? &buf->current->spoiled : &buf->parts->spoiled[part];
+    if (LIKELY(part == WHOLE))
+        return (struct access){&buf->current->marks, 0, 0};
+    return (struct access){&buf->parts->marks, part, 0};
+}
+
+static inline unsigned buf_mark(const struct evgpu_buf *buf, uint32_t part)
+{
+    struct access access = buf_access(buf, part);
+
+    return mark_get(access.marks, access.index);
+}
+
+static inline void buf_change_mark(const struct evgpu_buf *buf, uint32_t part, unsigned off,
+                                   unsigned on)
+{
+    struct access access = buf_access(buf, part);
+
+    mark_change(access.marks, access.index, off, on);
+}
+
+/* Whether it reads as zero until it is written. */
+static inline bool buf_is_cleared(const struct evgpu_buf *buf)
+{
+    return !(buf->flags & (BUF_WRAPPED | EVGPU_BUF_UNCLEARED)) && buf->size;
+}
+
+/* The same, and its steps see to that. A host buffer is cleared when it is handed out. */
+static inline bool buf_is_cleared_by_steps(const struct evgpu_buf *buf)
+{
+    return buf_is_cleared(buf) && !buf_on_host(buf);
+}
+
+/* Imports have no marks, so none of such a buffer's parts is left stale once one is written. A
+ * graph clears those that it discards. */
+static inline bool buf_parts_stale_together(const struct evgpu_buf *buf)
+{
+    return buf->parts && buf->flags & EVGPU_BUF_SHAREABLE;
+}
+
+/* Whether steps wait for the version's slab although it has been refused. */
+static inline bool version_awaits_fallback(const struct version *version)
+{
+    const struct evgpu_buf *buf = version->buf;
+
+    return !(buf->flags & BUF_WRAPPED) && buf->fallback && version == buf->current;
 }
 
 /* The parts that a range touches: count of them, from first on. A buffer that is not partitioned
@@ -139,6 +198,15 @@ static inline struct part_range buf_parts_in(const struct evgpu_buf *buf, size_t
 
     return (struct part_range){
         (uint32_t)first, size ? (uint32_t)((offset + size - 1) / buf->parts->size - first + 1) : 0};
+}
+
+/* The bytes that a part has, or with WHOLE the buffer. Both offsets are the same. */
+static inline struct evgpu_span buf_part_span(const struct evgpu_buf *buf, uint32_t part)
+{
+    size_t offset = part == WHOLE ? 0 : part * buf->parts->size;
+
+    return (struct evgpu_span){
+        offset, offset, min_u64(buf->size - offset, part == WHOLE ? SIZE_MAX : buf->parts->size)};
 }
 
 /* Turns an offset in the version's buffer into a place in a slab. */

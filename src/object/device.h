@@ -22,7 +22,8 @@ struct device_streams {
     uint64_t bytes[2];
     uint32_t big_copies[2];
     struct evgpu_stream *urgent;
-    struct op rescue; /* owned by sched/rescue.c */
+    uint64_t overloaded_until; /* owned by sched/overload.c; 0 if it is not */
+    struct op rescue;          /* owned by sched/rescue.c */
     uint32_t callers_count;
     struct evgpu_stream *all[MAX_TIMELINES]; /* by index */
 };
@@ -51,7 +52,8 @@ struct evgpu_device {
     struct be_device *be;
     struct device_loss loss;
     struct device_chains chains;
-    struct list room_waits; /* owned by room.c */
+    struct list room_waits;     /* owned by room.c */
+    uint64_t old_version_bytes; /* owned by buffer.c */
     struct evgpu_device_stats stats;
     struct device_streams streams;
 

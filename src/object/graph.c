@@ -118,7 +118,7 @@ void evg_graph_start(struct evgpu_graph *graph)
 
         buf->refs++;
         buf->graphs++;
-        buf->graph_writes += !!(graph->uses[i].flags & ACCESS_WRITE);
+        buf->graph_writes += !!(graph->uses[i].flags & (ACCESS_WRITE | ACCESS_MUTABLE));
         memory_ready &= !slab || slab->state == SLAB_READY;
     }
     if (memory_ready)
@@ -130,7 +130,8 @@ static void disown_buffers(struct evgpu_graph *graph)
 {
     for (size_t i = 0; i < graph->use_count; i++) {
         graph->uses[i].buf->graphs--;
-        graph->uses[i].buf->graph_writes -= !!(graph->uses[i].flags & ACCESS_WRITE);
+        graph->uses[i].buf->graph_writes -=
+            !!(graph->uses[i].flags & (ACCESS_WRITE | ACCESS_MUTABLE));
     }
 }
 

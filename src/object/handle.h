@@ -8,8 +8,10 @@
 
 /* Owned by sched/. */
 struct schedule {
-    uint64_t serial;   /* of the last chain that was accepted */
-    struct list woken; /* chains that may be able to move */
+    uint64_t serial; /* of the last chain that was accepted */
+    /* Chains that may be able to move: as they came, and then in order of rank. */
+    struct list woken;
+    struct line ready;
     /* Streams with steps in flight or chains in line, until a refill finds that they have neither.
      */
     struct list busy_streams;
@@ -17,6 +19,13 @@ struct schedule {
     bool may_refill;                /* one of those has got room since the last whole refill */
     size_t worker_steps;            /* steps that workers or the pacer have */
     struct list lingering;          /* cancelled chains whose done waits for a running function */
+};
+
+/* Owned by wraps.c. */
+struct wraps {
+    struct tree by_size[64]; /* each has those whose size has that highest bit, by their start */
+    uint64_t sizes;          /* a bit for each of them that is not empty */
+    size_t writes;           /* unfinished writes to any wrap; sched/order.c counts them */
 };
 
 /* Owned by steps/async.c. */
@@ -36,6 +45,8 @@ struct evgpu {
     struct affinity affinity; /* of the thread that made it */
     struct workers offloads;
     struct async_calls async_calls;
+    struct wraps wraps;
+    char missing_kernel[200]; /* the last name that evgpu_module_kernel() did not find */
     struct spinner spinner;
     struct spin_policy policy;
 };

@@ -31,6 +31,7 @@ static void queue_notice(struct evgpu_device *dev)
         return;
     notice->type = &type;
     pending_add(loop);
+    loop->urgent_streak = 0;
     if (loop->urgent.first) {
         notice->next_due = loop->urgent.first;
         loop->urgent.first = notice;

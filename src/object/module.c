@@ -2,8 +2,8 @@
 #include "object/module.h"
 
 #include "loop/op.h"
-#include "object/buffer.h"
 #include "object/loss.h"
+#include "object/wraps.h"
 
 #include <string.h>
 
@@ -39,10 +39,11 @@ void evg_module_destroy(struct evgpu_module *module)
 {
     for (struct module_variable *variable; (variable = module->variables); free(variable)) {
         module->variables = variable->next;
+        evg_wraps_remove(variable->buf);
         buf_forget(variable->buf);
     }
     for (uint32_t i = 0; i < module->be.kernel_count; i++)
-        free(module->be.kernels[i].param_sizes);
+        free(module->be.kernels[i].params);
     free(module->be.kernels);
     list_remove(&module->link);
     free(module);
@@ -65,6 +66,49 @@ void evg_module_dismiss(struct evgpu_module *module)
 {
     if (!module->dev->gpu->loop.closed)
         evg_workers_post(&module->dev->reaper, &module->unload, 0);
+}
+
+/* It searches from the kernel's own index on, which is where the signature usually is. */
+static const struct evgpu_signature *signature_of(const struct evgpu_module_desc *desc,
+                                                  uint32_t index)
+{
+    for (uint32_t i = 0; i < desc->signature_count; i++) {
+        const struct evgpu_signature *each = &desc->signatures[(index + i) % desc->signature_count];
+
+        if (strcmp(each->name, desc->kernels[index].name) == 0)
+            return each;
+    }
+    return NULL;
+}
+
+/* What the device itself has said of the kernel stands. False if there is no memory. */
+static bool take_signature(struct be_kernel *kernel, const struct evgpu_signature *signature)
+{
+    if (signature->max_threads)
+        kernel->max_threads = (uint32_t)min_u64(kernel->max_threads, signature->max_threads);
+    if (kernel->param_count < 0) {
+        kernel->params = calloc((size_t)signature->param_count + 1, sizeof *kernel->params);
+        if (!kernel->params)
+            return false;
+        kernel->param_count = (int)signature->param_count;
+    }
+    for (int i = 0; i < kernel->param_count && kernel->param_count == (int)signature->param_count;
+         i++) {
+        kernel->params[i].kind = signature->params[i].kind;
+        if (!kernel->params[i].size)
+            kernel->params[i].size = signature->params[i].size;
+    }
+    return true;
+}
+
+static int take_signatures(struct be_module *module, const struct evgpu_module_desc *desc,
+                           struct why *why)
+{
+    for (uint32_t i = 0; i < module->kernel_count; i++)
+        if (module->kernels[i].has_signature &&
+            !take_signature(&module->kernels[i], signature_of(desc, i)))
+            return evg_fail(why, EVGPU_ENOMEM, "no memory for the module");
+    return 0;
 }
 
 /* The kernels and their names are one allocation, apart from the count that the loop writes. */
@@ -94,8 +138,11 @@ static struct evgpu_module *new_module(struct evgpu_device *dev,
     char *names = (char *)(kernels + desc->kernel_count);
 
     for (uint32_t i = 0; i < desc->kernel_count; i++) {
-        kernels[i] = (struct be_kernel){
-            .module = &module->be, .name = names, .cpu = desc->kernels[i].cpu, .param_count = -1};
+        kernels[i] = (struct be_kernel){.module = &module->be,
+                                        .name = names,
+                                        .cpu = desc->kernels[i].cpu,
+                                        .param_count = -1,
+                                        .has_signature = signature_of(desc, i) != NULL};
         names = stpcpy(names, desc->kernels[i].name) + 1;
     }
     return module;
@@ -133,6 +180,8 @@ static int load_module(struct evgpu_device *dev, const struct evgpu_module_desc 
     else
         evg_fail_backend(why, dev->be, "cannot load a module", result);
     be_leave(dev->be, &visit);
+    if (!result.status)
+        result.status = take_signatures(&module->be, desc, why);
     if (engine_note(&dev->engine, result).status) {
         evg_module_unload(module);
         evg_module_destroy(module);

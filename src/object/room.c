@@ -12,14 +12,28 @@ struct room_wait {
     uint64_t device_bytes, host_bytes;
 };
 
+int evg_check_could_fit(const struct evgpu_device *dev, uint64_t device_bytes, uint64_t host_bytes,
+                        struct why *why)
+{
+    if (!pool_could_hold(&dev->device_pool, device_bytes))
+        return evg_pool_refuse(&dev->device_pool, device_bytes, why);
+    if (!pool_could_hold(&dev->host_pool, host_bytes))
+        return evg_pool_refuse(&dev->host_pool, host_bytes, why);
+    return 0;
+}
+
+/* A default limit may have been lowered since it began to wait. */
 static bool its_turn(const struct room_wait *wait)
 {
     const struct evgpu_device *dev = wait->dev;
+    struct why unheard;
 
     return dev->room_waits.next == &wait->link &&
-           (dev->loss.seen || (dev->chains.count < dev->chains.limit &&
-                               pool_has_room(&dev->device_pool, wait->device_bytes) &&
-                               pool_has_room(&dev->host_pool, wait->host_bytes)));
+           (dev->loss.seen ||
+            evg_check_could_fit(dev, wait->device_bytes, wait->host_bytes, &unheard) ||
+            (dev->chains.count < dev->chains.limit &&
+             pool_has_room(&dev->device_pool, wait->device_bytes) &&
+             pool_has_room(&dev->host_pool, wait->host_bytes)));
 }
 
 void evg_offer_room(struct evgpu_device *dev)
@@ -46,8 +60,9 @@ static void deliver(struct loop *loop, struct op *op)
         if (!its_turn(wait))
             return;
         leave(wait);
-        if (wait->dev->loss.seen)
-            status = evg_explain_loss(wait->dev, &loop->why);
+        status = wait->dev->loss.seen ? evg_explain_loss(wait->dev, &loop->why)
+                                      : evg_check_could_fit(wait->dev, wait->device_bytes,
+                                                            wait->host_bytes, &loop->why);
     }
     evg_op_finish(loop, op, status);
     cell_free(&loop->cells, wait);

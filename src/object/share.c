@@ -2,12 +2,17 @@
  * need no order with another's, and the pools count the holders of its memory. */
 #include "object/share.h"
 
-/* A write that never ran, and whose spoil mark was then cleared, may have left it no memory. */
+/* An import has no marks, so nothing may be left to clear. */
 static bool has_contents(const struct evgpu_buf *buf)
 {
-    const struct slab *slab = buf->first.block.slab;
+    struct part_range range = buf_parts_in(buf, 0, buf->size);
+    unsigned all = MARK_UNWRITTEN, any = 0;
 
-    return !(buf->flags & BUF_UNWRITTEN) && (!slab || slab->state == SLAB_READY);
+    for (uint32_t i = 0; i < range.count; i++) {
+        all &= buf_mark(buf, range.first + i);
+        any |= buf_mark(buf, range.first + i);
+    }
+    return (!all || !range.count) && !(any & MARK_STALE);
 }
 
 int evg_buf_freeze(struct evgpu_buf *buf)

@@ -2,8 +2,10 @@
  * what it has to wait for. */
 #include "sched/advance.h"
 
+#include "loop/op.h"
 #include "sched/barrier.h"
 #include "sched/hand_over.h"
+#include "sched/overload.h"
 #include "sched/place.h"
 #include "sched/rescue.h"
 #include "sched/retire.h"
@@ -25,7 +27,9 @@ static struct be_result check_memory(struct step *step, struct list **wait_in)
         if (LIKELY(!slab || slab->state == SLAB_READY) || (host && !step->needs_pins))
             continue;
         *wait_in = &slab->waiting;
-        return slab->state == SLAB_GROWING ? (struct be_result){BE_PENDING, 0} : slab->outcome;
+        return slab->state == SLAB_GROWING || version_awaits_fallback(version)
+                   ? (struct be_result){BE_PENDING, 0}
+                   : slab->outcome;
     }
     if (UNLIKELY(step->type->prepare) && (*wait_in = step->type->prepare(step)))
         return be_status(BE_PENDING);
@@ -56,17 +60,21 @@ static inline void begin(struct step *step, enum step_state state)
     step->state = state & 3;
     chain->cursor = step->next;
     chain->last = step;
-    chain->dev->stats.steps_waiting--;
-    chain->dev->stats.steps_running++;
+    chain->dev->stats.steps_waiting -= !chain->own;
+    chain->dev->stats.steps_running += !chain->own;
 }
 
 /* All its predecessors have ended. A skipped step has waited for them like any other. */
 static void start_on_host(struct step *step, struct be_result obstacle)
 {
+    struct evgpu_chain *chain = chain_of(step);
+
     begin(step, STEP_RUNNING);
     if (!obstacle.status && step->place == ON_HOST) {
         find_arguments(step);
         step->type->start(step);
+        if (UNLIKELY(chain->deserted) && step->type->waits_outside)
+            evg_op_cancel(device_loop(chain->dev), &chain->op, EVGPU_ECANCELED);
     } else {
         task_conclude(&step->task, obstacle.status ? obstacle : task_admit(&step->task));
         evg_step_retire(step);
@@ -114,6 +122,10 @@ static inline enum progress try_stream(struct step *step, const struct predecess
 
     if (stream && UNLIKELY(type->fits) && !type->fits(step, stream))
         return leave_to_host(step);
+    if (stream && !blocker && holds_back(step, stream)) {
+        evg_park_in_line(chain, stream);
+        return PARKED;
+    }
     if (LIKELY(stream && has_turn(step, stream))) {
         find_arguments(step);
         if (type->board && !type->board(step, stream))
@@ -191,28 +203,38 @@ int evg_chain_advance(struct evgpu_chain *chain, int units)
     }
     while (chain->cursor) {
         if (UNLIKELY(units <= 0)) {
-            list_prepend(&chain->dev->gpu->schedule.woken, &chain->ticket.link);
+            list_append(&chain->dev->gpu->schedule.woken, &chain->ticket.link);
             return units;
         }
         units -= step_units(chain->cursor);
-        if (try_start(chain->cursor) == PARKED)
+        /* It is in a list also if starting that step has had it cancelled. */
+        if (try_start(chain->cursor) == PARKED || !list_empty(&chain->ticket.link))
             break;
     }
     return units;
 }
 
+/* None moves until all are in line, or the first to be woken would take the streams. */
 void evg_advance_woken(struct evgpu *gpu)
 {
-    struct list *woken = &gpu->schedule.woken;
+    enum { SORTED_IN_A_UNIT = 4 };
+    struct schedule *schedule = &gpu->schedule;
 
-    for (int units = TURN_UNITS; units > 0 && !list_empty(woken);) {
-        struct list *first = list_shift(woken);
+    for (int i = 0; i < SORTED_IN_A_UNIT * TURN_UNITS && !list_empty(&schedule->woken); i++) {
+        struct evgpu_chain *chain = chain_at(list_shift(&schedule->woken));
 
-        /* In a long list the next chain has left the cache. */
-        if (!list_empty(woken)) {
-            cell_prefetch(chain_at(woken->next));
-            prefetch_to_write(woken->next->next);
-        }
-        units = evg_chain_advance(chain_at(first), units);
+        chain->ready = true;
+        line_join(&schedule->ready, &chain->ticket);
+    }
+    if (!list_empty(&schedule->woken))
+        return;
+    for (int units = TURN_UNITS; units > 0 && !line_empty(&schedule->ready);) {
+        struct evgpu_chain *chain = chain_at(&line_first(&schedule->ready)->link);
+
+        chain_unpark(chain);
+        /* In a long line the next chain has left the cache. */
+        if (!list_empty(&schedule->ready.list))
+            cell_prefetch(chain_at(schedule->ready.list.next));
+        units = evg_chain_advance(chain, units);
     }
 }

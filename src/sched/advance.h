@@ -5,9 +5,14 @@
 #include "sched/chain.h"
 
 /* Starts as many steps as can start, and returns what is left of units. If those run out, the chain
- * goes to the front of the woken. It is in no list when this is called. */
+ * is woken. It is in no list when this is called. */
 int evg_chain_advance(struct evgpu_chain *chain, int units);
-/* One turn of advancing the chains that have been woken. */
+/* One turn of advancing the chains that have been woken, in order of rank. */
 void evg_advance_woken(struct evgpu *gpu);
+
+static inline bool has_woken(const struct evgpu *gpu)
+{
+    return !list_empty(&gpu->schedule.woken) || !line_empty(&gpu->schedule.ready);
+}
 
 #endif

@@ -66,8 +66,11 @@ bool evg_barriers_let_start(struct evgpu_chain *chain)
     struct device_chains *chains = &chain->dev->chains;
 
     if (oldest_of(chains) != chain) {
-        raise_to(&chains->after_all_priority, chain_priority(chain));
-        evg_chain_lend(oldest_of(chains), chain_priority(chain));
+        /* One with no steps only watches, unless it is urgent or holds others up. */
+        if (chain->step_count || chain->before_all || chain_priority(chain) > 0) {
+            raise_to(&chains->after_all_priority, chain_priority(chain));
+            evg_chain_lend(oldest_of(chains), chain_priority(chain));
+        }
         return false;
     }
     if (--chains->after_all_count == 0)

@@ -5,6 +5,8 @@
 
 #include <string.h>
 
+#define BIG_BLOCK (32 * KIB)
+
 static struct overflow_block *add_block(struct evgpu_chain *chain, size_t size)
 {
     size_t whole = max_u64(sizeof(struct overflow_block) + size, CELL_SIZE);
@@ -119,15 +121,33 @@ bool evg_chain_drop_scratch(struct evgpu_chain *chain, size_t limit)
     return true;
 }
 
+static void free_job(struct job *job)
+{
+    free(job);
+}
+
+/* Giving megabytes back to the kernel would keep the loop for milliseconds. */
+static void free_block(struct evgpu_device *dev, struct overflow_block *block)
+{
+    struct loop *loop = device_loop(dev);
+
+    if (block->size == CELL_SIZE) {
+        cell_free(&loop->cells, block);
+    } else if (block->size < BIG_BLOCK || loop->closing) {
+        free(block);
+    } else {
+        struct job *job = memcpy(block, &(struct job){.run = free_job}, sizeof *job);
+
+        evg_workers_post(&dev->reaper, job, 0);
+    }
+}
+
 bool evg_chain_free_overflow(struct evgpu_chain *chain, size_t limit)
 {
     chain->extras = NULL; /* they may be in a block */
     for (struct overflow_block *block; (block = chain->overflow) && limit--;) {
         chain->overflow = block->next;
-        if (block->size == CELL_SIZE)
-            cell_free(&device_loop(chain->dev)->cells, block);
-        else
-            free(block);
+        free_block(chain->dev, block);
     }
     return !chain->overflow;
 }

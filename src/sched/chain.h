@@ -75,6 +75,11 @@ struct evgpu_chain {
     bool has_uses : 1;
     bool explained : 1;  /* the newest overflow block holds a sentence on its mistake or failure */
     bool wants_room : 1; /* it last parked on a predecessor only because that stream was full */
+    bool own : 1;        /* the library made it: it has no id, and counts in no statistic */
+    bool arriving : 1;   /* inside evgpu_submit(), so its timeout is yet to be set */
+    bool ready : 1;      /* it is in the handle's line of those */
+    bool needed : 1;     /* another has had to wait for it, so it is not passed over */
+    bool deserted : 1;   /* nobody is waiting for its result */
     /* Its progress, in this order. It is pending until its last callback begins. */
     bool barred : 1, started : 1, ended : 1, done_called : 1, pending : 1;
     struct chain_status status;
@@ -137,6 +142,12 @@ static inline const char *chain_label(const struct evgpu_chain *chain)
 static inline int chain_priority(const struct evgpu_chain *chain)
 {
     return rank_priority(chain->ticket.rank);
+}
+
+/* For a line other than the scheduler's. */
+static inline uint64_t chain_rank(const struct evgpu_chain *chain)
+{
+    return chain->ticket.rank & ~(RANK_IN_TREE | RANK_LATE);
 }
 
 static inline void chain_make_due(struct evgpu_chain *chain)

@@ -43,7 +43,7 @@ static void offer_idle_streams(struct evgpu_stream *urgent)
         chain_unpark(chain);
         list_append(&offered, &chain->ticket.link);
     }
-    list_splice(urgent->dev->gpu->schedule.woken.next, &offered);
+    list_splice(&urgent->dev->gpu->schedule.woken, &offered);
 }
 
 uint64_t evg_collect(struct evgpu *gpu)
@@ -80,7 +80,8 @@ uint64_t evg_collect(struct evgpu *gpu)
 static struct evgpu_chain *next_for(struct evgpu_stream *stream)
 {
     const union ticket *first = line_first(stream_line(stream));
-    struct evgpu_chain *chain = first ? chain_at(&first->link) : NULL;
+    bool passed_over = first && first->rank & RANK_LATE && stream_load(stream);
+    struct evgpu_chain *chain = first && !passed_over ? chain_at(&first->link) : NULL;
 
     if (stream->general && stream_load(stream)) {
         const struct list *parked = &step_at(stream, stream->handed)->parked;

@@ -4,6 +4,7 @@
 
 #include "loop/op.h"
 #include "sched/order.h"
+#include "sched/overload.h"
 #include "sched/park.h"
 
 static uint32_t steps_retired(const struct evgpu_chain *chain)
@@ -187,6 +188,8 @@ static void cancel(struct loop *loop, struct op *op)
     struct evgpu_chain *chain = CONTAINER_OF(op, struct evgpu_chain, op);
 
     (void)loop;
+    if (op->verdict == EVGPU_ETIMEDOUT && chain->oldest)
+        evg_note_overload(chain->dev);
     chain_make_due(chain);
     halt(chain, op->verdict);
 }
@@ -208,5 +211,19 @@ static bool has_ended(const struct op *op)
     return CONTAINER_OF(op, struct evgpu_chain, op)->ended;
 }
 
+static void reconsider(struct op *op)
+{
+    evg_chain_reconsider(CONTAINER_OF(op, struct evgpu_chain, op));
+}
+
+void evg_chain_desert(struct evgpu_chain *chain)
+{
+    const struct step *oldest = chain->oldest;
+
+    chain->deserted = true;
+    if (oldest && oldest->state == STEP_RUNNING && oldest->type->waits_outside)
+        evg_op_cancel(device_loop(chain->dev), &chain->op, EVGPU_ECANCELED);
+}
+
 const struct op_type evg_chain_type = {
-    .deliver = deliver, .cancel = cancel, .has_ended = has_ended};
+    .deliver = deliver, .cancel = cancel, .has_ended = has_ended, .deadline_moved = reconsider};

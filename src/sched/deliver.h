@@ -10,6 +10,9 @@ extern const struct op_type evg_chain_type;
 void evg_chain_lose(struct evgpu_chain *chain);
 /* Has each cancelled chain whose done waits for a function look again. */
 void evg_recall_lingering(struct evgpu *gpu);
+/* Nobody is waiting for it. It runs on, but is cancelled where it would wait for something outside.
+ */
+void evg_chain_desert(struct evgpu_chain *chain);
 /* Ends the done of a chain that stays open. */
 void evg_chain_close(struct evgpu_chain *chain);
 

@@ -23,20 +23,24 @@ static void add_waits(struct step *step, const struct predecessors *predecessors
     for (uint32_t i = 0; i < predecessors->count; i++) {
         struct evgpu_stream *other = predecessors->steps[i]->stream;
         uint64_t point = predecessors->steps[i]->task.point;
+        bool counts = !chain_of(step)->own && !chain_of(predecessors->steps[i])->own;
 
         if (other == stream || stream->waited[other->index] >= point ||
             atomic_load(&other->timeline->finished) >= point) {
-            step->dev->stats.waits_skipped++;
+            step->dev->stats.waits_skipped += counts;
             continue;
         }
         step_await(predecessors->steps[i]);
+        while (!step_at(other, point)->task.awaited &&
+               !engine_marks_every_point(&step->dev->engine))
+            point++;
         stream->waited[other->index] = point;
         if (other->head && other->head != stream->head)
             stream->tied_until = task->point;
         stream_ref(other);
         waits[task->wait_count] = (struct wait){other->timeline, point, other};
         task->wait_count = (task->wait_count + 1U) & 7;
-        step->dev->stats.waits_issued++;
+        step->dev->stats.waits_issued += counts;
     }
 }
 
@@ -64,7 +68,7 @@ static bool ends_a_quarter(const struct step *step)
 
     return steps >= limits->max_depth ||
            (steps >= limits->min_depth && 4 * stream->unawaited_time >= STREAM_TIME) ||
-           chain_priority(chain_of(step)) < 0 || step->task.command.entries > 1;
+           chain_priority(chain_of(step)) < 0 || step->task.command.entries > MAX_COMMANDS / 4;
 }
 
 void evg_hand_over(struct step *step, struct evgpu_stream *stream,

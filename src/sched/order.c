@@ -1,7 +1,9 @@
 /* Who waits for whom. A step follows the one before it in its chain; a read follows the buffer's
- * last write; a write follows that write and every read since. */
+ * last write; a write follows that write and every read since. Wraps that overlap are ordered as
+ * if they were one buffer. */
 #include "sched/order.h"
 
+#include "object/wraps.h"
 #include "sched/park.h"
 
 #define FEW_USES 16 /* so few are not worth passing over */
@@ -11,20 +13,17 @@ static void link_use(struct use *use, struct access *access, bool hold)
     struct evgpu_buf *buf = use->buf;
     struct history *history = buf_history(buf, use->part);
     const struct slab *slab = history->version->block.slab;
+    struct access marks = buf_access(buf, use->part);
 
-    access->spoiled = buf_spoil_mark(buf, use->part);
+    *access = (struct access){marks.marks, marks.index, access->flags};
     use->history = history;
     buf->active++;
     if (use->writes) {
         history->writer = use->step;
         history->writes++;
         use->held = hold && buf_has_host_bytes(buf);
+        buf->dev->gpu->wraps.writes += !!(buf->flags & BUF_WRAPPED);
     }
-    if (UNLIKELY(access->flags & ACCESS_DISCARDS) && use->part == WHOLE &&
-        buf->flags & EVGPU_BUF_SHAREABLE)
-        buf->flags |= BUF_UNWRITTEN; /* the uses of its parts come after this one */
-    if (access->flags & ACCESS_STORES)
-        buf->flags &= ~(unsigned)BUF_UNWRITTEN;
     use->writer = history->writer;
     use->write = history->writes;
     list_append(&history->uses, &use->link);
@@ -37,8 +36,6 @@ void evg_uses_link(struct step *step)
     const struct extras *extras = chain_of(step)->extras;
     struct use *uses = uses_of(step);
 
-    if (UNLIKELY(step->type->accept))
-        step->type->accept(step);
     for (uint32_t i = 0; i < step->task.access_count; i++)
         link_use(&uses[i], &step->task.accesses[i], extras && extras->holding);
 }
@@ -54,6 +51,26 @@ static void drop_use(struct use *use)
     buf_unclaim(buf);
 }
 
+/* The part that a linked use is of, or WHOLE. */
+static uint32_t part_of(const struct use *use, const struct access *access)
+{
+    return use->history == &use->history->version->whole ? WHOLE : access->index;
+}
+
+/* Runners know nothing of overlaps, so steps on those wait in the library until this is done. */
+static void end_write_to_wrap(const struct use *use, const struct access *access)
+{
+    const struct evgpu_buf *buf = use->history->version->buf;
+
+    buf->dev->gpu->wraps.writes--;
+    if (LIKELY(!(buf->flags & BUF_OVERLAPS)))
+        return;
+    if (use->step->task.result && access->flags & ACCESS_SPOILS)
+        evg_overlaps_spoil(buf, part_of(use, access));
+    else if (!use->step->task.result && access->flags & ACCESS_MENDS)
+        evg_overlaps_mend(buf, part_of(use, access));
+}
+
 void evg_uses_unlink(struct step *step)
 {
     for (uint32_t i = 0; i < step->task.access_count; i++) {
@@ -63,6 +80,8 @@ void evg_uses_unlink(struct step *step)
         history->version->buf->active--;
         if (use->writes && !write_has_ended(history, use->write))
             history->writes_ended = use->write;
+        if (use->writes && history->version->buf->flags & BUF_WRAPPED)
+            end_write_to_wrap(use, &step->task.accesses[i]);
         if (!use->held)
             drop_use(use);
     }
@@ -129,6 +148,73 @@ static struct step *blocker_of_write(const struct use *use, struct predecessors 
     return NULL;
 }
 
+static bool comes_before(const struct step *a, const struct step *b)
+{
+    if (a->task.chain == b->task.chain)
+        return a->index < b->index;
+    return rank_serial(chain_of(a)->ticket.rank) < rank_serial(chain_of(b)->ticket.rank);
+}
+
+/* The last use in the history that comes before the step, or else the list's head. It searches from
+ * both ends, since a step looks when it is the newest, and again when it is nearly the oldest. */
+static const struct list *last_before(const struct history *history, const struct step *step)
+{
+    const struct list *head = &history->uses;
+
+    for (const struct list *back = head->prev, *front = head->next; back != head;
+         back = back->prev, front = front->next) {
+        if (comes_before(CONTAINER_OF(back, struct use, link)->step, step))
+            return back;
+        if (!comes_before(CONTAINER_OF(front, struct use, link)->step, step))
+            return front->prev;
+    }
+    return head;
+}
+
+struct overlap_search {
+    const struct use *use;
+    struct predecessors *predecessors;
+    struct step *blocker;
+};
+
+static bool finds_blocker(struct overlap overlap, void *arg)
+{
+    struct overlap_search *search = arg;
+    const struct use *use = search->use;
+    const struct history *history = buf_history(overlap.buf, overlap.part);
+
+    if (!use->writes && write_has_ended(history, history->writes))
+        return false;
+    for (const struct list *link = last_before(history, use->step); link != &history->uses;
+         link = link->prev) {
+        const struct use *earlier = CONTAINER_OF(link, struct use, link);
+        bool blocks;
+
+        if (earlier->writes)
+            blocks = earlier->step->state != STEP_RETIRED ||
+                     (use->writes && earlier->held &&
+                      earlier->step->task.chain != use->step->task.chain);
+        else
+            blocks = use->writes && !can_follow(use->step, earlier->step, search->predecessors);
+        if (blocks)
+            search->blocker = earlier->step;
+        if (blocks || earlier->writes)
+            break;
+    }
+    return search->blocker;
+}
+
+static struct step *blocker_in_overlaps(const struct use *use, const struct access *access,
+                                        struct predecessors *predecessors)
+{
+    const struct evgpu_buf *buf = use->history->version->buf;
+    struct overlap_search search = {use, predecessors, NULL};
+
+    if (use->writes || (access->flags & ACCESS_READ && buf->dev->gpu->wraps.writes))
+        evg_overlaps_visit(buf, part_of(use, access), finds_blocker, &search);
+    return search.blocker;
+}
+
 struct step *evg_find_blocker(struct step *step, struct predecessors *predecessors)
 {
     struct step *previous = chain_of(step)->last;
@@ -144,6 +230,8 @@ struct step *evg_find_blocker(struct step *step, struct predecessors *predecesso
         else if (!write_has_ended(use->history, use->write) &&
                  !can_follow(step, use->writer, predecessors))
             blocker = use->writer;
+        if (!blocker && UNLIKELY(use->history->version->buf->flags & BUF_OVERLAPS))
+            blocker = blocker_in_overlaps(use, &step->task.accesses[i], predecessors);
         if (blocker) {
             step->task.first_use = i < FEW_USES ? 0 : i;
             return blocker;

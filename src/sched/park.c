@@ -6,12 +6,23 @@
 
 void evg_chain_wake(struct evgpu_chain *chain)
 {
-    struct list *woken = &chain->dev->gpu->schedule.woken;
-
     INVARIANT(!chain->barred && !chain->ended);
     chain_unpark(chain);
-    list_append(chain_priority(chain) > 0 ? woken->next : woken, &chain->ticket.link);
+    list_append(&chain->dev->gpu->schedule.woken, &chain->ticket.link);
     loop_wake(device_loop(chain->dev));
+}
+
+void evg_chain_reconsider(struct evgpu_chain *chain)
+{
+    struct step *oldest = chain->oldest;
+
+    if (oldest && oldest->state == STEP_RUNNING && oldest->type->promote)
+        oldest->type->promote(oldest);
+    if (!(chain->ticket.rank & RANK_LATE))
+        return;
+    if (chain->cursor)
+        evg_chain_wake(chain); /* first, since a line is ordered by the rank */
+    chain->ticket.rank &= ~RANK_LATE;
 }
 
 /* A barred chain waits for the barrier, so the loan goes on to that. */
@@ -19,14 +30,12 @@ void evg_chain_lend(struct evgpu_chain *chain, int priority)
 {
     while (chain && priority > chain_priority(chain)) {
         struct device_chains *chains = &chain->dev->chains;
-        struct step *oldest = chain->oldest;
         bool parked = !chain->barred && (chain->cursor || !chain->started);
 
         if (parked)
             chain_unpark(chain); /* a line is ordered by the rank that is about to change */
         chain->ticket.rank = rank_with_priority(chain->ticket.rank, priority);
-        if (oldest && oldest->state == STEP_RUNNING && oldest->type->promote)
-            oldest->type->promote(oldest);
+        evg_chain_reconsider(chain);
         if (parked)
             evg_chain_wake(chain);
         if (!chain->barred)
@@ -41,15 +50,22 @@ static void park(struct evgpu_chain *chain, struct step *blocker, bool until_end
 {
     struct evgpu_chain *other = chain_of(blocker);
     struct list *parked = &blocker->parked;
-    bool first = chain_priority(chain) > 0;
+    /* evg_refill() checks only this list's head, so a chain that needs room goes there. */
+    bool first = wants_room && !list_empty(parked) &&
+                 (!chain_at(parked->next)->wants_room ||
+                  chain->ticket.rank < chain_at(parked->next)->ticket.rank);
 
-    /* A refill looks only at the first, and takes it if that wants room. */
-    if (wants_room && !list_empty(parked))
-        first |= !chain_at(parked->next)->wants_room && chain_priority(chain_at(parked->next)) <= 0;
     chain->wants_room = wants_room;
     list_append(first ? parked->next : parked, &chain->ticket.link);
     if (until_end || blocker->state == STEP_HANDED)
         step_await(blocker);
+    if (atomic_load_explicit(&chain->status.halt, memory_order_relaxed))
+        return;
+    if (other != chain && !other->needed) {
+        other->needed = true;
+        if (other->op.timeout.key)
+            evg_chain_reconsider(other);
+    }
     /* A step that a stream has cannot be hurried, but a held write lasts until its chain's done. */
     if (blocker->state != STEP_HANDED || (other->extras && other->extras->holding))
         evg_chain_lend(other, chain_priority(chain));

@@ -12,6 +12,9 @@ void evg_park_for_room(struct evgpu_chain *chain, struct step *tie);
 void evg_park_in_line(struct evgpu_chain *chain, struct evgpu_stream *stream);
 /* Has the chain look at its next step again, wherever it is parked. */
 void evg_chain_wake(struct evgpu_chain *chain);
+/* Tells the step that runs, or else wakes the chain if it is passed over: its deadline has changed,
+ * or it is needed. */
+void evg_chain_reconsider(struct evgpu_chain *chain);
 /* Raises the chain's priority to that of one which waits for it, unless it is as high already. */
 void evg_chain_lend(struct evgpu_chain *chain, int priority);
 
@@ -24,6 +27,11 @@ static inline void chain_unpark(struct evgpu_chain *chain)
 {
     const struct step *step = chain->cursor;
 
+    if (chain->ready) {
+        chain->ready = false;
+        line_leave(&chain->dev->gpu->schedule.ready, &chain->ticket);
+        return;
+    }
     if (UNLIKELY(ticket_in_tree(&chain->ticket)))
         /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): one in a line has a next step */
         line_leave(step->stream ? &step->stream->line : &step->dev->streams.line, &chain->ticket);
@@ -31,16 +39,11 @@ static inline void chain_unpark(struct evgpu_chain *chain)
         list_remove(&chain->ticket.link);
 }
 
-/* Urgent chains are parked at the front, and take those behind them to the front of the woken. */
 static inline void step_wake_parked(struct step *step)
 {
     if (list_empty(&step->parked))
         return;
-
-    struct list *woken = &step->dev->gpu->schedule.woken;
-
-    list_splice(chain_priority(chain_at(step->parked.next)) > 0 ? woken->next : woken,
-                &step->parked);
+    list_splice(&step->dev->gpu->schedule.woken, &step->parked);
     loop_wake(device_loop(step->dev));
 }
 

@@ -22,6 +22,8 @@ static inline uint64_t patience_of(const struct step *step)
 {
     uint64_t wake_time = step->dev->be->wake_time, time = task_expected(&step->task);
 
+    if (UNLIKELY(chain_of(step)->ticket.rank & RANK_LATE))
+        return 0;
     for (int i = 0; i < LOOK_AHEAD && 8 * time < wake_time; i++) {
         if (!(step = step->next))
             return wake_time;

@@ -42,8 +42,8 @@ static void take_back(struct evgpu_stream *stream, uint64_t kept)
         step->stream = NULL;
         step->task.first_use = 0;
         step->task.wait_count = 0;
-        chain->dev->stats.steps_running--;
-        chain->dev->stats.steps_waiting++;
+        chain->dev->stats.steps_running -= !chain->own;
+        chain->dev->stats.steps_waiting += !chain->own;
         step_wake_parked(step);
     }
     stream->handed = stream->flushed = kept;
@@ -51,7 +51,7 @@ static void take_back(struct evgpu_stream *stream, uint64_t kept)
     stream->slow = min_u64(stream->slow, kept);
     stream->independent = min_u64(stream->independent, kept);
     memset(stream->waited, 0, sizeof stream->waited);
-    list_splice(stream->dev->gpu->schedule.woken.next, &rewound);
+    list_splice(&stream->dev->gpu->schedule.woken, &rewound);
 }
 
 /* The step that is running stays, and so does any that another stream is waiting for. */

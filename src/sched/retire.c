@@ -22,6 +22,8 @@ static ALWAYS_INLINE void end_chain(struct evgpu_chain *chain)
     }
     chain->ended = true;
     chain_make_due(chain);
+    if (UNLIKELY(chain->own))
+        return;
     chains_remove(chain);
     device_freed_room(dev);
 }
@@ -42,7 +44,7 @@ static ALWAYS_INLINE void retire(struct step *step)
         step->type->count(step, &step->dev->stats);
     step->state = STEP_RETIRED;
     chain->oldest = step->next;
-    chain->dev->stats.steps_running--;
+    chain->dev->stats.steps_running -= !chain->own;
     if (step->task.access_count)
         evg_uses_unlink(step);
     step_drop(step);
@@ -65,6 +67,8 @@ void evg_step_return(struct step *step, struct interval ran)
     if (trace && !step->task.result)
         evg_trace_span(trace, TRACE_ANY_TRACK, evg_step_name(step), chain_label(chain_of(step)),
                        ran.start, ran.end);
+    if (step->work && !step->task.result)
+        evg_estimate_learn(step->dev->gpu->estimates, step->work, ran, ran.end - ran.start);
     device_is_lost(step->dev); /* so that the notice comes before the chain's end */
     retire(step);
 }
@@ -92,7 +96,7 @@ static void learn(const struct step *step, const struct point_data *data)
     for (uint8_t i = 0; i < task->wait_count; i++) {
         const struct evgpu_stream *other = data->waits[i].owner;
         uint64_t point = data->waits[i].point;
-        bool on_record = other->retired >= point && other->handed - point <= other->timeline->mask;
+        bool on_record = other->handed - point <= other->timeline->mask;
 
         stream->unblocked_at =
             max_u64(stream->unblocked_at,
@@ -130,13 +134,24 @@ static inline int end_on_stream(struct step *step)
     return units;
 }
 
-/* Its chain's earlier steps have ended too, but their streams may have yet to say so. */
 /* NOLINTNEXTLINE(misc-no-recursion): never deeper than there are streams */
-static bool retire_earlier_steps(const struct step *step, int *units)
+static bool retire_other(struct evgpu_stream *stream, uint64_t point, int *units)
 {
+    return stream->retired >= point ||
+           (timeline_reached(stream->timeline) >= point && evg_retire_up_to(stream, point, units));
+}
+
+/* What it has waited for has ended too, but those streams may have yet to say so. */
+/* NOLINTNEXTLINE(misc-no-recursion) */
+static inline bool retire_predecessors(const struct step *step, int *units)
+{
+    const struct wait *waits = point_data(step->stream->timeline, step->task.point)->waits;
+
+    for (uint8_t i = 0; i < step->task.wait_count; i++)
+        if (!retire_other(waits[i].owner, waits[i].point, units))
+            return false;
     for (struct step *earlier; (earlier = chain_of(step)->oldest) != step;)
-        if (timeline_reached(earlier->stream->timeline) < earlier->task.point ||
-            !evg_retire_up_to(earlier->stream, earlier->task.point, units))
+        if (!retire_other(earlier->stream, earlier->task.point, units))
             return false;
     return true;
 }
@@ -164,7 +179,7 @@ bool evg_retire_up_to(struct evgpu_stream *stream, uint64_t point, int *units)
 
         while (fetched < min_u64(point, stream->retired + LOOK_AHEAD))
             prefetch_step(step_at(stream, ++fetched));
-        if (chain_of(step)->oldest != step && !retire_earlier_steps(step, units))
+        if (!retire_predecessors(step, units))
             break;
         *units -= end_on_stream(step);
     }

@@ -6,7 +6,7 @@
 
 /* step is its chain's oldest, and its task has been concluded. */
 void evg_step_retire(struct step *step);
-/* The same for one that has been out of the loop's hands, and is traced. */
+/* The same for one that has been out of the loop's hands, and is traced and learnt from. */
 void evg_step_return(struct step *step, struct interval ran);
 /* For a chain with no steps. */
 void evg_chain_end(struct evgpu_chain *chain);

@@ -60,7 +60,8 @@ struct step {
     /* Part of its work is done on the host: when it is issued, so that only uploads may be queued
      * before it; or when it is retired, so that nothing may be queued after it. */
     bool begins_on_host : 1, ends_on_host : 1;
-    bool after_uploads : 1; /* an upload that follows nothing but such uploads on the device */
+    bool may_leave_stream : 1; /* its type may make a host step of it */
+    bool after_uploads : 1;    /* an upload that follows nothing but such uploads on the device */
 };
 
 /* The only way up from this folder. Each function is optional, and runs on the loop. */
@@ -68,6 +69,7 @@ struct step_type {
     const char *name;
     /* NULL, or which one it is: a kernel's name. */
     const char *(*subject)(const struct step *step);
+    bool waits_outside; /* for something that may never come */
     /* Its chain has been accepted, and its uses are about to be linked. */
     void (*accept)(struct step *step);
     /* Its memory is ready. NULL if the step is too; else the list for its chain to wait in. */
@@ -83,7 +85,7 @@ struct step_type {
     /* A host step's predecessors have ended, and its arguments have addresses. From here on the
      * type has to conclude its task and call evg_step_retire(), even if the chain is halted. */
     void (*start)(struct step *step);
-    /* While it runs: its chain has been halted, or has been given a higher priority. */
+    /* While it runs: its chain has been halted, or has a new rank or deadline. */
     void (*recall)(struct step *step);
     void (*promote)(struct step *step);
     /* Follows step_make_due(), and may run one callback. */

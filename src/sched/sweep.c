@@ -35,6 +35,7 @@ static void open_nudge(struct mail *mail)
     if (device_is_lost(dev))
         evg_pacer_see_loss(&dev->pacer);
     evg_recall_lingering(dev->gpu);
+    device_freed_room(dev);
 }
 
 void evg_sweep_init(struct evgpu_device *dev)

@@ -45,6 +45,10 @@ void evg_use_part(struct step *step, uint32_t *number, struct evgpu_buf *buf, ui
     /* A launch with no blocks writes nothing. */
     if (flags & ACCESS_WRITE && !(step->place == NOWHERE && step->task.command.kind == BE_LAUNCH))
         flags |= ACCESS_SPOILS | (covers ? ACCESS_MENDS : 0);
+    if (covers && flags & ACCESS_WRITE &&
+        (step->place == IN_PASSING || step->task.command.kind == BE_FILL ||
+         be_is_copy(&step->task.command)))
+        flags |= ACCESS_COVERS;
     if (step->place == IN_PASSING)
         flags |= ACCESS_DISCARDS;
     else if (flags & (step->place == NOWHERE ? ACCESS_MENDS : ACCESS_WRITE))

@@ -145,7 +145,7 @@ static inline struct step *step_add(struct evgpu_chain *chain, const struct step
     task->access_count = shape->uses & MAX_ACCESSES;
     task->wait_count = 0;
     task->expected = 1;
-    task->awaited = task->gather = false;
+    task->awaited = task->gather = task->clears = false;
     step->type = shape->type;
     step->next = NULL;
     step->dev = chain->dev;
@@ -158,6 +158,7 @@ static inline struct step *step_add(struct evgpu_chain *chain, const struct step
     step->role = ROLE_COMPUTE;
     step->state = STEP_WAITING;
     step->chosen = step->small = step->begins_on_host = step->ends_on_host = false;
+    step->may_leave_stream = shape->size && shape->place == ON_STREAM;
     step->needs_pins = shape->place == ON_STREAM;
     *(chain->last ? &chain->last->next : &chain->oldest) = step;
     chain->last = step;

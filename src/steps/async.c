@@ -109,6 +109,7 @@ void evgpu_call_async(struct evgpu_chain *chain, const struct evgpu_arg *args, s
                       evgpu_start_fn start, evgpu_cb on_cancel, void *arg)
 {
     static const struct step_type type = {.name = "call_async",
+                                          .waits_outside = true,
                                           .start = step_make_due,
                                           .recall = step_make_due,
                                           .deliver = deliver,

@@ -1,6 +1,7 @@
 /* evgpu_discard(): a write of the whole buffer that does nothing. Accepting it may give the buffer
- * other memory. */
+ * other memory. A host buffer's bytes can be read at any time, so there it is a fill. */
 #include "steps/args.h"
+#include "steps/fill.h"
 
 static void rename_target(struct step *step)
 {
@@ -16,6 +17,10 @@ void evgpu_discard(struct evgpu_chain *chain, struct evgpu_buf *buf)
 
     if (!can_add(&title) || !evg_check_range(&title, "its target", buf, 0, &size, true))
         return;
+    if (buf_on_host(buf) && buf_is_cleared(buf)) {
+        evg_fill_add(&title, buf, 0, size, 0);
+        return;
+    }
 
     struct step *step = step_add(
         chain,

@@ -4,6 +4,7 @@
 
 #include "object/loss.h"
 #include "sched/failure.h"
+#include "sched/overload.h"
 #include "sched/place.h"
 #include "sched/retire.h"
 #include "steps/pace.h"
@@ -13,7 +14,7 @@ static void post_ended(struct flow *flow)
 {
     struct flow_step *own = CONTAINER_OF(flow, struct flow_step, flow);
 
-    own->ran.end = clock_now();
+    own->ran = (struct interval){flow->started_at, clock_now()};
     mailbox_post(&device_loop(own->dev)->mailbox, &own->ended);
 }
 
@@ -81,14 +82,14 @@ void evg_flow_step_start(struct step *step)
     flow->command = &step->task.command;
     flow->halt = &chain->status.halt;
     flow->packed = NULL;
+    flow->latest = evg_latest_start(step);
     flow->ended = post_ended;
     flow->rest = evg_whole_stretch(flow->command);
     flow->timed = own->measured && chain->extras && chain->extras->measure;
-    own->ran.start = loop_now(device_loop(step->dev));
     own->ended.open = open_ended;
     step->dev->gpu->schedule.worker_steps++;
     evg_count_big_copy(step, 1);
-    evg_flow_start(&own->dev->pacer, flow, chain->ticket.rank);
+    evg_flow_start(&own->dev->pacer, flow, chain_rank(chain));
 }
 
 void evg_flow_step_recall(struct step *step)
@@ -98,5 +99,6 @@ void evg_flow_step_recall(struct step *step)
 
 void evg_flow_step_promote(struct step *step)
 {
-    evg_flow_set_priority(&flow_step_of(step)->flow, chain_priority(chain_of(step)));
+    evg_flow_rerank(&flow_step_of(step)->flow, chain_priority(chain_of(step)),
+                    evg_latest_start(step));
 }

@@ -83,19 +83,38 @@ static bool check_params(const struct step_title *title, const struct be_kernel 
     if (passed != (size_t)kernel->param_count)
         return evg_mistake(title, EVGPU_EINVAL, "%zu arguments; the kernel takes %d", passed,
                            kernel->param_count);
-    for (size_t i = 0, position = 0; i < count && kernel->param_sizes; i++) {
+    for (size_t i = 0, position = 0; i < count; i++) {
         if (args[i].kind & EVGPU_ARG_HIDDEN)
             continue;
 
-        size_t size = args[i].kind == EVGPU_ARG_VALUE ? args[i].size : sizeof(void *);
-        uint32_t wanted = kernel->param_sizes[position++];
+        bool is_value = args[i].kind == EVGPU_ARG_VALUE;
+        size_t size = is_value ? args[i].size : sizeof(void *);
+        struct evgpu_param wanted = kernel->params[position++];
 
-        if (wanted && wanted != size)
+        if (wanted.size && wanted.size != size)
             return evg_mistake(title, EVGPU_EINVAL,
                                "argument %zu has a size of %zu bytes; the kernel takes %u", i, size,
-                               wanted);
+                               wanted.size);
+        if (!is_value && wanted.kind & EVGPU_PARAM_FLOAT)
+            return evg_mistake(title, EVGPU_EINVAL,
+                               "argument %zu is a buffer; the kernel takes a double there", i);
+        if (!is_value && wanted.kind & EVGPU_ARG_WRITE && args[i].buf->flags & EVGPU_BUF_READONLY)
+            return evg_mistake(title, EVGPU_EINVAL,
+                               "argument %zu is a frozen or read-only buffer, and the kernel's "
+                               "pointer is not const",
+                               i);
     }
     return true;
+}
+
+static void note_mutable_pointers(struct step *step, const struct evgpu_param *params)
+{
+    for (uint32_t i = 0; i < step->task.access_count; i++) {
+        uint16_t position = uses_of(step)[i].position;
+
+        if (position != NOT_PASSED && params[position].kind & EVGPU_ARG_WRITE)
+            step->task.accesses[i].flags |= ACCESS_MUTABLE;
+    }
 }
 
 static ALWAYS_INLINE void ask_backend(const struct step *step)
@@ -119,6 +138,12 @@ void evgpu_launch(struct evgpu_chain *chain, struct evgpu_kernel *handle,
     if (!can_add(&title))
         return;
     title.kernel = kernel ? kernel->name : NULL;
+    if (UNLIKELY(!kernel) && *chain->dev->gpu->missing_kernel) {
+        evg_mistake(&title, EVGPU_EINVAL,
+                    "the kernel is NULL; the last that was not found is \"%s\"",
+                    chain->dev->gpu->missing_kernel);
+        return;
+    }
     if (UNLIKELY(!kernel || !grid || module_of(kernel)->dev != chain->dev)) {
         evg_mistake(&title, EVGPU_EINVAL, "%s",
                     !kernel ? "the kernel is NULL"
@@ -154,5 +179,7 @@ void evgpu_launch(struct evgpu_chain *chain, struct evgpu_kernel *handle,
         evg_step_choose_stream(step);
     if (count)
         evg_step_take_args(step, args, count, FOR_KERNEL);
+    if (kernel->has_signature)
+        note_mutable_pointers(step, kernel->params);
     ask_backend(step);
 }

@@ -1,4 +1,5 @@
 /* evgpu_offload(): a function of the caller's, on a worker, in order of its chain's rank. */
+#include "sched/overload.h"
 #include "sched/retire.h"
 #include "steps/args.h"
 
@@ -45,10 +46,10 @@ static void start(struct step *step)
     struct offload *offload = offload_of(step);
     struct evgpu *gpu = step->dev->gpu;
 
-    offload->job = (struct job){.run = perform};
+    offload->job = (struct job){.run = perform, .latest = evg_latest_start(step)};
     offload->ended.open = open_ended;
     gpu->schedule.worker_steps++;
-    if (evg_workers_post_ranked(&gpu->offloads, &offload->job, chain_of(step)->ticket.rank) == 0)
+    if (evg_workers_post_ranked(&gpu->offloads, &offload->job, chain_rank(chain_of(step))) == 0)
         return;
     evg_task_fail(&step->task, be_status(EVGPU_ENOMEM));
     open_ended(&offload->ended);
@@ -65,7 +66,7 @@ static void recall(struct step *step)
 static void promote(struct step *step)
 {
     evg_workers_rerank(&step->dev->gpu->offloads, &offload_of(step)->job,
-                       chain_of(step)->ticket.rank);
+                       chain_rank(chain_of(step)), evg_latest_start(step));
 }
 
 void evgpu_offload(struct evgpu_chain *chain, const struct evgpu_arg *args, size_t count,
@@ -81,4 +82,5 @@ void evgpu_offload(struct evgpu_chain *chain, const struct evgpu_arg *args, size
         return;
     offload_of(step)->fn = fn;
     offload_of(step)->arg = arg;
+    step_set_work(step, (uintptr_t)fn, 1);
 }

@@ -2,14 +2,14 @@
  * commands, and one use for each buffer or part that says what the steps do to it together. */
 #include "object/graph.h"
 #include "object/loss.h"
-#include "sched/accept.h"
+#include "steps/accept.h"
 #include "steps/add.h"
 
 #include <stdio.h>
 
 #define ALIGNMENT 16 /* of values, and so of everything */
 
-/* A step's use, with its place in the order. */
+/* A step's use, with its place in the order: twice the step's index, and one more for a write. */
 struct placed_use {
     struct graph_use use;
     uint64_t place;
@@ -83,32 +83,81 @@ static int by_buffer_and_place(const void *left, const void *right)
     return order ? order : compare(a->place, b->place);
 }
 
-/* Leaves one use for each buffer or part at the start of uses, and returns how many. A read counts
- * only if nothing has written all of it before. Scratch is only held: nothing else can see it. */
-static size_t merge_uses(const struct evgpu_chain *chain, struct placed_use *uses)
+/* Puts the steps' uses in order, and returns how many there are. */
+static size_t list_uses(const struct evgpu_chain *chain, struct placed_use *uses)
 {
-    size_t count = 0, merged = 0;
+    size_t count = 0;
 
     for (const struct step *step = chain->oldest; step; step = step->next) {
         for (uint32_t i = 0; i < step->task.access_count; i++) {
             const struct use *use = &uses_of(step)[i];
-            bool scratch = use->buf->flags & BUF_GRAPH_SCRATCH;
-            uint32_t flags = scratch ? ACCESS_SCRATCH : step->task.accesses[i].flags;
+            uint32_t flags = step->task.accesses[i].flags;
 
-            uses[count++] = (struct placed_use){{use->buf, scratch ? WHOLE : use->part, flags},
+            uses[count++] = (struct placed_use){{use->buf, use->part, flags},
                                                 2 * (uint64_t)step->index + !(flags & ACCESS_READ)};
         }
     }
     qsort(uses, count, sizeof *uses, by_buffer_and_place);
+    return count;
+}
+
+static bool are_of_one_part(const struct graph_use *a, const struct graph_use *b)
+{
+    return a->buf == b->buf && a->part == b->part;
+}
+
+static int by_place_and_buffer(const void *left, const void *right)
+{
+    const struct placed_use *a = left, *b = right;
+    int order = compare(a->place / 2, b->place / 2);
+
+    return order ? order : by_buffer_and_place(left, right);
+}
+
+/* Lists the memory that each run has to clear, with the use before which it does so: scratch and
+ * what it has discarded, unless that use covers it. Returns how many there are. */
+static size_t list_fills(const struct placed_use *uses, size_t count, struct placed_use *fills)
+{
+    size_t listed = 0;
+    bool stale = false;
+
+    for (size_t i = 0; i < count; i++) {
+        const struct graph_use *use = &uses[i].use;
+        bool scratch = use->buf->flags & BUF_GRAPH_SCRATCH;
+
+        /* Partitioned scratch is cleared whole, by way of the use that holds it. */
+        if (!i || !are_of_one_part(&uses[i - 1].use, use))
+            stale = scratch && use->part == WHOLE;
+        bool last = i + 1 == count || !are_of_one_part(&uses[i + 1].use, use);
+
+        if (buf_is_cleared(use->buf) &&
+            ((stale && !(use->flags & ACCESS_COVERS)) ||
+             (last && use->flags & ACCESS_DISCARDS && buf_parts_stale_together(use->buf))))
+            fills[listed++] = uses[i];
+        stale = use->flags & ACCESS_DISCARDS;
+    }
+    qsort(fills, listed, sizeof *fills, by_place_and_buffer);
+    return listed;
+}
+
+/* Leaves one use for each buffer or part at the start of uses, and returns how many. A read counts
+ * only if nothing has written all of it before. Scratch is only held: nothing else can see it. */
+static size_t merge_uses(struct placed_use *uses, size_t count)
+{
+    size_t merged = 0;
+
     for (size_t i = 0; i < count; i++) {
         struct graph_use use = uses[i].use, *last = merged ? &uses[merged - 1].use : NULL;
 
-        if (!last || last->buf != use.buf || last->part != use.part) {
+        if (use.buf->flags & BUF_GRAPH_SCRATCH)
+            use = (struct graph_use){use.buf, WHOLE, ACCESS_SCRATCH};
+        if (!last || !are_of_one_part(last, &use)) {
             uses[merged++].use = use;
             continue;
         }
         if (use.flags & ACCESS_DISCARDS)
             last->flags &= ~(uint32_t)ACCESS_STORES;
+        use.flags &= ~(uint32_t)ACCESS_COVERS; /* only its first use says what a run finds */
         last->flags |= use.flags & ~(last->flags & ACCESS_MENDS ? (uint32_t)ACCESS_READ : 0);
     }
     return merged;
@@ -118,6 +167,8 @@ static size_t merge_uses(const struct evgpu_chain *chain, struct placed_use *use
 struct layout {
     char *memory;
     size_t size;
+    const struct placed_use *fills;
+    size_t fill_count;
 };
 
 static void *keep(struct layout *layout, const void *from, size_t size)
@@ -152,26 +203,53 @@ static struct be_command keep_command(struct layout *layout, const struct be_com
     return command;
 }
 
+static void add_command(struct layout *layout, struct evgpu_graph *graph,
+                        const struct be_command *from)
+{
+    struct be_command command = keep_command(layout, from);
+
+    if (graph->commands)
+        graph->commands[graph->be.count++] = command;
+    graph->be.weight += evg_command_weight(graph->dev->be, from);
+    graph->launches += from->kind == BE_LAUNCH;
+    graph->bytes_copied += be_is_copy(from) ? from->where[0].size : 0;
+}
+
+/* Adds the fills from first on that come before the step, and returns the next one. */
+static size_t add_fills(struct layout *layout, struct evgpu_graph *graph, size_t first,
+                        const struct step *step)
+{
+    const struct placed_use *fills = layout->fills;
+
+    while (first < layout->fill_count && fills[first].place / 2 == step->index) {
+        struct evgpu_buf *buf = fills[first].use.buf;
+        struct evgpu_span span = buf_part_span(buf, fills[first].use.part);
+        struct be_arg where = {&buf->memory, span.dst_offset, span.size};
+
+        while (++first < layout->fill_count && fills[first].place / 2 == step->index &&
+               fills[first].use.buf == buf && fills[first - 1].use.part != WHOLE &&
+               fills[first].use.part == fills[first - 1].use.part + 1)
+            where.size += buf_part_span(buf, fills[first].use.part).size;
+        add_command(layout, graph,
+                    &(struct be_command){.kind = BE_FILL, .count = 1, .where = &where});
+    }
+    return first;
+}
+
 static struct evgpu_graph *lay_out(struct layout *layout, const struct evgpu_chain *chain,
                                    size_t use_count)
 {
     struct evgpu_graph graph = {.dev = chain->dev, .refs = 1, .use_count = use_count};
     struct evgpu_graph *place = keep(layout, NULL, sizeof graph);
+    size_t fill = 0;
 
     graph.uses = keep(layout, NULL, use_count * sizeof *graph.uses);
     graph.be.commands = graph.commands =
-        keep(layout, NULL, chain->step_count * sizeof *graph.commands);
+        keep(layout, NULL, (chain->step_count + layout->fill_count) * sizeof *graph.commands);
     for (const struct step *step = chain->oldest; step; step = step->next) {
-        if (step->place != ON_STREAM)
-            continue;
-
-        struct be_command command = keep_command(layout, &step->task.command);
-
-        if (place)
-            graph.commands[graph.be.count++] = command;
-        graph.be.weight += evg_command_weight(chain->dev->be, &step->task.command);
-        graph.launches += command.kind == BE_LAUNCH;
-        graph.bytes_copied += be_is_copy(&command) ? step->task.command.where[0].size : 0;
+        fill = add_fills(layout, &graph, fill, step);
+        if (step->place == ON_STREAM)
+            add_command(layout, &graph, &step->task.command);
     }
     if (chain_label(chain))
         (void)snprintf(graph.label, sizeof graph.label, "%s", chain_label(chain));
@@ -181,19 +259,26 @@ static struct evgpu_graph *lay_out(struct layout *layout, const struct evgpu_cha
 /* Each run writes turn, an empty buffer that it never spoils, and so follows the run before. */
 static struct evgpu_graph *record(const struct evgpu_chain *chain, struct evgpu_buf *turn)
 {
-    struct layout layout = {0};
     size_t count = 1;
 
     for (const struct step *step = chain->oldest; step; step = step->next)
         count += step->task.access_count;
 
-    struct placed_use *uses = malloc(count * sizeof *uses);
+    struct placed_use *uses = malloc(2 * count * sizeof *uses);
 
     if (!uses)
         return NULL;
-    count = merge_uses(chain, uses);
+
+    struct placed_use *fills = uses + count;
+
+    count = list_uses(chain, uses);
+
+    struct layout layout = {.fills = fills, .fill_count = list_fills(uses, count, fills)};
+
+    count = merge_uses(uses, count);
     lay_out(&layout, chain, count + 1);
-    layout = (struct layout){.memory = malloc(layout.size)};
+    layout.memory = malloc(layout.size);
+    layout.size = 0;
 
     struct evgpu_graph *graph = layout.memory ? lay_out(&layout, chain, count + 1) : NULL;
     size_t kept = 0;

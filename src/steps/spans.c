@@ -60,26 +60,76 @@ static bool check_span(const struct step_title *title, const struct copy_plan *p
     return true;
 }
 
+__extension__ typedef unsigned __int128 wide;
+
+/* The sum of (step * i + start) / unit, rounded down, for i below count. As in Euclid's algorithm,
+ * the roles of step and unit are swapped until one is 0. */
+static wide floor_sum(wide count, wide unit, wide step, wide start)
+{
+    for (wide sum = 0;;) {
+        sum += count * (count - 1) / 2 * (step / unit) + count * (start / unit);
+        step %= unit;
+
+        wide last = step * count + start % unit, before = unit;
+
+        if (last < unit)
+            return sum;
+        count = last / unit;
+        start = last % unit;
+        unit = step;
+        step = before;
+    }
+}
+
+/* The first of the spans that starts at or after offset on that side, in whose order they are. */
+static size_t first_from(const struct be_spans *spans, enum side side, size_t offset)
+{
+    size_t low = 0, high = spans->count;
+
+    while (low < high) {
+        size_t middle = low + (high - low) / 2;
+
+        if (offset_on(be_span_at(spans, middle), side) < offset)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
+/* The first source row that overlaps a destination, or the count of rows. Among the destinations,
+ * a source overlaps one exactly if a multiple of their pitch is less than a row's size from it. */
+static size_t first_overlapping_row(const struct be_spans *rows)
+{
+    size_t size = rows->first_row.size, start = rows->first_row.dst_offset, pitch = rows->dst_pitch;
+    size_t first = first_from(rows, SRC, start - min_u64(start, size - 1));
+    size_t end = first_from(rows, SRC, be_span_at(rows, rows->count - 1).dst_offset + size);
+    size_t low = first, high = end;
+    wide place = (wide)be_span_at(rows, first).src_offset + pitch - start;
+
+    while (low < high) {
+        size_t middle = low + (high - low) / 2, count = middle + 1 - first;
+
+        if (floor_sum(count, pitch, rows->src_pitch, place + size - 1) ==
+            floor_sum(count, pitch, rows->src_pitch, place - size))
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low < end ? low : rows->count;
+}
+
 /* Within one buffer. Of the destinations that start before a source ends, only the last can reach
  * it. */
 static bool check_sources_apart(const struct step_title *title, const struct be_spans *spans)
 {
-    for (size_t i = 0; i < spans->count; i++) {
+    for (size_t i = spans->list || spans->count < 2 ? 0 : first_overlapping_row(spans);
+         i < spans->count; i++) {
         struct evgpu_span source = be_span_at(spans, i);
-        size_t low = 0, high = spans->count;
+        size_t after = first_from(spans, DST, source.src_offset + source.size);
+        struct evgpu_span last = be_span_at(spans, after - (after > 0));
 
-        while (low < high) {
-            size_t middle = low + (high - low) / 2;
-
-            if (be_span_at(spans, middle).dst_offset < source.src_offset + source.size)
-                low = middle + 1;
-            else
-                high = middle;
-        }
-
-        struct evgpu_span last = be_span_at(spans, low - (low > 0));
-
-        if (low && last.dst_offset + last.size > source.src_offset)
+        if (after && last.dst_offset + last.size > source.src_offset)
             return evg_mistake(title, EVGPU_EINVAL,
                                "the destination at offset %zu overlaps the source at offset %zu",
                                last.dst_offset, source.src_offset);
@@ -104,6 +154,12 @@ static size_t use_parts(struct step *step, uint32_t *number, struct evgpu_buf *b
             if (step)
                 evg_use_part(step, number, buf, next, side == DST ? ACCESS_WRITE : ACCESS_READ,
                              range_covers_part(buf, offset_on(span, side), span.size, next));
+        /* Rows that end before the next part touch no other. */
+        if (!spans->list)
+            i = max_u64(i + 1, first_from(spans, side,
+                                          next * buf->parts->size -
+                                              min_u64(next * buf->parts->size, span.size - 1))) -
+                1;
     }
     return count;
 }
@@ -144,6 +200,9 @@ static struct be_spans *add_spans(const struct step_title *title, struct copy_pl
     evg_use_buffer(step, &number, DST, plan->dst, plan->spans ? 0 : first.dst_offset, plan->size,
                    ACCESS_WRITE, first.size == plan->dst->size);
     use_parts(step, &number, plan->dst, spans, DST);
+    /* Destinations do not overlap. A partitioned buffer's first use does not write. */
+    for (uint32_t i = plan->dst->parts ? 1 : 0; i < number && plan->size == plan->dst->size; i++)
+        step->task.accesses[i].flags |= ACCESS_COVERS;
     evg_use_buffer(step, &number, SRC, plan->src, plan->spans ? 0 : first.src_offset, plan->size,
                    ACCESS_READ, false);
     use_parts(step, &number, plan->src, sources, SRC);

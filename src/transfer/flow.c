@@ -51,6 +51,7 @@ static void release(struct piece *piece, struct be_result result, struct list *e
     if (!flow->result.status || result.status == EVGPU_ELOST)
         flow->result = result;
     list_prepend(&piece->supply->free, &piece->link); /* its chunk is still in the cache */
+    piece->flow = NULL;
     piece->supply->free_count++;
     piece->supply->shares -= flow->shares;
     flow->pieces--;
@@ -79,8 +80,12 @@ static void do_host_stage(struct job *job);
 static void go_to_worker(struct piece *piece, struct list *ended)
 {
     struct flow *flow = piece->flow;
+    struct pacer *pacer = piece->supply->pacer;
 
     piece->job.run = do_host_stage;
+    if (!pacer->checking)
+        pacer->checking =
+            !evg_workers_post(&pacer->thread, &pacer->stall_check, clock_now() + HOST_STALL_TIME);
     if (evg_flow_stops(flow))
         release(piece, flow->result, ended);
     else if (flow->writing)
@@ -120,6 +125,8 @@ static void start_piece(struct flow *flow, struct list *ended)
                             ? supply->overtaken + 1
                             : 0;
     flow->pieces++;
+    if (!flow->started_at)
+        flow->started_at = clock_now();
     piece->flow = flow;
     piece->stretch =
         evg_cut(supply->pacer->staging.engine->dev, flow->command, &flow->rest, piece_size(flow));
@@ -146,23 +153,46 @@ struct flow *evg_supply_next(const struct supply *supply)
 
     if (!one || !many)
         return one ? one : many;
+    if ((one->ticket.rank ^ many->ticket.rank) & RANK_LATE)
+        return one->ticket.rank < many->ticket.rank ? one : many;
     return flow_class(many, supply->overtaken) <= flow_class(one, 0) ? many : one;
 }
 
-/* A file is written a piece at a time, and one more on its way keeps that busy. A file that is read
+/* Until a worker has come back from it, a flow may be about to stall, and risks few pieces.
+ * A file is written a piece at a time, and one more on its way keeps that busy. A file that is read
  * leaves half of the chunks to others. One thread's fill is as fast as memory is. */
 static uint32_t max_pieces(const struct flow *flow)
 {
-    if (flow->target || flow->source)
-        return flow->target ? 2 : FILE_CHUNKS / 2;
-    return flow->command->kind == BE_FILL ? 1 : UINT32_MAX;
+    if (flow->route == ROUTE_STREAM || flow->route == ROUTE_RELAY)
+        return UINT32_MAX;
+    if (flow->command->kind == BE_FILL)
+        return 1;
+    return !flow->proven || flow->target ? 2 : flow->source ? FILE_CHUNKS / 2 : MEMORY_CHUNKS;
+}
+
+static bool has_turned_late(const struct flow *flow)
+{
+    return flow->latest && !flow->started_at && !(flow->ticket.rank & RANK_LATE) &&
+           flow->latest < clock_now();
+}
+
+static void rerank(struct flow *flow, uint64_t rank)
+{
+    bool in_line = flow->in_line;
+
+    leave_line(flow);
+    flow->ticket.rank = rank & ~RANK_IN_TREE;
+    if (in_line)
+        join_line(flow);
 }
 
 static void deal(struct supply *supply, struct list *ended)
 {
     for (struct flow *flow; supply->free_count && (flow = evg_supply_next(supply));) {
-        if (evg_flow_stops(flow) || flow->pieces == max_pieces(flow))
+        if (evg_flow_stops(flow) || flow->pieces >= max_pieces(flow))
             step_aside(flow, ended);
+        else if (has_turned_late(flow))
+            rerank(flow, flow->ticket.rank | RANK_LATE);
         else if (flow->route == ROUTE_STREAM && supply->shares + flow->shares > CHANNEL_SHARES)
             return;
         else
@@ -179,16 +209,18 @@ static void do_host_stage(struct job *job)
     struct supply *supply = piece->supply;
     struct pacer *pacer = supply->pacer;
     struct ends ends = {.from = piece->packed, .target = flow->target, .source = flow->source};
-    struct be_result result = flow->route == ROUTE_UP ? evg_staging_pin(&pacer->staging) : BE_OK;
-    uint64_t failed_at = 0, start = flow->timed ? clock_now() : 0;
+    struct be_result result = flow->route == ROUTE_UP ? evg_staging_pin(piece->staging) : BE_OK;
+    uint64_t failed_at = 0, start = clock_now();
     struct list ended;
 
     if (flow->route == ROUTE_DOWN)
         ends.from = chunk_of(piece);
     else if (flow->route == ROUTE_UP && !result.status)
         ends.to = chunk_of(piece);
+    atomic_store_explicit(&piece->worker_since, start, memory_order_relaxed);
     if (!result.status)
         result = evg_move(flow->command, piece->stretch, ends, &failed_at);
+    atomic_store_explicit(&piece->worker_since, 0, memory_order_relaxed);
     list_init(&ended);
     pthread_mutex_lock(&pacer->lock);
     if (flow->timed)
@@ -200,6 +232,9 @@ static void do_host_stage(struct job *job)
         flow->result = result;
     }
     write_next(flow, &ended);
+    if (!flow->proven && flow->rest.size && !flow->result.status && !result.status)
+        join_line(flow);
+    flow->proven = true;
     if (flow->route == ROUTE_UP && !result.status)
         go_to_channel(piece);
     else
@@ -246,13 +281,14 @@ void evg_flow_start(struct pacer *pacer, struct flow *flow, uint64_t rank)
     struct list ended;
 
     flow->supply = supply_for(pacer, flow);
-    flow->in_line = flow->begun = flow->writing = false;
+    flow->in_line = flow->begun = flow->proven = flow->writing = false;
+    flow->started_at = 0;
     list_init(&flow->unwritten);
     flow->pieces = 0;
     flow->result = BE_OK;
     flow->failed_at = UINT64_MAX;
     flow->nanoseconds = 0;
-    flow->ticket.rank = rank & ~RANK_IN_TREE;
+    flow->ticket.rank = rank;
     measure(flow);
     list_init(&ended);
     pthread_mutex_lock(&pacer->lock);
@@ -273,15 +309,23 @@ void evg_flow_recall(struct flow *flow)
     evg_pacer_unlock(pacer, &ended);
 }
 
-void evg_flow_set_priority(struct flow *flow, int priority)
+void evg_flow_rerank(struct flow *flow, int priority, uint64_t latest)
 {
     struct pacer *pacer = flow->supply->pacer;
 
     pthread_mutex_lock(&pacer->lock);
-    bool in_line = flow->in_line;
-    leave_line(flow);
-    flow->ticket.rank = rank_with_priority(flow->ticket.rank, priority);
-    if (in_line)
-        join_line(flow);
+    flow->latest = latest;
+    if (flow->pieces || flow->in_line) /* else it has ended, and its ticket is in a list */
+        rerank(flow, rank_with_priority(flow->ticket.rank, priority));
     pthread_mutex_unlock(&pacer->lock);
+}
+
+void evg_supply_add(struct supply *supply, struct piece *piece, struct list *ended)
+{
+    piece->supply = supply;
+    piece->sibling = supply->pieces;
+    supply->pieces = piece;
+    list_append(&supply->free, &piece->link);
+    supply->free_count++;
+    deal(supply, ended);
 }

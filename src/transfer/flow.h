@@ -37,15 +37,18 @@ struct flow {
     const char *packed;               /* of a relay: the source's bytes that are not yet cut */
     void (*ended)(struct flow *flow); /* called once, on any thread, with no lock held */
     struct stretch rest;
+    uint64_t latest; /* 0, or when it has to begin to be of any use: see RANK_LATE */
     uint8_t route, link;
     bool timed;
 
     bool in_line, begun;
+    bool proven;           /* one of its host stages has come back */
     uint8_t length;        /* enum length */
     uint8_t shares;        /* that each of its pieces takes of a channel: see PIECE_SHARES */
     bool writing;          /* a worker has one of its pieces for its target */
     struct list unwritten; /* the pieces that wait for that one */
     uint32_t pieces;
+    uint64_t started_at; /* when it got its first piece, or 0 */
     struct supply *supply;
     union ticket ticket;
     /* Final when ended is called. */
@@ -57,8 +60,11 @@ struct flow {
 struct piece {
     struct list link; /* among the free, the ready, those in flight or the unwritten */
     struct supply *supply;
-    size_t chunk; /* an offset in the staging memory */
-    struct flow *flow;
+    struct piece *sibling;         /* the next of all its supply's */
+    struct staging *staging;       /* where its chunk is: the pacer's, or a spare piece's own */
+    size_t chunk;                  /* an offset in that */
+    struct flow *flow;             /* NULL while it is free */
+    _Atomic uint64_t worker_since; /* 0 unless a worker is at it. That stores it without the lock */
     struct stretch stretch;
     const char *packed;
     uint32_t overtaken; /* by so many others, while it was ready in its channel */
@@ -75,7 +81,8 @@ struct supply {
     struct line flows[2]; /* by length */
     uint32_t overtaken;   /* single pieces that it has dealt since one of many */
     struct list free;
-    uint32_t free_count;
+    struct piece *pieces;
+    uint32_t free_count, spare_count;
     uint32_t shares; /* of the pieces that it has dealt */
 };
 
@@ -100,7 +107,8 @@ struct pacer {
     _Atomic size_t piece_size[LINK_COUNT]; /* stored under the lock; the loop reads it too */
     bool started;                          /* loop: that thread has been */
     struct workers thread, copiers, file_workers;
-    struct job round;
+    struct job round, stall_check;
+    bool checking;           /* that is queued */
     uint32_t failed_entries; /* the thread's own: into the context, in a row */
     pthread_mutex_t lock;
     struct list channels, in_flight;
@@ -112,7 +120,7 @@ struct pacer {
 void evg_flow_start(struct pacer *pacer, struct flow *flow, uint64_t rank);
 /* Loop, before it has heard of the flow's end. The first follows a halt. */
 void evg_flow_recall(struct flow *flow);
-void evg_flow_set_priority(struct flow *flow, int priority);
+void evg_flow_rerank(struct flow *flow, int priority, uint64_t latest);
 
 /* ---- For pacer.c, under the lock. Flows that end are added to ended. ---- */
 
@@ -122,6 +130,8 @@ struct flow *evg_supply_next(const struct supply *supply);
 bool evg_flow_stops(struct flow *flow);
 /* The piece leaves its channel: for its host stage, or for good. Not for a relay that is to run. */
 void evg_piece_leave_channel(struct piece *piece, struct be_result result, struct list *ended);
+/* The supply has a new piece. */
+void evg_supply_add(struct supply *supply, struct piece *piece, struct list *ended);
 /* Unlocks, and tells the flows in ended. */
 void evg_pacer_unlock(struct pacer *pacer, struct list *ended);
 
@@ -135,7 +145,7 @@ static inline uint64_t flow_class(const struct flow *flow, uint32_t overtaken)
 
 static inline char *chunk_of(const struct piece *piece)
 {
-    return piece->supply->pacer->staging.slab.address + piece->chunk;
+    return piece->staging->slab.address + piece->chunk;
 }
 
 #endif

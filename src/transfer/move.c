@@ -9,34 +9,45 @@
 #include <unistd.h>
 
 #define GATHER_SIZE (64 * KIB)
+#define MAX_TRIES 8
 
-/* Each of these advances *at past what it has moved, and returns 0 or a code. */
-static int read_file(int fd, char *to, size_t size, uint64_t *at)
+/* O_DIRECT refuses whatever is not aligned to the disk's blocks, so that goes through the page
+ * cache. Opening the file again would lose the process's locks on it, so the flag is switched off
+ * for a moment. Another worker may switch it on again first, hence the tries. */
+static ssize_t transfer(int fd, bool writing, char *memory, size_t size, uint64_t at)
 {
-    while (size) {
-        ssize_t done = pread(fd, to, size, (off_t)*at);
+    ssize_t done = -1;
 
-        if (done < 0 && errno == EINTR)
-            continue;
-        if (done <= 0)
-            return done ? errno : FILE_ENDED;
-        to += done;
-        size -= (size_t)done;
-        *at += (uint64_t)done;
+    for (int tries = 0, flags = 0; tries < MAX_TRIES; tries++) {
+        bool switched = flags > 0 && flags & O_DIRECT && fcntl(fd, F_SETFL, flags & ~O_DIRECT) == 0;
+
+        do
+            done =
+                writing ? pwrite(fd, memory, size, (off_t)at) : pread(fd, memory, size, (off_t)at);
+        while (done < 0 && errno == EINTR);
+
+        int error = errno;
+
+        if (switched)
+            (void)fcntl(fd, F_SETFL, flags);
+        if (done < 0 && error == EINVAL)
+            flags = fcntl(fd, F_GETFL);
+        errno = error;
+        if (done >= 0 || error != EINVAL)
+            break;
     }
-    return 0;
+    return done;
 }
 
-static int write_file(int fd, const char *from, size_t size, uint64_t *at)
+/* Advances *at past what it has moved, and returns 0 or a code. */
+static int move_file(int fd, bool writing, const char *memory, size_t size, uint64_t *at)
 {
     while (size) {
-        ssize_t done = pwrite(fd, from, size, (off_t)*at);
+        ssize_t done = transfer(fd, writing, (char *)memory, size, *at);
 
-        if (done < 0 && errno == EINTR)
-            continue;
         if (done <= 0)
-            return done ? errno : ENOSPC;
-        from += done;
+            return done ? errno : writing ? ENOSPC : FILE_ENDED;
+        memory += done;
         size -= (size_t)done;
         *at += (uint64_t)done;
     }
@@ -53,7 +64,7 @@ static int write_segments(int fd, const struct segments *segments, size_t offset
         size_t part = min_u64(size - done, sizeof gathered);
 
         evg_segments_read(segments, offset + done, gathered, part);
-        code = write_file(fd, gathered, part, at);
+        code = move_file(fd, true, gathered, part, at);
     }
     return code;
 }
@@ -86,7 +97,7 @@ static int move_span(const struct be_command *copy, struct evgpu_span span, cons
 
     if (ends->source) {
         *at = ends->source->offset + source_offset;
-        return read_file(ends->source->fd, to, span.size, at);
+        return move_file(ends->source->fd, false, to, span.size, at);
     }
     if (ends->target) {
         int fd = ends->target->fd, code = first ? check_writable(fd) : 0;
@@ -95,7 +106,7 @@ static int move_span(const struct be_command *copy, struct evgpu_span span, cons
         if (code)
             return code;
         return segments ? write_segments(fd, segments, source_offset, span.size, at)
-                        : write_file(fd, from, span.size, at);
+                        : move_file(fd, true, from, span.size, at);
     }
     if (segments)
         evg_segments_read(segments, source_offset, to, span.size);

@@ -3,6 +3,8 @@
  */
 #include "transfer/pacer.h"
 
+#include "transfer/stalls.h"
+
 /* If pieces were heard of together and the stream ran dry, they are too small to hide a wake-up. */
 static void learn_size(struct pacer *pacer, const struct piece *piece)
 {
@@ -45,7 +47,7 @@ static void plan_relay(struct piece *piece, struct list *relays)
                                  .ended = end_relay,
                                  .rest = piece->stretch,
                                  .route = ROUTE_UP,
-                                 .ticket.rank = flow->ticket.rank};
+                                 .ticket.rank = flow->ticket.rank & ~(RANK_IN_TREE | RANK_LATE)};
     list_append(relays, &piece->link);
 }
 
@@ -108,9 +110,8 @@ static void hear(struct listener *listener)
 /* Without the lock. Meanwhile the piece keeps its flow from ending, and that keeps the channel. */
 static enum interjected queue(struct channel *channel, struct piece *piece)
 {
-    struct pacer *pacer = channel->supply.pacer;
     const struct flow *flow = piece->flow;
-    struct be_arg chunk = {&pacer->staging.slab, piece->chunk, 0};
+    struct be_arg chunk = {&piece->staging->slab, piece->chunk, 0};
     struct piece_commands made;
 
     evg_piece_commands(channel->timeline->engine->dev, flow->command, piece->stretch,
@@ -182,7 +183,7 @@ static bool send_piece(struct channel *channel, struct piece *piece, struct afte
         piece->over = false;
         pthread_mutex_unlock(&pacer->lock);
         if (flow->route != ROUTE_STREAM)
-            refusal = evg_staging_pin(&pacer->staging);
+            refusal = evg_staging_pin(piece->staging);
         if (!refusal.status)
             outcome = queue(channel, piece);
         pthread_mutex_lock(&pacer->lock);
@@ -262,13 +263,14 @@ static void do_round(struct job *job)
 static void init_supply(struct supply *supply, struct pacer *pacer, struct workers *workers,
                         struct piece *pieces, uint32_t count, size_t first_chunk)
 {
-    *supply = (struct supply){.pacer = pacer, .workers = workers, .free_count = count};
+    *supply = (struct supply){.pacer = pacer, .workers = workers};
     line_init(&supply->flows[ONE_PIECE]);
     line_init(&supply->flows[MANY_PIECES]);
     list_init(&supply->free);
     for (uint32_t i = 0; i < count; i++) {
-        pieces[i] = (struct piece){.supply = supply, .chunk = chunk_offset(first_chunk + i)};
-        list_append(&supply->free, &pieces[i].link);
+        pieces[i] =
+            (struct piece){.staging = &pacer->staging, .chunk = chunk_offset(first_chunk + i)};
+        evg_supply_add(supply, &pieces[i], NULL);
     }
 }
 
@@ -292,7 +294,7 @@ void evg_pacer_init(struct pacer *pacer, struct engine *engine)
                   {&pacer->file_chunks, &pacer->file_workers, FILE_CHUNKS},
                   {&pacer->host_turns, &pacer->copiers, MEMORY_CHUNKS}};
 
-    evg_staging_init(&pacer->staging, engine);
+    evg_staging_init(&pacer->staging, engine, chunk_offset(STAGING_CHUNKS));
     for (int link = 0; link < LINK_COUNT; link++)
         atomic_init(&pacer->piece_size[link], engine->dev->host_memory ? CHUNK_SIZE
                                               : link >= LINK_LOCAL ? FIRST_PIECE * DEVICE_SPEEDUP
@@ -301,6 +303,7 @@ void evg_pacer_init(struct pacer *pacer, struct engine *engine)
     evg_workers_init(&pacer->copiers, "evgpu-copy", MEMORY_CHUNKS);
     evg_workers_init(&pacer->file_workers, "evgpu-file", FILE_CHUNKS);
     pacer->round.run = do_round;
+    pacer->stall_check.run = evg_check_stalls;
     pthread_mutex_init(&pacer->lock, NULL);
     list_init(&pacer->channels);
     list_init(&pacer->in_flight);
@@ -328,6 +331,7 @@ void evg_pacer_stop(struct pacer *pacer)
     evg_workers_stop(&pacer->file_workers);
     evg_workers_stop(&pacer->copiers);
     evg_workers_stop(&pacer->thread);
+    evg_spares_free(pacer);
     evg_staging_free(&pacer->staging);
     pthread_mutex_destroy(&pacer->lock);
 }

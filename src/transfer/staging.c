@@ -5,12 +5,11 @@
 
 _Static_assert(SMALL_COPY / SLOT_SIZE < 64, "a small copy's slots are in one word");
 
-void evg_staging_init(struct staging *staging, struct engine *engine)
+void evg_staging_init(struct staging *staging, struct engine *engine, size_t size)
 {
-    *staging = (struct staging){
-        .engine = engine,
-        .slab = {.owner = engine->dev, .size = chunk_offset(STAGING_CHUNKS), .host = true},
-        .lock = PTHREAD_MUTEX_INITIALIZER};
+    *staging = (struct staging){.engine = engine,
+                                .slab = {.owner = engine->dev, .size = size, .host = true},
+                                .lock = PTHREAD_MUTEX_INITIALIZER};
 }
 
 static struct be_result pin(struct staging *staging)

@@ -16,7 +16,7 @@ struct staging {
     uint64_t taken[SMALL_COPY_AREA / SLOT_SIZE / 64]; /* loop: a bit for each slot */
 };
 
-void evg_staging_init(struct staging *staging, struct engine *engine);
+void evg_staging_init(struct staging *staging, struct engine *engine, size_t size);
 /* Blocks, unless it is pinned already. After a failure it may be tried again. */
 struct be_result evg_staging_pin(struct staging *staging);
 void evg_staging_free(struct staging *staging); /* blocks */

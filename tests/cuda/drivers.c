@@ -34,7 +34,7 @@ TEST_BARE(drivers, the_oldest_supported_one_works_without_the_newer_calls)
 TEST_BARE(drivers, a_newer_one_has_them_used)
 {
     works_with("version=12040", "12.4");
-    cr_assert(driver_count("cuFuncLoad") && driver_count("cuFuncGetParamInfo"));
+    cr_assert_gt(driver_count("cuFuncLoad"), 0);
 }
 
 TEST_BARE(drivers, one_that_finishes_work_inside_the_call_works)

@@ -227,10 +227,12 @@ TEST_BARE(launches, and_so_does_a_gpu_before_volta)
 /* Whichever call of a load is the first to meet a fault. */
 TEST_BARE(images, a_load_that_meets_a_fault_gives_the_loss_its_cause)
 {
-    static const char *const calls[] = {"cuModuleLoadDataEx", "cuModuleGetFunction", "cuFuncLoad",
+    static const char *const calls[] = {"cuModuleLoadDataEx", "cuModuleGetFunction",
+                                        "cuFuncLoad",         "cuFuncGetParamCount",
                                         "cuFuncGetParamInfo", "cuFuncGetAttribute"};
     char options[100];
 
+    driver_set("version=13020");
     for (size_t i = 0; i < COUNT(calls); i++) {
         driver_set("fault=none");
         fixture_open(NULL, DEVICE_OPTS(.device_reserve = EVGPU_NO_RESERVE,

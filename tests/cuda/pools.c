@@ -159,10 +159,15 @@ static void never_waits_for_growth(struct evgpu_buf *(*new_buf)(size_t size), si
     succeeds(growing);
 }
 
+static struct evgpu_buf *uncleared_host_buf(size_t size)
+{
+    return pool_buf(EVGPU_BUF_HOST | EVGPU_BUF_UNCLEARED, size);
+}
+
 POOL_TEST(a_buffer_takes_the_empty_reserve_before_a_slab_that_is_growing, "", 0)
 {
     never_waits_for_growth(device_buf, 32 * MIB);
-    never_waits_for_growth(host_buf, 16 * MIB);
+    never_waits_for_growth(uncleared_host_buf, 16 * MIB);
 }
 
 POOL_TEST(a_buffer_takes_an_idle_slab_before_one_that_is_growing, "", NO_RESERVES)
@@ -172,7 +177,7 @@ POOL_TEST(a_buffer_takes_an_idle_slab_before_one_that_is_growing, "", NO_RESERVE
 
 POOL_TEST(a_slab_that_could_not_be_pinned_gets_no_more_buffers, "", 0)
 {
-    struct evgpu_buf *whole = host_buf(16 * MIB);
+    struct evgpu_buf *whole = uncleared_host_buf(16 * MIB);
 
     driver_set("pin_limit=1");
     ends_with(submit(use(host_buf(KIB))), EVGPU_ENOMEM);
@@ -271,15 +276,14 @@ static struct evgpu_chain *overwrite(struct evgpu_buf *buf)
     return chain;
 }
 
-POOL_TEST(a_buffer_that_a_discard_left_on_a_refused_slab_moves_back, "memory=40M",
+POOL_TEST(a_discard_whose_new_memory_is_refused_waits_for_the_old, "memory=40M",
           .device_limit = 64 * MIB)
 {
     struct evgpu_buf *buf = device_buf(20 * MIB);
 
     submit(overwrite(buf));
-    ends_with(submit(overwrite(buf)), EVGPU_ENOMEM);
-    drain();
     run(overwrite(buf));
+    drain();
     holds(buf, 0x01010101);
     cr_assert(stats().device_used == 20 * MIB && stats().device_pooled == 32 * MIB);
 }

@@ -1,4 +1,5 @@
-/* The model check's kernels: the same computation on no buffer, one, two and three. */
+/* The model check's kernels: the same computation on no buffer, one, two and three. The job says
+ * which of them it writes. The pointers are const so that any of them can take a frozen buffer. */
 #include "mix.h"
 
 #include <stdint.h>
@@ -14,17 +15,18 @@ extern "C" __global__ void mix0(struct mix_job job)
     mix_run(&job, 0, 0, 0, blockIdx.x);
 }
 
-extern "C" __global__ void mix1(uint8_t *x, struct mix_job job)
+extern "C" __global__ void mix1(const uint8_t *x, struct mix_job job)
 {
-    mix_run(&job, x, 0, 0, blockIdx.x);
+    mix_run(&job, (uint8_t *)x, 0, 0, blockIdx.x);
 }
 
-extern "C" __global__ void mix2(uint8_t *x, uint8_t *y, struct mix_job job)
+extern "C" __global__ void mix2(const uint8_t *x, const uint8_t *y, struct mix_job job)
 {
-    mix_run(&job, x, y, 0, blockIdx.x);
+    mix_run(&job, (uint8_t *)x, (uint8_t *)y, 0, blockIdx.x);
 }
 
-extern "C" __global__ void mix3(uint8_t *x, uint8_t *y, uint8_t *z, struct mix_job job)
+extern "C" __global__ void mix3(const uint8_t *x, const uint8_t *y, const uint8_t *z,
+                                struct mix_job job)
 {
-    mix_run(&job, x, y, z, blockIdx.x);
+    mix_run(&job, (uint8_t *)x, (uint8_t *)y, (uint8_t *)z, blockIdx.x);
 }

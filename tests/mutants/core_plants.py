@@ -116,12 +116,12 @@ LIFETIMES = [
     Plant("hold-ends-before-done", "deliver_done",
           begins("if (chain->extras) evg_uses_release_held(chain);"),
           "cpu done/may_read_its_result_after_submitting_a_chain_that_writes_it"),
-    Plant("lent-buffer-written", "check_uses", condition("buf_history", False),
+    Plant("lent-buffer-written", "is_lent", returns("false"),
           "cpu evbuffer_add/meanwhile_a_chain_may_read_the_buffer_but_not_write_it"),
 ]
 
 MEMORY = [
-    Plant("limit-ignored", "evg_pool_take", call("pool_under_limit", True),
+    Plant("limit-ignored", "memory/take", call("pool_under_limit", True),
           "cpu pool/the_limit_is_exact_and_running_out_is_only_a_status"),
     Plant("step-passes-growth", "check_memory", condition("SLAB_READY", True),
           "cuda memory/a_pool_that_is_growing_holds_up_only_the_chains_that_need_it"),
@@ -176,9 +176,9 @@ FAILURE = [
           "cpu spoiled/is_what_a_failed_step_and_the_later_ones_were_to_write_and_no_more"),
     Plant("spoil-mark-unread", "task_admit", condition("ACCESS_READ", False),
           "cpu spoiled/fails_every_kind_of_step_that_reads_it_without_running_it"),
-    Plant("partial-write-mends", "evg_use_part", condition("covers", True),
+    Plant("partial-write-mends", "evg_use_part", condition("covers", True, nth=0),
           "cpu spoiled/a_partial_write_runs_but_does_not_mend_it"),
-    Plant("nothing-mends", "evg_use_part", condition("covers", False),
+    Plant("nothing-mends", "evg_use_part", condition("covers", False, nth=0),
           "cpu spoiled/any_write_to_the_whole_buffer_mends_it"),
     Plant("skipped-step-loses-its-place", "try_start",
           condition("blocker", "@ && !obstacle.status"),

@@ -114,8 +114,8 @@ SLOTS = [
 ]
 
 
-def unbounded(name, function, test):
-    return Plant(f"unbounded-{name}", function, value("TURN_UNITS", "1 << 20"),
+def unbounded(name, function, test, nth=None):
+    return Plant(f"unbounded-{name}", function, value("TURN_UNITS", "1 << 20", nth=nth),
                  f"cpu bounded/{test}")
 
 
@@ -124,7 +124,7 @@ BOUNDS = [
     unbounded("retiring", "catch_up", "when_a_deep_stream_finished_while_the_loop_was_away"),
     unbounded("scratch", "wind_up", "when_one_long_chain_is_skipped_and_lets_go_of_its_scratch"),
     unbounded("sweep", "sched/sweep", "when_a_loss_ends_many_that_wait_in_the_library"),
-    unbounded("waking", "evg_advance_woken", "when_one_long_chain_starts_and_reports"),
+    unbounded("waking", "evg_advance_woken", "when_one_long_chain_starts_and_reports", nth=1),
     unbounded("refill", "evg_refill", "when_a_long_chain_gets_its_turn_on_a_full_stream"),
     unbounded("timeouts", "evg_timeouts_expire", "when_many_time_out_or_are_cancelled"),
     Plant("unbounded-chain", "evg_chain_advance", condition("units <=", False),

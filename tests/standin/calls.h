@@ -84,6 +84,7 @@ enum {
     X(cuFuncGetAttribute, BOUND)                           \
     X(cuFuncSetAttribute, BOUND)                           \
     X(cuFuncLoad, BOUND | UNSAFE | SYNCS)                  \
+    X(cuFuncGetParamCount, BOUND)                          \
     X(cuFuncGetParamInfo, BOUND)                           \
     X(cuLaunchKernel, BOUND)                               \
     X(cuLaunchHostFunc, BOUND)

@@ -190,5 +190,14 @@ static CUresult param_info(CUfunction function, size_t index, size_t *offset, si
     return CUDA_SUCCESS;
 }
 
+static CUresult param_count(CUfunction function, size_t *count)
+{
+    CALL(cuFuncGetParamCount);
+    function_check(function);
+    *count = function->param_count;
+    return CUDA_SUCCESS;
+}
+
+EXPORT_SINCE(13020, cuFuncGetParamCount, param_count);
 EXPORT_SINCE(12040, cuFuncLoad, function_load);
 EXPORT_SINCE(12040, cuFuncGetParamInfo, param_info);

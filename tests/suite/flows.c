@@ -20,7 +20,8 @@ static struct evgpu_buf *last_target;
 static struct evgpu_chain *transfer(struct evgpu_chain *chain, bool up, enum memory kind,
                                     size_t size)
 {
-    struct evgpu_buf *host = host_of(kind, size), *x = device_buf(size);
+    struct evgpu_buf *host = host_of(kind, size);
+    struct evgpu_buf *x = pool_buf(EVGPU_BUF_DEVICE | EVGPU_BUF_UNCLEARED, size);
 
     last_target = up ? x : host;
     return step_copy(chain, last_target, up ? host : x);
@@ -112,7 +113,7 @@ static void urgent_ends_first(bool up, enum memory kind)
     standin()->set("pause=none");
     drain();
     cr_assert(!older->status && !urgent->status);
-    cr_assert_lt(urgent->turn, older->turn);
+    cr_assert_lt(urgent->turn, older->turn, "up %d, kind %d", up, kind);
 }
 
 TEST_BARE(flows, an_urgent_one_overtakes_an_older_one)

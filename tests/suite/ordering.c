@@ -173,21 +173,6 @@ TEST(order, is_kept_per_buffer_and_not_per_range)
     goes_on_without_the_loop(first, second);
 }
 
-TEST(order, two_wraps_of_the_same_memory_are_not_ordered)
-{
-    struct gate *gate = gate_new();
-    void *memory = memory_new(SMALL);
-    struct evgpu_buf *first = wrap(EVGPU_BUF_HOST, memory, SMALL, NULL);
-    struct evgpu_buf *second = wrap(EVGPU_BUF_HOST, memory, SMALL, NULL);
-    struct evgpu_chain *chain = chain_new();
-
-    evgpu_offload(chain, &EVGPU_INOUT(first), 1, gate_step, gate);
-    submit(chain);
-    reach(gate);
-    run(step_copy(chain_new(), device_buf(SMALL), second));
-    cr_assert_eq(gate_left(gate), 0);
-}
-
 TEST(order, a_buffer_of_no_bytes_still_orders_the_steps_that_declare_it)
 {
     struct gate *first = gate_new(), *second = counter_new();

@@ -254,22 +254,20 @@ static size_t random_size(uint64_t *seed)
     return 1 + random_next(seed) % ((size_t)256 << random_next(seed) % 15);
 }
 
-static void churn(unsigned kind)
+static void churn(unsigned kind, unsigned flags, size_t allocations, uint64_t halves_of_peak)
 {
     enum { SLOTS = 256 };
     struct evgpu_buf *live[SLOTS] = {0};
     uint64_t seed = kind, most_pooled = 0;
 
 #if defined(UNDER_ASAN) || defined(UNDER_TSAN)
-    const size_t allocations = rounds(20000, 1000000);
-#else
-    const size_t allocations = 1000000;
+    allocations = rounds(allocations / 50, allocations);
 #endif
     for (size_t i = 0; i < allocations; i++) {
         struct evgpu_buf **slot = &live[random_next(&seed) % SLOTS];
 
         evgpu_buf_unref(*slot);
-        gives(evgpu_buf_new(dev, kind, random_size(&seed), slot), 0);
+        gives(evgpu_buf_new(dev, kind | flags, random_size(&seed), slot), 0);
         if (i % 64 == 0) {
             cr_assert_geq(evgpu_dispatch(gpu), 0);
             if (pool(kind).pooled > most_pooled)
@@ -280,19 +278,24 @@ static void churn(unsigned kind)
         evgpu_buf_unref(live[i]);
     cr_assert_eq(pool(kind).used, 0);
     cr_assert_gt(pool(kind).peak, 2 * slab_size(kind));
-    cr_assert_leq(most_pooled, pool(kind).peak / 2 * 3 + slab_size(kind),
+    cr_assert_leq(most_pooled, pool(kind).peak / 2 * halves_of_peak + slab_size(kind),
                   "%d MiB of slabs for a peak of %d MiB", (int)(most_pooled / MIB),
                   (int)(pool(kind).peak / MIB));
 }
 
 TEST(pool, a_million_device_allocations_stay_within_half_again_the_peak_and_a_slab)
 {
-    churn(EVGPU_BUF_DEVICE);
+    churn(EVGPU_BUF_DEVICE, 0, 1000000, 3);
 }
 
 TEST(pool, a_million_host_allocations_stay_within_half_again_the_peak_and_a_slab)
 {
-    churn(EVGPU_BUF_HOST);
+    churn(EVGPU_BUF_HOST, EVGPU_BUF_UNCLEARED, 1000000, 3);
+}
+
+TEST(pool, host_memory_that_waits_to_be_cleared_is_bounded)
+{
+    churn(EVGPU_BUF_HOST, 0, 50000, 5);
 }
 
 TEST_WITH(pool, live_buffers_never_share_bytes, NO_RESERVES)
@@ -414,11 +417,12 @@ TEST(pool, a_host_buffer_of_any_size_leaves_nothing_behind)
         size_t count = size < 64 * KIB ? COUNT(bufs) : 2;
 
         for (size_t i = 0; i < count; i++)
-            cr_assert_eq(evgpu_buf_new(dev, EVGPU_BUF_HOST, size, &bufs[i]), 0);
+            cr_assert_eq(evgpu_buf_new(dev, EVGPU_BUF_HOST | EVGPU_BUF_UNCLEARED, size, &bufs[i]),
+                         0);
         for (size_t i = 0; i < count; i++)
             evgpu_buf_unref(bufs[i]);
     }
-    host_buf(16 * MIB);
+    pool_buf(EVGPU_BUF_HOST | EVGPU_BUF_UNCLEARED, 16 * MIB);
     cr_assert_eq(stats().host_pooled, 16 * MIB);
 }
 

@@ -1,5 +1,6 @@
 /* Running the loop, and the assertions that report the line of the test. */
 #include <poll.h>
+#include <stdlib.h>
 #include <string.h>
 #include <time.h>
 
@@ -7,7 +8,7 @@
 
 /* Settling is over when the descriptor has been quiet for this many turns, or on a loop that
  * spins, after this long. Too short a time could only hide a fault, never invent one. */
-enum { HANG_US = 40000000, QUIET_TURNS = 5, SETTLE_US = 20000 };
+enum { HANG_SECONDS = 40, QUIET_TURNS = 5, SETTLE_US = 20000 };
 
 uint64_t now_us(void)
 {
@@ -42,7 +43,9 @@ void turn(void)
 
 void hang_guard(uint64_t began, const char *what, const char *file, int line)
 {
-    if (now_us() - began > HANG_US)
+    const char *seconds = getenv("EVGPU_HANG_SECONDS");
+
+    if (now_us() - began > (seconds ? strtoull(seconds, NULL, 10) : HANG_SECONDS) * 1000000)
         cr_assert_fail("%s:%d: waited in vain for %s", file, line, what);
 }
 

@@ -108,7 +108,8 @@ uint64_t now_us(void);
 bool readable(int fd, int wait_ms);
 /* Waits at most 1 ms for the descriptor, and dispatches if it is readable. */
 void turn(void);
-/* Fails the test once the wait that began then has become a hang. */
+/* Fails the test once the wait that began then has become a hang: after 40 seconds, or
+ * $EVGPU_HANG_SECONDS. */
 void hang_guard(uint64_t began, const char *what, const char *file, int line);
 
 #define RUN_UNTIL(condition)                               \
@@ -151,6 +152,7 @@ void mentions_at(const char *sentence, const char *words, const char *file, int 
 
 struct evgpu_buf *device_buf(size_t size);
 struct evgpu_buf *host_buf(size_t size);
+struct evgpu_buf *pool_buf(unsigned flags, size_t size);
 /* With value in every word. The first runs the loop until it is there. */
 struct evgpu_buf *device_words(size_t size, uint32_t value);
 struct evgpu_buf *host_words(size_t size, uint32_t value);

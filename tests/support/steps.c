@@ -4,7 +4,7 @@
 
 #include "harness.h"
 
-static struct evgpu_buf *pool_buf(unsigned flags, size_t size)
+struct evgpu_buf *pool_buf(unsigned flags, size_t size)
 {
     struct evgpu_buf *buf = NULL;
 

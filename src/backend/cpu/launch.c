@@ -185,14 +185,14 @@ static int run_grid(struct cpu_device *dev, struct cpu_stream *stream,
 __attribute__((noinline)) static int
 run_converted(struct cpu_device *dev, struct cpu_stream *stream, const struct be_command *command)
 {
-    const struct cpu_kernel *kernel = command->launch->kernel->handle;
+    const struct evgpu_param *params = command->launch->kernel->params;
     struct be_command converted = *command;
     void *args[BE_MAX_ARGS];
 
     for (size_t i = 0; i < command->count; i++) {
-        if (kernel->is_pointer[i] == (command->where[i].slab != NULL))
+        if (be_is_pointer(params[i]) == (command->where[i].slab != NULL))
             args[i] = command->args[i];
-        else if (kernel->is_pointer[i])
+        else if (be_is_pointer(params[i]))
             memcpy(&args[i], command->args[i], sizeof args[i]);
         else
             args[i] = &command->args[i];
@@ -204,10 +204,9 @@ run_converted(struct cpu_device *dev, struct cpu_stream *stream, const struct be
 static bool needs_converting(const struct be_command *command)
 {
     const struct be_kernel *kernel = command->launch->kernel;
-    const struct cpu_kernel *own = kernel->handle;
 
     for (int i = 0; i < kernel->param_count; i++)
-        if (own->is_pointer[i] != (command->where[i].slab != NULL))
+        if (be_is_pointer(kernel->params[i]) != (command->where[i].slab != NULL))
             return true;
     return false;
 }

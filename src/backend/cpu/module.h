@@ -7,8 +7,7 @@
 struct cpu_kernel {
     /* Of its last launch of several blocks, or 0. Any submitter writes it; it is only a hint. */
     _Atomic uint64_t block_time;
-    bool is_pointer[BE_MAX_ARGS]; /* of each parameter, if the kernel has a signature */
-    char *no_form;                /* why it has no CPU form, or NULL */
+    char *no_form; /* why it has no CPU form, or NULL */
 };
 
 struct cpu_module {

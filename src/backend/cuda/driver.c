@@ -55,6 +55,7 @@ static int find_calls(bool *absent, struct why *why)
                             exports[i].name);
     find(library, "cuFuncLoad", &found.function_load);
     find(library, "cuFuncGetParamInfo", &found.function_param);
+    find(library, "cuFuncGetParamCount", &found.function_param_count);
     find(library, "cuMemcpyBatchAsync", &found.copy_batch);
     evg_cu = found;
     return 0;

@@ -80,6 +80,7 @@ struct cuda_driver {
     /* NULL before driver 12.4, and spelt out because older toolkits lack their types. */
     CUresult (*function_load)(CUfunction function);
     CUresult (*function_param)(CUfunction function, size_t index, size_t *offset, size_t *size);
+    CUresult (*function_param_count)(CUfunction function, size_t *count); /* NULL before 13.2 */
     /* NULL before driver 12.8. This is its first form, which later drivers export too. */
     CUresult (*copy_batch)(CUdeviceptr *targets, CUdeviceptr *sources, size_t *sizes, size_t count,
                            struct batch_attributes *attributes, size_t *first_with_each,

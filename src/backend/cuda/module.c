@@ -62,26 +62,35 @@ static struct be_result load_image(struct be_device *dev, const struct evgpu_mod
     return BE_OK;
 }
 
-/* The driver has no call for the count: it refuses the first index past the end. */
+/* Before 13.2 the driver has no call for the count, but refuses the first index past the end.
+ * compute-sanitizer takes that for an error of the program's, so it is the last resort. */
+static bool can_read_params(const struct be_kernel *kernel)
+{
+    return evg_cu.function_param &&
+           (evg_cu.function_param_count ||
+            (!kernel->has_signature && !getenv("NV_SANITIZER_INJECTION_PORT_BASE")));
+}
+
 static CUresult read_params(struct be_kernel *kernel)
 {
-    uint32_t sizes[BE_MAX_ARGS + 1];
-    size_t count = 0;
+    struct evgpu_param params[BE_MAX_ARGS + 1];
+    size_t count = 0, most = COUNT_OF(params);
+    CUresult code = evg_cu.function_param_count ? evg_cu.function_param_count(kernel->handle, &most)
+                                                : CUDA_SUCCESS;
 
-    for (; count < COUNT_OF(sizes); count++) {
+    while (!code && count < min_u64(most, COUNT_OF(params))) {
         size_t offset = 0, size = 0;
-        CUresult code = evg_cu.function_param(kernel->handle, count, &offset, &size);
 
-        if (code == CUDA_ERROR_INVALID_VALUE)
-            break;
-        if (code)
-            return code == CUDA_ERROR_NOT_SUPPORTED ? CUDA_SUCCESS : code;
-        sizes[count] = (uint32_t)size;
+        code = evg_cu.function_param(kernel->handle, count, &offset, &size);
+        if (!code)
+            params[count++] = (struct evgpu_param){.size = (uint32_t)size};
     }
-    kernel->param_sizes = malloc((count + 1) * sizeof sizes[0]);
-    if (!kernel->param_sizes)
+    if (code && code != CUDA_ERROR_INVALID_VALUE)
+        return code == CUDA_ERROR_NOT_SUPPORTED ? CUDA_SUCCESS : code;
+    kernel->params = malloc((count + 1) * sizeof params[0]);
+    if (!kernel->params)
         return CUDA_ERROR_OUT_OF_MEMORY;
-    memcpy(kernel->param_sizes, sizes, count * sizeof sizes[0]);
+    memcpy(kernel->params, params, count * sizeof params[0]);
     kernel->param_count = (int)count;
     return CUDA_SUCCESS;
 }
@@ -118,7 +127,7 @@ static struct be_result load_kernel(struct be_device *dev, CUmodule module,
     kernel->handle = function;
     if (!code && evg_cu.function_load)
         code = evg_cu.function_load(function);
-    if (!code && evg_cu.function_param)
+    if (!code && can_read_params(kernel))
         code = read_params(kernel);
     if (!code)
         code = read_limits(kernel);

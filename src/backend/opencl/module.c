@@ -90,7 +90,7 @@ static struct be_result read_param(const struct be_device *dev, struct be_kernel
                      "be passed",
                      dev->name, kernel->name, i, type));
     } else if (space == CL_KERNEL_ARG_ADDRESS_PRIVATE) {
-        kernel->param_sizes[i] = size_of_type(type);
+        kernel->params[i].size = size_of_type(type);
     } else {
         own->params[i].is_buffer = true;
     }
@@ -132,8 +132,8 @@ static struct be_result load_kernel(const struct be_device *dev, cl_program prog
 
     struct opencl_kernel *own = calloc(1, sizeof *own + count * sizeof own->params[0]);
 
-    kernel->param_sizes = calloc((size_t)count + 1, sizeof kernel->param_sizes[0]);
-    if (!own || !kernel->param_sizes) {
+    kernel->params = calloc((size_t)count + 1, sizeof kernel->params[0]);
+    if (!own || !kernel->params) {
         evg_cl.ReleaseKernel(handle);
         free(own);
         return be_status(evg_fail(why, EVGPU_ENOMEM, "%s: out of memory for a kernel", dev->name));

@@ -30,4 +30,13 @@ static inline struct evgpu_chain *chain_new(struct evgpu_device *dev)
     return chain;
 }
 
+/* From here on it is no longer being built. */
+static inline void chain_begin(struct evgpu_chain *chain, uint64_t rank)
+{
+    chain->cursor = chain->oldest;
+    chain->last = NULL;
+    list_init(&chain->ticket.link);
+    chain->ticket.rank = rank;
+}
+
 #endif

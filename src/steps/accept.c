@@ -1,12 +1,14 @@
 /* Takes a chain whole or not at all. All that can fail comes first; nothing afterwards can. */
-#include "sched/accept.h"
+#include "steps/accept.h"
 
 #include "loop/op.h"
 #include "object/loss.h"
+#include "object/wraps.h"
 #include "sched/advance.h"
 #include "sched/barrier.h"
 #include "sched/deliver.h"
 #include "sched/hand_over.h"
+#include "steps/clear.h"
 
 #include <limits.h>
 
@@ -17,6 +19,14 @@ static int refuse_step(const struct step *step, int status, const char *sentence
     return status;
 }
 
+static bool is_lent(const struct evgpu_buf *buf, uint32_t part)
+{
+    struct evgpu_span span = buf_part_span(buf, part);
+
+    return buf_history(buf, part)->loans ||
+           overlap_is(OVERLAP_LENT, buf, span.src_offset, span.size);
+}
+
 /* What may have changed since the step was added. *holds: it writes a host buffer. */
 static int check_uses(const struct step *step, bool *holds)
 {
@@ -24,10 +34,16 @@ static int check_uses(const struct step *step, bool *holds)
         const struct use *use = &uses_of(step)[i];
         struct evgpu_buf *buf = use->buf;
 
-        if (UNLIKELY(use->writes && buf->loans) && buf_history(buf, use->part)->loans)
+        if (UNLIKELY(use->writes && (buf->loans || buf->flags & BUF_OVERLAPS)) &&
+            is_lent(buf, use->part))
             return refuse_step(step, EVGPU_EBUSY, "it writes a buffer that an evbuffer still has");
-        if (UNLIKELY(use->writes && buf->flags & EVGPU_BUF_READONLY))
-            return refuse_step(step, EVGPU_EINVAL, "it writes a buffer that has been frozen");
+        if (UNLIKELY(buf->flags & EVGPU_BUF_READONLY) &&
+            step->task.accesses[i].flags & (ACCESS_WRITE | ACCESS_MUTABLE))
+            return refuse_step(
+                step, EVGPU_EINVAL,
+                use->writes
+                    ? "it writes a buffer that has been frozen"
+                    : "it passes a buffer that has been frozen for a pointer that is not const");
         if (UNLIKELY(buf->flags & BUF_GRAPH_SCRATCH) &&
             !(step->task.accesses[i].flags & ACCESS_SCRATCH))
             return refuse_step(step, EVGPU_EINVAL, "it uses a graph's scratch buffer");
@@ -70,15 +86,16 @@ static inline void enrol(struct evgpu_chain *chain)
 
     if (chain->last)
         chain->last->task.awaited = true;
-    for (struct step *step = chain->oldest; step && chain->has_uses; step = step->next)
+    chain_begin(chain, rank);
+    for (struct step *step = chain->oldest; step && chain->has_uses; step = step->next) {
+        if (UNLIKELY(step->type->accept))
+            step->type->accept(step);
+        evg_plan_clearing(step);
         evg_uses_link(step);
+    }
     if (chain->extras)
         evg_chain_drop_streams(chain);
-    chain->cursor = chain->oldest;
-    chain->last = NULL;
     chain->pending = true;
-    list_init(&chain->ticket.link);
-    chain->ticket.rank = rank;
     dev->stats.chains_submitted++;
     dev->stats.steps_waiting += chain->step_count;
     chains_add(chain);
@@ -102,8 +119,10 @@ evgpu_id evg_chain_accept(struct evgpu_chain *chain, evgpu_cb done, void *arg)
         return id;
     }
     enrol(chain);
+    chain->arriving = true;
     if (!chain->barred)
         evg_chain_advance(chain, INT_MAX);
+    chain->arriving = false;
     if (!gpu->loop.dispatching)
         evg_flush(gpu);
     return id;

@@ -1,0 +1,159 @@
+/* Wraps are kept in a tree for each power of two of their size. So those that overlap a range are
+ * among the few that start in it, or less than their greatest size before it. */
+#include "object/wraps.h"
+
+#define FD_SHIFT 44 /* keys keep descriptors apart only for speed */
+#define FD_MASK 0x7ffff
+
+struct search {
+    const struct evgpu_buf *buf;
+    uint64_t start, end; /* addresses, or offsets in the file */
+    overlap_fn visit;
+    void *arg;
+};
+
+static uint64_t start_of(const struct evgpu_buf *buf)
+{
+    return buf->flags & BUF_FILE ? buf->file.offset : (uintptr_t)buf->memory.address;
+}
+
+/* Never 0. */
+static uint64_t key_of(const struct evgpu_buf *buf, uint64_t start)
+{
+    return buf->flags & BUF_FILE ? ((uint64_t)(buf->file.fd & FD_MASK) << FD_SHIFT) + start + 1
+                                 : start;
+}
+
+static bool visit_parts(struct tree_node *node, void *arg)
+{
+    const struct search *search = arg;
+    struct evgpu_buf *other = CONTAINER_OF(node, struct evgpu_buf, place);
+    uint64_t base = start_of(other);
+    uint64_t start = max_u64(base, search->start), end = min_u64(base + other->size, search->end);
+
+    if (other == search->buf || other->file.fd != search->buf->file.fd || start >= end)
+        return false;
+
+    struct part_range range = buf_parts_in(other, start - base, end - start);
+
+    for (uint32_t i = 0; i < range.count; i++) {
+        struct evgpu_span span = buf_part_span(other, range.first + i);
+        bool inside = base + span.src_offset >= start && base + span.src_offset + span.size <= end;
+
+        if (search->visit((struct overlap){other, range.first + i, inside}, search->arg))
+            return true;
+    }
+    return false;
+}
+
+static bool visit_range(const struct evgpu_buf *buf, size_t offset, size_t size, overlap_fn visit,
+                        void *arg)
+{
+    const struct wraps *wraps = &buf->dev->gpu->wraps;
+    struct search search = {buf, start_of(buf) + offset, start_of(buf) + offset + size, visit, arg};
+    uint64_t key = key_of(buf, search.start);
+
+    for (uint64_t sizes = size ? wraps->sizes : 0; sizes; sizes &= sizes - 1) {
+        int power = __builtin_ctzll(sizes);
+        uint64_t reach = ((uint64_t)2 << power) - 1;
+
+        if (evg_tree_visit(&wraps->by_size[power], key - min_u64(key, reach), key + size - 1,
+                           visit_parts, &search))
+            return true;
+    }
+    return false;
+}
+
+bool evg_overlaps_visit(const struct evgpu_buf *buf, uint32_t part, overlap_fn visit, void *arg)
+{
+    struct evgpu_span span = buf_part_span(buf, part);
+
+    return visit_range(buf, span.src_offset, span.size, visit, arg);
+}
+
+static bool spoil(struct overlap overlap, void *unused)
+{
+    (void)unused;
+    if (!(buf_mark(overlap.buf, overlap.part) & MARK_SPOILED))
+        buf_change_mark(overlap.buf, overlap.part, 0, MARK_SPOILED | MARK_SECOND_HAND);
+    return false;
+}
+
+void evg_overlaps_spoil(const struct evgpu_buf *buf, uint32_t part)
+{
+    evg_overlaps_visit(buf, part, spoil, NULL);
+}
+
+static bool mend(struct overlap overlap, void *unused)
+{
+    (void)unused;
+    if (overlap.inside)
+        buf_change_mark(overlap.buf, overlap.part, MARK_SPOILED | MARK_SECOND_HAND, 0);
+    return false;
+}
+
+void evg_overlaps_mend(const struct evgpu_buf *buf, uint32_t part)
+{
+    evg_overlaps_visit(buf, part, mend, NULL);
+}
+
+static bool is_in_state(struct overlap overlap, void *state)
+{
+    const struct history *history = buf_history(overlap.buf, overlap.part);
+
+    switch (*(enum overlap_state *)state) {
+    case OVERLAP_IN_USE:
+        return overlap.buf->active || history->loans;
+    case OVERLAP_LENT:
+        return history->loans;
+    default:
+        return !write_has_ended(history, history->writes);
+    }
+}
+
+bool evg_overlap_is(enum overlap_state state, const struct evgpu_buf *buf, size_t offset,
+                    size_t size)
+{
+    return visit_range(buf, offset, size, is_in_state, &state);
+}
+
+/* A new wrap is spoiled where a write to its own memory has failed. A twin that has met others has
+ * met the same ones, so many wraps of one array cost each no more than one does. */
+static bool meet(struct overlap overlap, void *arg)
+{
+    struct evgpu_buf *buf = arg, *other = overlap.buf;
+    unsigned mark = buf_mark(other, overlap.part) & (MARK_SPOILED | MARK_SECOND_HAND);
+    bool is_twin = overlap.inside && overlap.part == WHOLE && other->size == buf->size &&
+                   other->flags & BUF_OVERLAPS;
+
+    if (mark == MARK_SPOILED || (mark && is_twin))
+        spoil((struct overlap){buf, WHOLE, true}, NULL);
+    buf->flags |= BUF_OVERLAPS;
+    other->flags |= BUF_OVERLAPS;
+    return is_twin;
+}
+
+void evg_wraps_add(struct evgpu_buf *buf)
+{
+    struct wraps *wraps = &buf->dev->gpu->wraps;
+
+    if (!buf->size)
+        return;
+    visit_range(buf, 0, buf->size, meet, buf);
+    evg_tree_add(&wraps->by_size[log2_floor(buf->size)], &buf->place, key_of(buf, start_of(buf)));
+    wraps->sizes |= (uint64_t)1 << log2_floor(buf->size);
+}
+
+void evg_wraps_remove(struct evgpu_buf *buf)
+{
+    struct wraps *wraps = &buf->dev->gpu->wraps;
+
+    if (!buf->place.key)
+        return;
+
+    unsigned power = log2_floor(buf->size);
+
+    evg_tree_remove(&wraps->by_size[power], &buf->place);
+    if (!wraps->by_size[power].root)
+        wraps->sizes &= ~((uint64_t)1 << power);
+}

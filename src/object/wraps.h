@@ -1,0 +1,38 @@
+/* Finding the wraps of a handle that share memory, or a range of one descriptor. */
+#ifndef EVG_WRAPS_H
+#define EVG_WRAPS_H
+
+#include "object/buffer.h"
+
+/* It has its address or its file. If it overlaps any, all of them get BUF_OVERLAPS. */
+void evg_wraps_add(struct evgpu_buf *buf);
+void evg_wraps_remove(struct evgpu_buf *buf);
+
+/* Another wrap, or one part of it, that shares bytes with a range. */
+struct overlap {
+    struct evgpu_buf *buf;
+    uint32_t part;
+    bool inside; /* all of it lies in the range */
+};
+
+typedef bool (*overlap_fn)(struct overlap overlap, void *arg);
+
+/* Calls visit for each until one returns true, and so does this. part may be WHOLE. */
+bool evg_overlaps_visit(const struct evgpu_buf *buf, uint32_t part, overlap_fn visit, void *arg);
+/* A write to that part has failed, or has made it sound. */
+void evg_overlaps_spoil(const struct evgpu_buf *buf, uint32_t part);
+void evg_overlaps_mend(const struct evgpu_buf *buf, uint32_t part);
+
+enum overlap_state { OVERLAP_IN_USE, OVERLAP_LENT, OVERLAP_BEING_WRITTEN };
+
+bool evg_overlap_is(enum overlap_state state, const struct evgpu_buf *buf, size_t offset,
+                    size_t size);
+
+/* Whether any that overlaps the range is in that state. */
+static inline bool overlap_is(enum overlap_state state, const struct evgpu_buf *buf, size_t offset,
+                              size_t size)
+{
+    return UNLIKELY(buf->flags & BUF_OVERLAPS) && evg_overlap_is(state, buf, offset, size);
+}
+
+#endif

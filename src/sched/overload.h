@@ -1,0 +1,20 @@
+/* Passing over chains that would time out before they ended. */
+#ifndef EVG_OVERLOAD_H
+#define EVG_OVERLOAD_H
+
+#include "sched/chain.h"
+
+/* A chain of the device's has timed out, or would have. */
+void evg_note_overload(struct evgpu_device *dev);
+/* The time after which it is no use to start the step; 0 if there is none. */
+uint64_t evg_latest_start(const struct step *step);
+bool evg_holds_back(struct step *step, const struct evgpu_stream *stream);
+
+/* The step is free to go on the stream. Whether it is to wait in that one's line all the same. */
+static inline bool holds_back(struct step *step, const struct evgpu_stream *stream)
+{
+    return UNLIKELY(chain_of(step)->op.timeout.key || step->dev->streams.overloaded_until) &&
+           evg_holds_back(step, stream);
+}
+
+#endif
