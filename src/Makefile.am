@@ -15,7 +15,7 @@ EXTRA_DIST = libevgpu.map
 
 libevgpu_la_LIBADD = $(LIBEVENT_LIBS) $(DL_LIBS)
 # nodelete: a thread that a lost device's driver never woke may still return into this code.
-libevgpu_la_LDFLAGS = -version-info 1:0:1 -Wl,--version-script=$(srcdir)/libevgpu.map \
+libevgpu_la_LDFLAGS = -version-info 2:0:2 -Wl,--version-script=$(srcdir)/libevgpu.map \
 	-Wl,-z,nodelete -Wl,-Bsymbolic-functions
 EXTRA_libevgpu_la_DEPENDENCIES = libevgpu.map
 

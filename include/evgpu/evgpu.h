@@ -24,7 +24,7 @@
 
 /* Of this header; evgpu_version() gives that of the library that is running. */
 #define EVGPU_VERSION_MAJOR 0
-#define EVGPU_VERSION_MINOR 2
+#define EVGPU_VERSION_MINOR 3
 #define EVGPU_VERSION_PATCH 0
 #define EVGPU_VERSION_AT_LEAST(major, minor) \
     (EVGPU_VERSION_MAJOR > (major) ||        \
