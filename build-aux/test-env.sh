@@ -17,7 +17,7 @@ export STARPU_HOME="$top_builddir/.cache" STARPU_SILENT=1
 export PYTHONDONTWRITEBYTECODE=1 PYTHONPATH="$top_srcdir/tests/support${PYTHONPATH:+:$PYTHONPATH}"
 
 # Tests choose their own device and trace.
-unset EVGPU_DEVICE EVGPU_TRACE
+unset EVGPU_DEVICE EVGPU_TRACE EVGPU_CUDA_NO_BATCH_COPY
 
 # Otherwise Criterion says nothing of a skipped test.
 export CRITERION_VERBOSITY_LEVEL="${CRITERION_VERBOSITY_LEVEL:-1}"

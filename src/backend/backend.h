@@ -40,6 +40,8 @@ struct be_device {
     bool integrated; /* its memory comes out of the host's RAM */
     /* Its memory is the host's, and its commands reach all of that, pinned or not. */
     bool host_memory;
+    /* It sees pinned and registered host memory at the host's own addresses. */
+    bool reaches_pinned;
     /* Memory that exists cannot be pinned for it, so every transfer goes through staging memory. */
     bool stages_transfers;
     /* Each command needs a marker, since one may succeed although an earlier command failed. */

@@ -1,4 +1,6 @@
 /* Rows and lists: which of the driver's calls they take, and how many. */
+#include <stdlib.h>
+
 #include "raw.h"
 #include "support/scatter.h"
 
@@ -126,6 +128,27 @@ TEST_BARE(lists, take_a_call_for_each_span_before_that_and_never_fill_the_queue)
     lists_take(40, NULL, 40);
     lists_take(2500, NULL, 2500);
     cr_assert_eq(driver_count("queue_full"), 0);
+}
+
+TEST_BARE(lists, so_too_where_registered_memory_has_another_address_on_the_device)
+{
+    open_with("host_pointers=0,order=late");
+    lists_take(2, NULL, 2);
+    lists_take(2500, NULL, 2500);
+
+    struct scatter staged = scatter_new(device_buf(64 * KIB),
+                                        wrap(EVGPU_BUF_HOST, memory_new(64 * KIB), 64 * KIB, NULL));
+
+    cr_assert_eq(calls_in(scatter_list(chain_new(), &staged, 50), &staged, "cuMemcpyBatchAsync"),
+                 0);
+    cr_assert_eq(driver_count("queue_full"), 0);
+}
+
+TEST_BARE(lists, and_where_the_environment_bans_the_batch_call)
+{
+    setenv("EVGPU_CUDA_NO_BATCH_COPY", "1", 1);
+    open_with("");
+    lists_take(40, NULL, 40);
 }
 
 STANDIN_TEST(lists, and_also_if_the_batch_call_is_there_but_not_supported)

@@ -35,6 +35,7 @@ static int cpu_open(uint32_t index, struct be_device **out, bool *absent, struct
         .max_blocks = {INT32_MAX, UINT16_MAX, UINT16_MAX},
         .max_threads = {CPU_MAX_THREADS, CPU_MAX_THREADS, 64},
         .host_memory = true,
+        .reaches_pinned = true,
         .integrated = true,
         .numa_node = -1,
         .max_value_bytes = BE_MAX_VALUE_BYTES,

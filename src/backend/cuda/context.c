@@ -31,13 +31,23 @@ static CUresult locate(struct cuda_device *dev)
     return code;
 }
 
+/* A batch copy takes only the device's addresses. Where registered memory has others, as on WSL2,
+ * the host's would fault the GPU. */
 static CUresult read_copy_limits(struct cuda_device *dev)
 {
-    uint32_t pitch;
+    const char *banned = secure_getenv("EVGPU_CUDA_NO_BATCH_COPY");
+    uint32_t pitch, same_addresses = 0;
     CUresult code = read_attribute(dev->device, CU_DEVICE_ATTRIBUTE_MAX_PITCH, &pitch);
 
+    if (!code)
+        code =
+            read_attribute(dev->device, CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM,
+                           &same_addresses);
     dev->base.max_pitch = pitch;
-    dev->base.max_spans = evg_cu.copy_batch ? MAX_BATCH_SPANS : MAX_COMMANDS;
+    dev->base.reaches_pinned = same_addresses;
+    dev->base.max_spans = evg_cu.copy_batch && same_addresses && !(banned && *banned)
+                              ? MAX_BATCH_SPANS
+                              : MAX_COMMANDS;
     return code;
 }
 

@@ -101,13 +101,14 @@ static CUresult copy_batch(CUstream stream, const struct be_command *command, si
                              &refused, stream);
 }
 
-static CUresult copy_list(CUstream stream, const struct be_command *command)
+static CUresult copy_list(const struct be_device *dev, CUstream stream,
+                          const struct be_command *command)
 {
     const struct be_spans *spans = command->spans;
     CUresult code = CUDA_SUCCESS;
     size_t queued = 0;
 
-    while (evg_cu.copy_batch && spans->count - queued > 1 && !code) {
+    while (dev->max_spans == MAX_BATCH_SPANS && spans->count - queued > 1 && !code) {
         size_t count = min_u64(spans->count - queued, MAX_BATCH_SPANS);
 
         code = copy_batch(stream, command, queued, count);
@@ -128,5 +129,5 @@ CUresult evg_cuda_copy(const struct be_device *dev, CUstream stream,
     if (command->kind == BE_COPY)
         return copy_span(stream, command, be_whole_span(command));
     return be_takes_rows(dev, command->spans) ? copy_rows(stream, command)
-                                              : copy_list(stream, command);
+                                              : copy_list(dev, stream, command);
 }
