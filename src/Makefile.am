@@ -24,9 +24,9 @@ libevgpu_la_SOURCES = \
 	base/doorbell.c base/doorbell.h base/estimate.c base/estimate.h base/eventcount.c \
 	base/eventcount.h base/fork.c base/fork.h base/ids.c base/ids.h base/line.h base/list.h \
 	base/machine.c base/machine.h base/mailbox.h base/poison.h base/segments.c base/segments.h \
-	base/sized.c base/sized.h base/spin.c base/spin.h base/status.c base/status.h \
-	base/thread.c base/thread.h base/trace.c base/trace.h base/tree.c base/tree.h \
-	base/workers.c base/workers.h \
+	base/sized.c base/sized.h base/spin.c base/spin.h base/status.c base/status.h base/thread.c \
+	base/thread.h base/trace.c base/trace.h base/tree.c base/tree.h base/workers.c \
+	base/workers.h \
 	backend/backend.c backend/backend.h backend/registry.c backend/registry.h backend/tuning.h \
 	backend/cpu/cpu.c backend/cpu/device.h backend/cpu/launch.c backend/cpu/launch.h \
 	backend/cpu/module.c backend/cpu/module.h \
@@ -38,38 +38,39 @@ libevgpu_la_SOURCES = \
 	exec/async/waiter.c exec/async/waiter.h exec/async/watchdog.c exec/async/watchdog.h \
 	memory/arena.c memory/arena.h memory/device_pools.c memory/device_pools.h memory/dirt.c \
 	memory/dirt.h memory/idle.c memory/idle.h memory/limits.c memory/limits.h memory/pages.c \
-	memory/pages.h memory/pool.c memory/pool.h memory/ranges.c memory/ranges.h \
-	memory/siblings.c memory/siblings.h memory/slab.c memory/slab.h memory/slab_set.c \
-	memory/slab_set.h memory/wash.c memory/wash.h \
+	memory/pages.h memory/pool.c memory/pool.h memory/ranges.c memory/ranges.h memory/siblings.c \
+	memory/siblings.h memory/slab.c memory/slab.h memory/slab_set.c memory/slab_set.h \
+	memory/wash.c memory/wash.h \
 	transfer/cut.c transfer/cut.h transfer/flow.c transfer/flow.h transfer/move.c \
 	transfer/move.h transfer/pacer.c transfer/pacer.h transfer/staging.c transfer/staging.h \
 	transfer/stalls.c transfer/stalls.h \
 	loop/idle.c loop/idle.h loop/loop.c loop/loop.h loop/op.c loop/op.h loop/timeout.c \
 	loop/timeout.h \
 	object/buffer.c object/buffer.h object/device.h object/graph.c object/graph.h \
-	object/handle.c object/handle.h object/loss.c object/loss.h object/module.c \
-	object/module.h object/room.c object/room.h object/share.c object/share.h object/stream.c \
-	object/stream.h object/wraps.c object/wraps.h \
-	sched/advance.c sched/advance.h sched/barrier.c sched/barrier.h sched/chain.c \
-	sched/chain.h sched/collect.c sched/collect.h sched/deliver.c sched/deliver.h \
-	sched/failure.c sched/failure.h sched/hand_over.c sched/hand_over.h sched/order.c \
-	sched/order.h sched/overload.c sched/overload.h sched/park.c sched/park.h sched/place.c \
-	sched/place.h sched/rescue.c sched/rescue.h sched/retire.c sched/retire.h sched/step.h \
-	sched/sweep.c sched/sweep.h \
+	object/handle.c object/handle.h object/loss.c object/loss.h object/module.c object/module.h \
+	object/room.c object/room.h object/share.c object/share.h object/stream.c object/stream.h \
+	object/wraps.c object/wraps.h \
+	sched/advance.c sched/advance.h sched/barrier.c sched/barrier.h sched/chain.c sched/chain.h \
+	sched/collect.c sched/collect.h sched/deliver.c sched/deliver.h sched/failure.c \
+	sched/failure.h sched/hand_over.c sched/hand_over.h sched/order.c sched/order.h \
+	sched/overload.c sched/overload.h sched/park.c sched/park.h sched/place.c sched/place.h \
+	sched/rescue.c sched/rescue.h sched/retire.c sched/retire.h sched/step.h sched/sweep.c \
+	sched/sweep.h \
 	steps/accept.c steps/accept.h steps/add.c steps/add.h steps/args.c steps/args.h \
 	steps/async.c steps/async.h steps/call.c steps/clear.c steps/clear.h steps/copy.c \
-	steps/copy.h steps/discard.c steps/fill.c steps/fill.h steps/flow_step.c steps/flow_step.h \
-	steps/foreign_wait.c steps/foreign_wait.h steps/graph_run.c steps/launch.c steps/offload.c \
-	steps/pace.c steps/pace.h steps/record.c steps/report.c steps/slots.c steps/slots.h \
-	steps/spans.c \
+	steps/copy.h steps/discard.c steps/enqueue.c steps/enqueue.h steps/fill.c steps/fill.h \
+	steps/flow_step.c steps/flow_step.h steps/foreign_wait.c steps/foreign_wait.h \
+	steps/graph_run.c steps/launch.c steps/offload.c steps/pace.c steps/pace.h steps/record.c \
+	steps/report.c steps/slots.c steps/slots.h steps/spans.c \
 	batch/batcher.c batch/batcher.h batch/queue.c batch/queue.h batch/run.c batch/run.h \
-	api/buffer.c api/chain.c api/device.c api/device.h api/dispatch.c api/dispatch.h \
-	api/handle.c api/module.c api/share.c \
+	api/address.c api/buffer.c api/chain.c api/device.c api/device.h api/dispatch.c \
+	api/dispatch.h api/handle.c api/module.c api/share.c \
 	interop/cuda.c interop/cuda_variable.c interop/evbuffer.c interop/libevent.c
 
 if HAVE_CUDA
 AM_CPPFLAGS += $(CUDA_CPPFLAGS)
 libevgpu_la_SOURCES += \
+	backend/cuda/capture.c backend/cuda/capture.h \
 	backend/cuda/codes.c backend/cuda/codes.h backend/cuda/context.c backend/cuda/context.h \
 	backend/cuda/copy.c backend/cuda/copy.h backend/cuda/cuda.c backend/cuda/driver.c \
 	backend/cuda/driver.h backend/cuda/graph.c backend/cuda/graph.h backend/cuda/image.c \

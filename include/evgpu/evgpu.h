@@ -231,6 +231,13 @@ struct evgpu_buf *evgpu_buf_ref(struct evgpu_buf *buf);
 void evgpu_buf_unref(struct evgpu_buf *buf);
 size_t evgpu_buf_size(const struct evgpu_buf *buf); /* any thread */
 void *evgpu_buf_data(const struct evgpu_buf *buf);  /* any thread; NULL for a device buffer */
+/* Names the buffer in error sentences. Copied, and cut to 63 bytes. */
+void evgpu_buf_set_label(struct evgpu_buf *buf, const char *label);
+/* A device buffer's address, for code that evgpu does not order. From now on it is as if wrapped: a
+ * discard keeps its memory and its bytes. Until then a pool's gives EVGPU_EBUSY unless a write to
+ * each part has succeeded since it was new or discarded, so fill it first; and while a discard of
+ * it is unfinished or in a graph. EVGPU_ENOTSUP on OpenCL. */
+int evgpu_buf_address(struct evgpu_buf *buf, void **out);
 /* EVGPU_EBUSY while an unfinished step or an evbuffer uses it, EVGPU_EDEPEND if it is
  * spoiled (see Chains), else 0. */
 int evgpu_buf_status(const struct evgpu_buf *buf);
@@ -441,7 +448,9 @@ void evgpu_copy_2d(struct evgpu_chain *chain, struct evgpu_buf *dst, size_t dst_
 
 void evgpu_fill(struct evgpu_chain *chain, struct evgpu_buf *dst, size_t offset, size_t size,
                 uint8_t byte);
-/* Its buffers are device buffers of the chain's device. */
+/* Its buffers are the chain's device's: device buffers, and pinned host buffers, which the kernel
+ * reaches in place. Those are EVGPU_ENOTSUP on OpenCL, and on a GPU that does not see them at the
+ * host's addresses. */
 void evgpu_launch(struct evgpu_chain *chain, struct evgpu_kernel *kernel,
                   const struct evgpu_grid *grid, const struct evgpu_arg *args, size_t count);
 /* From here on buf is as if new. A device buffer from the pool gets other memory if there
@@ -459,6 +468,11 @@ void evgpu_call(struct evgpu_chain *chain, const struct evgpu_arg *args, size_t 
 /* Runs on a worker thread. */
 void evgpu_offload(struct evgpu_chain *chain, const struct evgpu_arg *args, size_t count,
                    evgpu_host_fn fn, void *arg);
+
+/* Inside the function of a call, an offload or an enqueue, on its thread: "return
+ * evgpu_fail(status, why)" makes why part of the chain's error sentence. Copies up to 1,024 bytes
+ * of it, and returns status. Elsewhere it only returns status. */
+int evgpu_fail(int status, const char *why);
 
 /* A host step that something else finishes: a socket, io_uring, another runtime, but not a later
  * chain. start runs on the loop, as a callback does. The step then lasts, with its buffers and
@@ -493,12 +507,12 @@ evgpu_id evgpu_submit(struct evgpu_chain *chain, evgpu_cb done, void *arg);
 /* ---- Graphs ----
  * Steps recorded once and run many times, as one step. On CUDA it is a CUDA graph. */
 
-/* In place of evgpu_submit(), and consumes the chain either way. It may hold launches, discards,
- * and copies and fills within its device's memory. Any other step, evgpu_notify(),
+/* In place of evgpu_submit(), and consumes the chain either way. It may hold launches, enqueues,
+ * discards, and copies and fills within its device's memory. Any other step, evgpu_notify(),
  * evgpu_on_release() and any setting but a label are EVGPU_EINVAL. Values and buffers are fixed, so
  * what varies goes in a buffer. The graph holds its buffers and modules, which does not make them
- * busy. The chain's scratch is as if new for each run, and EVGPU_EINVAL anywhere else. The first
- * run may wait for the graph to be built. */
+ * busy. The chain's scratch, which has to be device memory, is as if new for each run, and
+ * EVGPU_EINVAL anywhere else. The first run may wait for the graph to be built. */
 int evgpu_graph_new(struct evgpu_chain *chain, struct evgpu_graph **out);
 /* Takes effect once no chain has it. evgpu_free() frees those that are left. */
 void evgpu_graph_free(struct evgpu_graph *graph);

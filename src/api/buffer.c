@@ -5,6 +5,7 @@
 #include "object/wraps.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 
 #define PLACES (EVGPU_BUF_DEVICE | EVGPU_BUF_HOST)
 #define WRAP_FLAGS (EVGPU_BUF_PINNED | EVGPU_BUF_READONLY)
@@ -111,13 +112,23 @@ void *evgpu_buf_data(const struct evgpu_buf *buf)
     return buf ? buf->data : NULL;
 }
 
+void evgpu_buf_set_label(struct evgpu_buf *buf, const char *label)
+{
+    if (!buf)
+        return;
+    free(buf->label);
+    if (!label || !*label ||
+        asprintf(&buf->label, " \"%.*s\"", (int)evg_text_length(label, TRACE_TEXT - 1), label) < 0)
+        buf->label = NULL;
+}
+
 int evgpu_buf_status(const struct evgpu_buf *buf)
 {
     if (!buf)
         return refuse_null("the buffer");
     if (buf->active || buf->loans)
-        return evg_fail(device_why(buf->dev), EVGPU_EBUSY, "the buffer is in use by %s",
-                        buf->active ? "an unfinished step" : "an evbuffer");
+        return evg_fail(device_why(buf->dev), EVGPU_EBUSY, "the buffer%s is in use by %s",
+                        buf_label(buf), buf->active ? "an unfinished step" : "an evbuffer");
     if (overlap_is(OVERLAP_IN_USE, buf, 0, buf->size))
         return evg_fail(device_why(buf->dev), EVGPU_EBUSY, "a wrap of the same memory is in use");
     return evg_check_sound(buf, 0, buf->size);
@@ -153,7 +164,7 @@ int evgpu_buf_partition(struct evgpu_buf *buf, size_t part_size)
     if (buf->parts)
         return evg_fail(why, EVGPU_EINVAL, "the buffer is partitioned already");
     if (buf->claims || buf->graphs)
-        return evg_fail(why, EVGPU_EBUSY, "the buffer is in use by %s",
+        return evg_fail(why, EVGPU_EBUSY, "the buffer%s is in use by %s", buf_label(buf),
                         buf->graphs  ? "a graph"
                         : buf->loans ? "an evbuffer"
                                      : "a chain");

@@ -109,12 +109,16 @@ struct be_spans {
     size_t dst_pitch, src_pitch;
 };
 
-/* Commands that run in turn: launches, and copies, spans and fills within the device's memory. */
+/* Commands that run in turn: launches, functions, and copies, spans and fills within the device's
+ * memory. */
 struct be_graph {
     size_t count;
     const struct be_command *commands;
-    uint64_t weight; /* of its commands together: see evg_command_weight() */
-    void *handle;    /* the back end's; NULL until graph_new has succeeded */
+    uint64_t weight;      /* of its commands together: see evg_command_weight() */
+    void *_Atomic handle; /* the back end's; NULL until graph_new or graph_capture has succeeded */
+    bool calls;           /* it has functions */
+    /* If so, its runners keep these: a run has succeeded; a capture has been tried. */
+    bool warm, tried;
 };
 
 struct be_launch {
@@ -123,7 +127,8 @@ struct be_launch {
 };
 
 struct be_native {
-    evgpu_cuda_fn fn;
+    evgpu_cuda_fn cuda;
+    evgpu_host_fn cpu;
     void *arg;
 };
 
@@ -137,6 +142,7 @@ struct be_command {
     uint8_t byte; /* of a fill */
     uint16_t count;
     uint8_t entries;      /* that it takes of a driver's queue, once it has been given a stream */
+    bool calls;           /* it is BE_NATIVE, or a graph that holds such a command */
     void **args;          /* the address of each argument's bytes, as the public header has it */
     struct be_arg *where; /* the same, as slab and offset */
     union {
@@ -144,7 +150,7 @@ struct be_command {
         struct be_launch *launch;
         struct be_native *native;
         const struct be_spans *spans;
-        const struct be_graph *graph; /* a back end is given only one that has a handle */
+        struct be_graph *graph; /* a back end is given only one that has a handle */
     };
 };
 
@@ -168,7 +174,7 @@ struct backend {
     bool numbered;       /* has names such as "cuda:1" */
     bool has_addresses;  /* device memory can be wrapped, and shown to host steps */
     bool pins_for_peers; /* host memory pinned for one of its devices is pinned for all */
-    bool cuda_handles;   /* streams are CUstreams, markers are CUevents, and it runs BE_NATIVE */
+    bool cuda_handles;   /* streams are CUstreams, markers are CUevents, and functions get those */
     /* A fault does not stop its other work. Then a query that fails says only that this marker's
      * own command has ended, and queries go on being answered. */
     bool survives_faults;
@@ -216,6 +222,9 @@ struct backend {
      * After any failure but a loss, the caller runs the graph's commands one by one. */
     struct be_result (*graph_new)(struct be_device *dev, struct be_graph *graph);
     void (*graph_free)(struct be_device *dev, struct be_graph *graph);
+    /* Optional. graph_new for a graph with functions, on the thread that calls them. It calls each
+     * at most once, and runs nothing. */
+    struct be_result (*graph_capture)(struct be_device *dev, struct be_graph *graph);
     /* Optional. EVGPU_ELOST if the device has faulted. It needs no work to ask about. */
     struct be_result (*probe)(struct be_device *dev);
 

@@ -4,6 +4,12 @@
 #include <errno.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define MAX_REASON 1024
+
+static _Thread_local char **reason_here;
 
 const char *evgpu_strerror(int status)
 {
@@ -64,4 +70,37 @@ int evg_fail_system(struct why *why, const char *what, int code)
 {
     errno = code;
     return evg_fail(why, EVGPU_ENOMEM, "%s: %m", what);
+}
+
+char **evg_listen_for_reason(char **reason)
+{
+    char **before = reason_here;
+
+    reason_here = reason;
+    return before;
+}
+
+void evg_forget_reason(void)
+{
+    if (!reason_here)
+        return;
+    free(*reason_here);
+    *reason_here = NULL;
+}
+
+int evgpu_fail(int status, const char *why)
+{
+    evg_forget_reason();
+    if (reason_here && why)
+        *reason_here = strndup(why, evg_text_length(why, MAX_REASON));
+    return status;
+}
+
+size_t evg_text_length(const char *text, size_t limit)
+{
+    size_t length = strnlen(text, limit);
+
+    while (length && ((unsigned char)text[length] & 0xc0) == 0x80)
+        length--;
+    return length;
 }

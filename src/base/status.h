@@ -15,6 +15,15 @@ int evg_fail_system(struct why *why, const char *what, int code);
 /* This thread's sentence, for a call that has no handle to keep one. */
 struct why *evg_thread_error(void);
 
+/* The length of text, cut to at most limit bytes, but not inside a UTF-8 character. */
+size_t evg_text_length(const char *text, size_t limit);
+
+/* From now on evgpu_fail() on this thread puts its text, from malloc, in *reason, which is NULL to
+ * begin with. With NULL it keeps nothing. Returns the place before, to be restored afterwards. */
+char **evg_listen_for_reason(char **reason);
+/* Drops what an earlier function has given, before the next of the same step is called. */
+void evg_forget_reason(void);
+
 static inline int refuse_null(const char *what)
 {
     evg_fail(evg_thread_error(), EVGPU_EINVAL, "%s is NULL", what);

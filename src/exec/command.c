@@ -23,6 +23,45 @@ struct be_result evg_commands_run(struct engine *engine, struct be_stream *strea
     return result;
 }
 
+/* A graph with functions is captured by the run after its first good one, in which the libraries
+ * have loaded and tuned. If that fails it is replayed for good. */
+struct be_result evg_graph_replay(const struct timeline *timeline, const struct be_command *command)
+{
+    struct engine *engine = timeline->engine;
+    const struct backend *backend = engine->dev->backend;
+    struct be_graph *graph = command->graph;
+
+    if (graph->warm && !graph->tried && backend->graph_capture) {
+        graph->tried = true;
+        engine_note(engine, backend->graph_capture(engine->dev, graph));
+        evg_forget_reason();
+        if (graph->handle)
+            return command_run(engine, timeline->stream, command);
+    }
+
+    struct be_result result =
+        evg_commands_run(engine, timeline->stream, graph->commands, graph->count);
+
+    graph->warm |= graph->calls && !result.status;
+    return result;
+}
+
+struct be_result evg_task_call(const struct timeline *timeline, struct task *task)
+{
+    struct call_data *call = &point_data(timeline, task->point)->call;
+
+    call->ran.start = clock_now();
+    evg_listen_for_reason(&call->reason);
+
+    struct be_result result = task_run(timeline, task, evg_task_begin_call(task));
+
+    if (evg_task_end_call(task))
+        evg_engine_nudge(timeline->engine);
+    evg_listen_for_reason(NULL);
+    call->ran.end = clock_now();
+    return result;
+}
+
 static bool needs_clearing(const struct access *access)
 {
     return access->flags & ACCESS_CLEARS && mark_get(access->marks, access->index) & MARK_STALE;

@@ -23,12 +23,15 @@ static inline struct be_result command_run(struct engine *engine, struct be_stre
 /* Fills with zeros what the task's accesses are to clear, where that is stale. */
 struct be_result evg_task_clear(const struct timeline *timeline, const struct task *task);
 
+/* Runs a graph that has no handle. */
+struct be_result evg_graph_replay(const struct timeline *timeline,
+                                  const struct be_command *command);
+
 /* Runs a task if it was admitted, and returns what to conclude it with. */
 static inline struct be_result task_run(const struct timeline *timeline, const struct task *task,
                                         struct be_result admitted)
 {
     struct engine *engine = timeline->engine;
-    struct be_stream *stream = timeline->stream;
     const struct be_command *command = &task->command;
 
     if (engine_lost(engine))
@@ -38,8 +41,11 @@ static inline struct be_result task_run(const struct timeline *timeline, const s
     if (admitted.status || command->kind == BE_NOTHING)
         return admitted;
     if (UNLIKELY(command->kind == BE_GRAPH) && !command->graph->handle)
-        return evg_commands_run(engine, stream, command->graph->commands, command->graph->count);
-    return command_run(engine, stream, command);
+        return evg_graph_replay(timeline, command);
+    return command_run(engine, timeline->stream, command);
 }
+
+/* Admits and runs a task that calls functions of the caller's, and fills in its point's call. */
+struct be_result evg_task_call(const struct timeline *timeline, struct task *task);
 
 #endif

@@ -21,6 +21,18 @@ void evg_timeline_free(struct timeline *timeline);
 /* Loop. Whether to look for a fault now and then, even while there is no work. */
 void evg_engine_probe_when_idle(struct engine *engine, bool wanted);
 
+/* Loop, before it hands over a task that calls functions. 0 or an errno value. */
+static inline int engine_expect_calls(struct engine *engine)
+{
+    return engine->type->expect_calls ? engine->type->expect_calls(engine) : 0;
+}
+
+/* Whether such tasks take turns on one thread. */
+static inline bool engine_calls_in_turn(const struct engine *engine)
+{
+    return engine->library;
+}
+
 /* Any thread. Whether the driver may still have work of this engine. */
 static inline bool engine_busy(const struct engine *engine)
 {

@@ -15,7 +15,7 @@ void evg_submitter_idle(struct submitter *submitter, bool (*has_work)(void *arg)
         evg_eventcount_wait(&submitter->wake, ticket);
 }
 
-int evg_submitter_new(struct engine *engine, void *(*serve)(void *arg), void *arg,
+int evg_submitter_new(struct engine *engine, const char *name, void *(*serve)(void *arg), void *arg,
                       struct submitter **out)
 {
     struct submitter *submitter = *out = malloc(sizeof *submitter);
@@ -25,10 +25,12 @@ int evg_submitter_new(struct engine *engine, void *(*serve)(void *arg), void *ar
     *submitter = (struct submitter){
         .engine = engine, .idling.policy = engine->policy, .waiting.policy = engine->policy};
 
-    int error = evg_thread_start(&submitter->thread, "evgpu-submit", &engine->affinity, serve, arg);
+    int error = evg_thread_start(&submitter->thread, name, &engine->affinity, serve, arg);
 
-    if (error)
+    if (error) {
         free(submitter);
+        *out = NULL;
+    }
     return error;
 }
 

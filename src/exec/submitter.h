@@ -5,7 +5,7 @@
 #include "exec/timeline.h"
 
 /* Sets *out, and starts a thread that runs serve(arg). 0 or an errno value. */
-int evg_submitter_new(struct engine *engine, void *(*serve)(void *arg), void *arg,
+int evg_submitter_new(struct engine *engine, const char *name, void *(*serve)(void *arg), void *arg,
                       struct submitter **out);
 void evg_submitter_free(struct submitter *submitter);
 /* On the submitter. Returns once has_work(arg) may be true, or it is stopping. Whoever makes that

@@ -38,7 +38,9 @@ static void execute(struct timeline *timeline, struct task *task)
     if (task->sampled)
         data->ran.start = clock_now();
 
-    struct be_result result = task_run(timeline, task, task_admit(task));
+    struct be_result result = UNLIKELY(task->command.calls)
+                                  ? evg_task_call(timeline, task)
+                                  : task_run(timeline, task, task_admit(task));
 
     if (task->sampled) {
         data->ran.end = clock_now();
@@ -115,7 +117,8 @@ static uint64_t withdraw(struct timeline *timeline, uint64_t keep)
 
 static int start_timeline(struct timeline *timeline)
 {
-    return evg_submitter_new(timeline->engine, serve, timeline, &timeline->submitter);
+    return evg_submitter_new(timeline->engine, "evgpu-submit", serve, timeline,
+                             &timeline->submitter);
 }
 
 static void stop_timeline(struct timeline *timeline)

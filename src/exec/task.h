@@ -22,8 +22,7 @@ struct chain_status {
 enum {
     MARK_SPOILED = 1 << 0,
     MARK_SECOND_HAND = 1 << 1, /* with that: it was spoiled through a wrap that overlaps it */
-    MARK_UNWRITTEN = 1 << 2,   /* no write has succeeded since it was new or discarded */
-    MARK_STALE = 1 << 3        /* it is to read as zero, and has yet to be cleared */
+    MARK_STALE = 1 << 2        /* it is to read as zero, and has yet to be cleared */
 };
 
 /* The marks of a buffer's memory: one, or one for each part. */
@@ -135,9 +134,9 @@ static inline void task_conclude(struct task *task, struct be_result result)
         unsigned off = access->flags & ACCESS_MENDS ? MARK_SPOILED | MARK_SECOND_HAND : 0U, on = 0;
 
         if (access->flags & ACCESS_STORES)
-            off |= MARK_UNWRITTEN | MARK_STALE;
-        else if (access->flags & ACCESS_DISCARDS)
-            on = MARK_UNWRITTEN | (access->flags & ACCESS_STALES ? MARK_STALE : 0U);
+            off |= MARK_STALE;
+        else if (access->flags & ACCESS_STALES)
+            on = MARK_STALE;
         if (off | on)
             mark_change(access->marks, access->index, off, on);
     }

@@ -20,6 +20,12 @@ struct wait {
     void *owner; /* the loop's stream for that timeline */
 };
 
+/* What the runner of a task that calls functions tells the loop. */
+struct call_data {
+    struct interval ran; /* on the host */
+    char *reason;        /* from evgpu_fail(). The loop takes it, and leaves NULL */
+};
+
 /* What goes with one point of a timeline. */
 struct point_data {
     struct wait waits[MAX_WAITS]; /* the loop writes these before it hands the task over */
@@ -27,17 +33,20 @@ struct point_data {
      * along with others perhaps: all of them together were expected to take so long. */
     struct interval ran;
     uint64_t all_expected;
+    struct call_data call;
     struct marker *marker; /* the first at or after it; guarded by the waiter's lock */
 };
 
 /* A thread that gives tasks to the back end. A synchronous device has one for each timeline; any
- * other has one for all. */
+ * other has one for all, and one more for the tasks that call functions of the caller's. */
 struct submitter {
     struct engine *engine;
     pthread_t thread;
     atomic_bool stopping;
     struct eventcount wake;
-    _Atomic(struct timeline *) arrivals; /* see async/async.c */
+    /* See async/async.c for these two. */
+    _Atomic(struct timeline *) arrivals;
+    atomic_bool held_up;
     CACHE_GAP(gap1);
     struct spinner idling, waiting; /* the thread's own */
     CACHE_GAP(gap2);
@@ -118,8 +127,9 @@ struct engine {
 
     /* The rest is only for an asynchronous device. */
     struct submitter *submitter;
-    atomic_uint busy_waiters; /* those that have a marker to wait for */
-    atomic_bool abandoned;    /* a waiter never came back from the driver */
+    struct submitter *library; /* the loop starts it before it hands over the first such task */
+    atomic_uint busy_waiters;  /* those that have a marker to wait for */
+    atomic_bool abandoned;     /* a waiter never came back from the driver */
     struct watchdog watchdog;
     struct lookout lookouts[MAX_LOOKOUTS];
 };
@@ -130,10 +140,11 @@ struct engine_type {
     void (*stop)(struct engine *engine);
     int (*start_timeline)(struct timeline *timeline);
     void (*stop_timeline)(struct timeline *timeline);
-    /* See their namesakes in engine.h. The last two are optional. */
+    /* See their namesakes in engine.h. The last three are optional. */
     void (*flush)(struct timeline *timeline);
     uint64_t (*withdraw)(struct timeline *timeline, uint64_t keep);
     void (*probe_when_idle)(struct engine *engine, bool wanted);
+    int (*expect_calls)(struct engine *engine);
 };
 
 static inline struct point_data *point_data(const struct timeline *timeline, uint64_t point)

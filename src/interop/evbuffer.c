@@ -131,7 +131,7 @@ static void count_loans(struct evgpu_buf *buf, size_t offset, size_t size, int s
 
     for (uint32_t i = 0; i < range.count; i++)
         buf_history(buf, range.first + i)->loans += (uint32_t)sign;
-    buf->loans += (size_t)sign;
+    buf->loans += (uint32_t)sign;
 }
 
 static void give_back(const void *bytes, size_t size, void *arg)

@@ -62,6 +62,7 @@ static struct evgpu_buf *new_buf(struct evgpu_device *dev, unsigned flags, size_
     buf->flags = flags;
     buf->refs = 1;
     buf->claims = buf->active = buf->loans = 0;
+    buf->label = NULL;
     buf->graphs = buf->graph_writes = 0;
     buf->parts = NULL;
     buf->old_versions = 0;
@@ -104,7 +105,7 @@ int evg_buf_new(struct evgpu_device *dev, unsigned flags, size_t size, struct ev
     }
     locate_marks(&buf->first);
     buf->first.whole.stale = buf_is_cleared_by_steps(buf) && block->dirty;
-    atomic_init(&buf->first.mark, MARK_UNWRITTEN | (buf->first.whole.stale ? MARK_STALE : 0));
+    atomic_init(&buf->first.mark, buf->first.whole.stale ? MARK_STALE : 0);
     if (buf_on_host(buf)) {
         buf->flags |= EVGPU_BUF_PINNED;
         buf->data = size ? block->slab->be.address + block->offset : (char *)no_bytes;
@@ -171,6 +172,7 @@ int evg_buf_partition(struct evgpu_buf *buf, size_t part_size)
         {(atomic_uchar *)(parts->history + count), buf->current->marks.memory, part_size}};
     for (size_t i = 0; i < count; i++) {
         init_history(&parts->history[i], buf->current);
+        parts->history[i].written = buf->current->whole.written;
         atomic_init(&parts->marks.of[i], (unsigned char)mark);
     }
     if (mark & MARK_STALE && buf->flags & EVGPU_BUF_SHAREABLE)
@@ -201,9 +203,10 @@ int evg_check_sound(const struct evgpu_buf *buf, size_t offset, size_t size)
         if (!(buf_mark(buf, part) & MARK_SPOILED))
             continue;
         if (part == WHOLE)
-            return evg_fail(device_why(buf->dev), EVGPU_EDEPEND, "the buffer %s", cause);
-        return evg_fail(device_why(buf->dev), EVGPU_EDEPEND, "part %u of the buffer %s", part,
-                        cause);
+            return evg_fail(device_why(buf->dev), EVGPU_EDEPEND, "the buffer%s %s", buf_label(buf),
+                            cause);
+        return evg_fail(device_why(buf->dev), EVGPU_EDEPEND, "part %u of the buffer%s %s", part,
+                        buf_label(buf), cause);
     }
     return 0;
 }
@@ -289,8 +292,8 @@ void evg_buf_rename(struct evgpu_buf *buf)
 {
     struct evgpu *gpu = buf->dev->gpu;
 
-    if (buf_on_host(buf) || buf->flags & (BUF_WRAPPED | EVGPU_BUF_SHAREABLE) || buf->parts ||
-        buf->graphs || list_empty(&buf->current->whole.uses) ||
+    if (buf_on_host(buf) || buf->flags & (BUF_WRAPPED | BUF_EXPOSED | EVGPU_BUF_SHAREABLE) ||
+        buf->parts || buf->graphs || list_empty(&buf->current->whole.uses) ||
         (buf->size && (buf->current->block.slab->state != SLAB_READY || !can_spare_version(buf))))
         return;
 
@@ -305,7 +308,7 @@ void evg_buf_rename(struct evgpu_buf *buf)
         return;
     }
     locate_marks(version);
-    atomic_init(&version->mark, MARK_UNWRITTEN | (buf_is_cleared(buf) ? MARK_STALE : 0));
+    atomic_init(&version->mark, buf_is_cleared(buf) ? MARK_STALE : 0);
     buf->fallback = buf->size ? buf->current : NULL;
     buf->current = version;
     buf->old_versions++;

@@ -17,6 +17,7 @@ struct history {
     uint32_t writes, writes_ended;
     uint32_t loans; /* references from evbuffers */
     bool discarded; /* it has ever been */
+    bool written;   /* of the writes and discards that have succeeded, the last was a write */
     bool stale; /* nothing that would clear it has been accepted since it was new or discarded */
 };
 
@@ -46,8 +47,9 @@ enum {
     BUF_WRAPPED = 1 << 24,
     BUF_FILE = 1 << 25, /* with EVGPU_BUF_HOST, since it is the host that reads and writes it */
     BUF_GRAPH_SCRATCH = 1 << 26,
-    BUF_OVERLAPS = 1 << 27,   /* a wrap that has shared memory with another */
-    BUF_PARTS_STALE = 1 << 28 /* shareable and partitioned: its next use clears all its parts */
+    BUF_OVERLAPS = 1 << 27,    /* a wrap that has shared memory with another */
+    BUF_PARTS_STALE = 1 << 28, /* shareable and partitioned: its next use clears all its parts */
+    BUF_EXPOSED = 1 << 29      /* the caller has its address */
 };
 
 struct evgpu_buf {
@@ -59,7 +61,9 @@ struct evgpu_buf {
         graph_writes; /* uses by graphs, and those that write. Each holds a reference */
     /* It lives while it has references or claims. A step's use is a claim from when the step is
      * added, and is active from when that is accepted until it ends. A loan is a claim too. */
-    size_t refs, claims, active, loans;
+    size_t refs, claims;
+    uint32_t active, loans;
+    char *label; /* NULL, or as buf_label() gives it */
     struct version *current;
     struct parts *parts;
     struct be_slab memory; /* for versions with no block: wrapped, or empty */
@@ -99,6 +103,7 @@ int evg_check_sound(const struct evgpu_buf *buf, size_t offset, size_t size);
 static inline void buf_forget(struct evgpu_buf *buf)
 {
     free(buf->parts);
+    free(buf->label);
     cell_free(&device_loop(buf->dev)->cells, buf);
 }
 
@@ -114,6 +119,12 @@ static inline void buf_unclaim(struct evgpu_buf *buf)
     INVARIANT(buf->claims > 0);
     if (--buf->claims == 0 && !buf->refs)
         evg_buf_destroy(buf);
+}
+
+/* For a sentence: nothing, or a space and the label in quotes. */
+static inline const char *buf_label(const struct evgpu_buf *buf)
+{
+    return buf && buf->label ? buf->label : "";
 }
 
 static inline bool buf_on_host(const struct evgpu_buf *buf)
@@ -158,7 +169,7 @@ static inline void buf_change_mark(const struct evgpu_buf *buf, uint32_t part, u
 /* Whether it reads as zero until it is written. */
 static inline bool buf_is_cleared(const struct evgpu_buf *buf)
 {
-    return !(buf->flags & (BUF_WRAPPED | EVGPU_BUF_UNCLEARED)) && buf->size;
+    return !(buf->flags & (BUF_WRAPPED | BUF_EXPOSED | EVGPU_BUF_UNCLEARED)) && buf->size;
 }
 
 /* The same, and its steps see to that. A host buffer is cleared when it is handed out. */

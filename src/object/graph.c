@@ -95,7 +95,7 @@ bool evg_graph_prepare(struct evgpu_graph *graph)
             find_arguments(&graph->commands[i]);
         graph->job.run = build;
         graph->mail.open = open_built;
-        graph->state = graph->be.count && dev->be->backend->graph_new &&
+        graph->state = graph->be.count && !graph->be.calls && dev->be->backend->graph_new &&
                                evg_workers_post(&dev->loader, &graph->job, 0) == 0
                            ? GRAPH_BUILDING
                            : GRAPH_READY;

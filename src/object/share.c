@@ -6,13 +6,14 @@
 static bool has_contents(const struct evgpu_buf *buf)
 {
     struct part_range range = buf_parts_in(buf, 0, buf->size);
-    unsigned all = MARK_UNWRITTEN, any = 0;
+    bool written = !range.count;
 
     for (uint32_t i = 0; i < range.count; i++) {
-        all &= buf_mark(buf, range.first + i);
-        any |= buf_mark(buf, range.first + i);
+        if (buf_mark(buf, range.first + i) & MARK_STALE)
+            return false;
+        written |= buf_history(buf, range.first + i)->written;
     }
-    return (!all || !range.count) && !(any & MARK_STALE);
+    return written;
 }
 
 int evg_buf_freeze(struct evgpu_buf *buf)

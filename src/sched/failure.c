@@ -35,10 +35,11 @@ static void describe_spoiled(const struct step *step, uint32_t use, struct why *
     for (uint32_t i = 0; i <= use; i++)
         number += uses_of(step)[i].history == &version_of(step, i)->whole;
     if (history == &history->version->whole)
-        evg_fail(why, 0, "its buffer %u %s", number, cause);
+        evg_fail(why, 0, "its buffer %u%s %s", number, buf_label(history->version->buf), cause);
     else
-        evg_fail(why, 0, "part %td of its buffer %u %s",
-                 history - history->version->buf->parts->history, number, cause);
+        evg_fail(why, 0, "part %td of its buffer %u%s %s",
+                 history - history->version->buf->parts->history, number,
+                 buf_label(history->version->buf), cause);
 }
 
 static void describe(const struct step *step, struct why *why)
@@ -76,6 +77,19 @@ void evg_note_failure(struct step *step)
         return;
     describe(step, &cause);
     evg_step_explain(step, cause.text);
+}
+
+void evg_note_reason(struct step *step, char *reason)
+{
+    const struct evgpu_chain *chain = chain_of(step);
+    struct why cause;
+
+    if (reason && step->task.result && !step->dev->loss.seen && !chain->explained &&
+        !chain->op.verdict) {
+        evg_fail(&cause, 0, "its function returned %d: %s", step->task.result, reason);
+        evg_step_explain(step, cause.text);
+    }
+    free(reason);
 }
 
 void evg_step_taint(struct step *step)

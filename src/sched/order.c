@@ -80,6 +80,8 @@ void evg_uses_unlink(struct step *step)
         history->version->buf->active--;
         if (use->writes && !write_has_ended(history, use->write))
             history->writes_ended = use->write;
+        if (step->task.accesses[i].flags & (ACCESS_STORES | ACCESS_DISCARDS) && !step->task.result)
+            history->written = step->task.accesses[i].flags & ACCESS_STORES;
         if (use->writes && history->version->buf->flags & BUF_WRAPPED)
             end_write_to_wrap(use, &step->task.accesses[i]);
         if (!use->held)

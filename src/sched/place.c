@@ -3,13 +3,13 @@
 
 /* A stream is taken to have stalled once it has stood still for this long. */
 #define STALL_UNIT MILLISECOND
-#define FLOW_TIME STREAM_TIME /* what a flow counts for */
+#define FLOW_TIME STREAM_TIME /* what a flow, or a slow function, counts for */
 #define LOOK_AHEAD 8          /* steps of a chain */
 
 /* How long a new step would wait there. */
 static inline uint64_t cost_of(const struct evgpu_stream *stream)
 {
-    uint64_t cost = stream->backlog + stream->flows * FLOW_TIME;
+    uint64_t cost = stream->backlog + (stream->flows + stream_is_held(stream)) * FLOW_TIME;
 
     if (stream_load(stream))
         cost += (loop_now(device_loop(stream->dev)) - stream->moved_at) / STALL_UNIT * STALL_UNIT;
@@ -92,14 +92,32 @@ static bool leaves_one_free(const struct evgpu_stream *chosen,
     return false;
 }
 
+/* Functions take turns on one thread. While a slow one is in flight the others join its stream, so
+ * that they hold up no other while they wait. */
+static struct evgpu_stream *held_stream(const struct device_streams *streams, struct step **tie)
+{
+    for (uint32_t i = 0; i < streams->general_count; i++) {
+        struct evgpu_stream *stream = streams->general[i];
+
+        if (stream_is_held(stream)) {
+            *tie = step_at(stream, stream->handed);
+            return stream;
+        }
+    }
+    return NULL;
+}
+
 /* It goes where it would have to wait anyway. It may tie that stream to another's kernel, but not
- * if one slow kernel could then stop them all. */
-static struct evgpu_stream *place_compute(const struct step *step,
+ * if one slow kernel could then stop them all. calls: it is, or is for, a step with functions. */
+static struct evgpu_stream *place_compute(const struct step *step, bool calls,
                                           const struct predecessors *predecessors,
                                           struct step **blocker)
 {
-    struct evgpu_stream *stream = stream_beside(&step->dev->streams, predecessors, blocker);
+    struct evgpu_stream *stream =
+        UNLIKELY(calls) ? held_stream(&step->dev->streams, blocker) : NULL;
 
+    if (!stream)
+        stream = stream_beside(&step->dev->streams, predecessors, blocker);
     if (!stream)
         stream = least_loaded(step, patience_of(step));
     for (uint32_t i = 0; stream && i < predecessors->count; i++) {
@@ -149,7 +167,7 @@ static bool place_with_kernel(const struct step *step, const struct predecessors
         bool held_up = evg_find_blocker(kernel, &both);
 
         kernel->task.first_use = 0;
-        *out = held_up ? NULL : place_compute(step, &both, blocker);
+        *out = held_up ? NULL : place_compute(step, kernel->task.command.calls, &both, blocker);
         return *out || !(held_up || *blocker);
     }
     if (!only || only->stream->head != only->stream || only->stream->slow > only->task.point ||
@@ -237,7 +255,7 @@ struct evgpu_stream *evg_place(const struct step *step, const struct predecessor
     if (UNLIKELY(chain_priority(chain_of(step)) > 0))
         return place_urgent(step, predecessors, blocker);
     if (step->role == ROLE_COMPUTE)
-        return place_compute(step, predecessors, blocker);
+        return place_compute(step, step->task.command.calls, predecessors, blocker);
 
     struct evgpu_stream *stream;
 

@@ -121,14 +121,16 @@ static inline bool step_is_newest(const struct step *step)
     return step->task.point == step->stream->handed;
 }
 
-static inline uint64_t step_estimate(const struct step *step)
+static inline uint64_t work_estimate(const struct evgpu_device *dev, uint32_t work)
 {
-    if (!step->work)
-        return task_expected(&step->task);
-
-    const struct estimate *known = estimate_find(step->dev->gpu->estimates, step->work);
+    const struct estimate *known = estimate_find(dev->gpu->estimates, work);
 
     return known && known->time > 0 ? (uint64_t)(int64_t)known->time : UNKNOWN_TIME;
+}
+
+static inline uint64_t step_estimate(const struct step *step)
+{
+    return step->work ? work_estimate(step->dev, step->work) : task_expected(&step->task);
 }
 
 /* About how much of a turn it takes to start or retire the step. */

@@ -12,10 +12,13 @@
 
 #include <limits.h>
 
-static int refuse_step(const struct step *step, int status, const char *sentence)
+static int refuse_use(const struct use *use, int status, const char *verb, const char *rest)
 {
-    evg_step_explain(step, sentence);
-    evg_chain_tell(chain_of(step), status);
+    struct why cause;
+
+    evg_fail(&cause, status, "it %s a buffer%s that %s", verb, buf_label(use->buf), rest);
+    evg_step_explain(use->step, cause.text);
+    evg_chain_tell(chain_of(use->step), status);
     return status;
 }
 
@@ -36,17 +39,15 @@ static int check_uses(const struct step *step, bool *holds)
 
         if (UNLIKELY(use->writes && (buf->loans || buf->flags & BUF_OVERLAPS)) &&
             is_lent(buf, use->part))
-            return refuse_step(step, EVGPU_EBUSY, "it writes a buffer that an evbuffer still has");
+            return refuse_use(use, EVGPU_EBUSY, "writes", "an evbuffer still has");
         if (UNLIKELY(buf->flags & EVGPU_BUF_READONLY) &&
             step->task.accesses[i].flags & (ACCESS_WRITE | ACCESS_MUTABLE))
-            return refuse_step(
-                step, EVGPU_EINVAL,
-                use->writes
-                    ? "it writes a buffer that has been frozen"
-                    : "it passes a buffer that has been frozen for a pointer that is not const");
+            return refuse_use(use, EVGPU_EINVAL, use->writes ? "writes" : "passes",
+                              use->writes ? "has been frozen"
+                                          : "has been frozen for a pointer that is not const");
         if (UNLIKELY(buf->flags & BUF_GRAPH_SCRATCH) &&
             !(step->task.accesses[i].flags & ACCESS_SCRATCH))
-            return refuse_step(step, EVGPU_EINVAL, "it uses a graph's scratch buffer");
+            return refuse_use(use, EVGPU_EINVAL, "uses", "is a graph's scratch");
         if (!buf_on_host(buf) && device_is_lost(buf->dev))
             return evg_explain_loss(buf->dev, device_why(buf->dev));
         *holds |= use->writes && buf_has_host_bytes(buf);

@@ -92,6 +92,14 @@ static inline bool can_add(const struct step_title *title)
            evg_mistake(title, EVGPU_EINVAL, "a chain holds at most %d steps", MAX_STEPS);
 }
 
+/* The same, for a step that only a CUDA device takes. */
+static inline bool speaks_cuda(const struct step_title *title)
+{
+    return can_add(title) && (title->chain->dev->be->backend->cuda_handles ||
+                              evg_mistake(title, EVGPU_ENOTSUP, "%s is not a CUDA device",
+                                          title->chain->dev->be->name));
+}
+
 /* Names the step's work in the estimates. what is told apart by its address alone. */
 static inline void step_set_work(struct step *step, uintptr_t what, uint64_t size)
 {
@@ -135,6 +143,7 @@ static inline struct step *step_add(struct evgpu_chain *chain, const struct step
 
     task->command.kind = (uint8_t)shape->command;
     task->command.count = (uint16_t)shape->args;
+    task->command.calls = shape->command == BE_NATIVE;
     task->command.extra = carve(&memory, shape->extra);
     task->accesses = carve(&memory, uses);
     task->command.args = carve(&memory, shape->args * sizeof(void *));

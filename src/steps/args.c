@@ -41,7 +41,7 @@ bool evg_check_range(const struct step_title *title, const char *name, const str
     int status = range_mistake(title->chain, buf, offset, *size, writes, &why);
 
     if (status)
-        return evg_mistake(title, status, "%s %s", name, why.text);
+        return evg_mistake(title, status, "%s%s %s", name, buf_label(buf), why.text);
     *size = range_size(buf, offset, *size);
     return true;
 }
@@ -72,10 +72,13 @@ static int buffer_mistake(const struct evgpu_chain *chain, const struct evgpu_ar
         return evg_fail(why, EVGPU_EINVAL, "came from an evbuffer, so can only be copied from");
     if (buf->flags & BUF_FILE)
         return hidden ? 0 : evg_fail(why, EVGPU_EINVAL, "is a file, so can only be hidden");
-    if (taker == FOR_KERNEL && buf_on_host(buf))
-        return evg_fail(why, EVGPU_EINVAL, "is a host buffer; a kernel takes device buffers");
     if (taker == FOR_KERNEL && buf->dev != chain->dev)
         return evg_fail(why, EVGPU_EINVAL, "is a buffer of another device");
+    if (taker == FOR_KERNEL && buf_on_host(buf) && !(buf->flags & EVGPU_BUF_PINNED))
+        return evg_fail(why, EVGPU_EINVAL, "is a host buffer that is not pinned");
+    if (taker == FOR_KERNEL && buf_on_host(buf) && !buf->dev->be->reaches_pinned)
+        return evg_fail(why, EVGPU_ENOTSUP, "is a host buffer, which %s cannot reach in place",
+                        buf->dev->be->name);
     if (taker == FOR_FUNCTION && !buf_on_host(buf) && !hidden &&
         !buf->dev->be->backend->has_addresses)
         return evg_fail(why, EVGPU_ENOTSUP, "is a device buffer of %s, which has no addresses",
@@ -112,6 +115,15 @@ static int argument_mistake(const struct evgpu_chain *chain, const struct evgpu_
     return buffer_mistake(chain, arg, taker, why);
 }
 
+/* An argument of an unknown kind may hold anything. */
+static const char *arg_label(const struct evgpu_arg *arg)
+{
+    bool known =
+        arg->kind == EVGPU_ARG_ADDRESS || (arg->kind && !(arg->kind & ~(uint32_t)BUFFER_KINDS));
+
+    return buf_label(known && !arg->reserved ? arg->buf : NULL);
+}
+
 bool evg_check_use_count(const struct step_title *title, size_t uses)
 {
     return uses <= MAX_USES ||
@@ -136,7 +148,7 @@ bool evg_check_args(const struct step_title *title, const struct evgpu_arg *args
         int status = argument_mistake(title->chain, arg, taker, &value_bytes, &why);
 
         if (status)
-            return evg_mistake(title, status, "argument %zu %s", i, why.text);
+            return evg_mistake(title, status, "argument %zu%s %s", i, arg_label(arg), why.text);
         shape->args += !is_hidden(arg, taker);
         if (arg->kind == EVGPU_ARG_VALUE)
             shape->values += round_up(arg->size, 8) + (arg->size < VALUE_ALIGNMENT ? 0 : 8);

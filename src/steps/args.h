@@ -6,7 +6,7 @@
 
 /* Who is given the arguments. */
 enum args_for {
-    FOR_KERNEL,   /* takes device buffers of the chain's device */
+    FOR_KERNEL,   /* takes device and pinned buffers of the chain's device */
     FOR_FUNCTION, /* takes whatever has an address */
     FOR_NOBODY    /* all are hidden */
 };

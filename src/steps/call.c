@@ -1,4 +1,5 @@
 /* evgpu_call(): a function of the caller's, on the loop. */
+#include "sched/failure.h"
 #include "sched/retire.h"
 #include "steps/args.h"
 
@@ -12,9 +13,12 @@ static void invoke(int status, void *arg)
 {
     struct call *call = arg;
     struct task *task = &call->step.task;
+    char *reason = NULL, **outer = evg_listen_for_reason(&reason);
 
     status = call->fn(task->command.args, call->arg);
+    evg_listen_for_reason(outer);
     task_conclude(task, (struct be_result){status, 0});
+    evg_note_reason(&call->step, reason);
 }
 
 static void deliver(struct step *step)

@@ -1,7 +1,8 @@
 /* evgpu_launch_graph(): one run of a graph. It is a stream step, unless a long one has to be
- * replayed through a driver's queue. */
+ * replayed through a driver's queue, and has no function. */
 #include "object/graph.h"
 #include "steps/args.h"
+#include "steps/enqueue.h"
 #include "steps/flow_step.h"
 #include "steps/pace.h"
 
@@ -18,6 +19,15 @@ static const char *label_of(const struct step *step)
 static struct list *prepare(struct step *step)
 {
     return evg_graph_prepare(graph_of(step)) ? NULL : &graph_of(step)->waiting;
+}
+
+/* Only the library thread may call a function. If the driver's queue is full, it waits there. */
+static bool fits(struct step *step, const struct evgpu_stream *stream)
+{
+    if (evg_fits_stream(step, stream))
+        return true;
+    step->task.command.entries = MAX_COMMANDS;
+    return step->task.command.calls;
 }
 
 static void count_work(const struct step *step, struct evgpu_device_stats *stats)
@@ -37,7 +47,9 @@ void evgpu_launch_graph(struct evgpu_chain *chain, struct evgpu_graph *graph,
     static const struct step_type type = {.name = "graph",
                                           .subject = label_of,
                                           .prepare = prepare,
-                                          .fits = evg_fits_stream,
+                                          .fits = fits,
+                                          .board = evg_call_board,
+                                          .alight = evg_call_alight,
                                           FLOW_STEP_FUNCTIONS,
                                           .count = count_work,
                                           .drop = drop};
@@ -52,7 +64,8 @@ void evgpu_launch_graph(struct evgpu_chain *chain, struct evgpu_graph *graph,
                     graph ? "was recorded on another device" : "is NULL");
         return;
     }
-    if (!evg_check_args(&title, args, count, FOR_NOBODY, &shape))
+    if (!evg_check_args(&title, args, count, FOR_NOBODY, &shape) ||
+        (graph->be.calls && !evg_expect_calls(&title)))
         return;
 
     size_t own_uses = graph->state == GRAPH_RECORDED ? graph->use_count : graph->ordered_count;
@@ -72,6 +85,7 @@ void evgpu_launch_graph(struct evgpu_chain *chain, struct evgpu_graph *graph,
         step_set_use(step, number++, use->buf, use->part, use->flags);
     graph->refs++;
     step->task.command.graph = &graph->be;
+    step->task.command.calls = graph->be.calls;
     step_set_work(step, (uintptr_t)graph, 1);
     flow_step_init(step, ROUTE_STREAM, true);
     evg_step_choose_stream(step);

@@ -1,4 +1,5 @@
 /* evgpu_offload(): a function of the caller's, on a worker, in order of its chain's rank. */
+#include "sched/failure.h"
 #include "sched/overload.h"
 #include "sched/retire.h"
 #include "steps/args.h"
@@ -7,7 +8,8 @@ struct offload {
     struct step step;
     evgpu_host_fn fn;
     void *arg;
-    struct interval ran; /* the worker writes it before it posts ended */
+    struct interval ran; /* the worker writes these two before it posts ended */
+    char *reason;
     struct job job;
     struct mail ended;
 };
@@ -25,8 +27,10 @@ static void perform(struct job *job)
     struct be_result result = evg_task_begin_call(task);
 
     offload->ran.start = clock_now();
+    evg_listen_for_reason(&offload->reason);
     if (!result.status)
         result.status = offload->fn(task->command.args, offload->arg);
+    evg_listen_for_reason(NULL);
     offload->ran.end = clock_now();
     evg_task_end_call(task); /* the step's own mail tells the loop */
     task_conclude(task, result);
@@ -38,6 +42,7 @@ static void open_ended(struct mail *mail)
     struct offload *offload = CONTAINER_OF(mail, struct offload, ended);
 
     offload->step.dev->gpu->schedule.worker_steps--;
+    evg_note_reason(&offload->step, offload->reason);
     evg_step_return(&offload->step, offload->ran);
 }
 
@@ -48,6 +53,7 @@ static void start(struct step *step)
 
     offload->job = (struct job){.run = perform, .latest = evg_latest_start(step)};
     offload->ended.open = open_ended;
+    offload->reason = NULL;
     gpu->schedule.worker_steps++;
     if (evg_workers_post_ranked(&gpu->offloads, &offload->job, chain_rank(chain_of(step))) == 0)
         return;

@@ -15,20 +15,48 @@ struct placed_use {
     uint64_t place;
 };
 
-static const char *why_not_recorded(const struct step *step)
+/* A status, with the rest of a sentence. */
+static int check_step(const struct step *step, struct why *why)
 {
+    const struct evgpu_chain *chain = chain_of(step);
     uint8_t kind = step->task.command.kind;
+    bool computes = kind == BE_LAUNCH || kind == BE_NATIVE;
 
-    if (step->place != IN_PASSING && kind != BE_LAUNCH && kind != BE_FILL &&
+    if (step->place != IN_PASSING && !computes && kind != BE_FILL &&
         !be_is_copy(&step->task.command))
-        return "a graph may hold only launches, copies, fills and discards";
+        return evg_fail(why, EVGPU_EINVAL,
+                        "a graph may hold only launches, enqueues, copies, fills and discards");
     for (uint32_t i = 0; i < step->task.access_count; i++) {
         const struct evgpu_buf *buf = uses_of(step)[i].buf;
 
-        if (buf_on_host(buf) || buf->dev != chain_of(step)->dev)
-            return "a graph may use only device buffers of its own device";
+        if (buf->dev != chain->dev ||
+            (buf_on_host(buf) && !(computes && buf->flags & EVGPU_BUF_PINNED)))
+            return evg_fail(why, EVGPU_EINVAL,
+                            "a graph may use only device buffers of its own device, and in "
+                            "launches and enqueues its pinned host buffers");
+        if (buf_on_host(buf) && buf->flags & BUF_GRAPH_SCRATCH)
+            return evg_fail(why, EVGPU_EINVAL, "a graph's scratch has to be device memory");
+        if (buf_on_host(buf) && !chain->dev->be->reaches_pinned)
+            return evg_fail(why, EVGPU_ENOTSUP, "%s cannot reach a host buffer in place",
+                            chain->dev->be->name);
     }
-    return NULL;
+    return 0;
+}
+
+static int check_steps(const struct evgpu_chain *chain)
+{
+    struct why cause;
+
+    for (const struct step *step = chain->oldest; step; step = step->next) {
+        int status = check_step(step, &cause);
+
+        if (status) {
+            evg_step_explain(step, cause.text);
+            evg_chain_tell(chain, status);
+            return status;
+        }
+    }
+    return 0;
 }
 
 static int check(struct evgpu_chain *chain)
@@ -45,15 +73,6 @@ static int check(struct evgpu_chain *chain)
     for (const struct scratch *at = extras ? extras->scratch : NULL; at; at = at->next)
         if (at->buf->active || at->buf->loans || at->buf->graphs)
             return evg_fail(why, EVGPU_EINVAL, "the chain's scratch is in use elsewhere");
-    for (const struct step *step = chain->oldest; step; step = step->next) {
-        const char *cause = why_not_recorded(step);
-
-        if (cause) {
-            evg_step_explain(step, cause);
-            evg_chain_tell(chain, EVGPU_EINVAL);
-            return EVGPU_EINVAL;
-        }
-    }
     return 0;
 }
 
@@ -193,6 +212,8 @@ static struct be_command keep_command(struct layout *layout, const struct be_com
     }
     if (from->kind == BE_LAUNCH) {
         command.launch = keep(layout, from->launch, sizeof *from->launch);
+    } else if (from->kind == BE_NATIVE) {
+        command.native = keep(layout, from->native, sizeof *from->native);
     } else if (from->kind == BE_SPANS) {
         struct be_spans spans = *from->spans;
 
@@ -211,6 +232,7 @@ static void add_command(struct layout *layout, struct evgpu_graph *graph,
     if (graph->commands)
         graph->commands[graph->be.count++] = command;
     graph->be.weight += evg_command_weight(graph->dev->be, from);
+    graph->be.calls |= from->calls;
     graph->launches += from->kind == BE_LAUNCH;
     graph->bytes_copied += be_is_copy(from) ? from->where[0].size : 0;
 }
@@ -305,13 +327,15 @@ static int make_graph(struct evgpu_chain *chain, struct evgpu_graph **out)
     if (status)
         return status;
     mark_scratch(chain, true);
-    *out = record(chain, turn);
+    status = check_steps(chain);
+    *out = status ? NULL : record(chain, turn);
     if (*out)
         evg_graph_start(*out);
     else
         mark_scratch(chain, false);
     buf_unref(turn);
-    return *out ? 0 : evg_fail(device_why(chain->dev), EVGPU_ENOMEM, "no memory for a graph");
+    return *out || status ? status
+                          : evg_fail(device_why(chain->dev), EVGPU_ENOMEM, "no memory for a graph");
 }
 
 int evgpu_graph_new(struct evgpu_chain *chain, struct evgpu_graph **out)

@@ -29,7 +29,7 @@ standin_tests_SOURCES = raw.c raw.h mistakes.c mistakes.h modes.c modes.h standi
 	standin_graphs.c standin_hardware.c standin_lists.c standin_modes.c
 cuda_tests_SOURCES = raw.c raw.h blocking.c costs.c drivers.c interop.c loss.c memory.c \
 	modules.c peers.c queues.c waiters.c
-cuda_tests_SOURCES += graphs.c pools.c spans.c variables.c
+cuda_tests_SOURCES += capture.c graphs.c pools.c spans.c variables.c
 cuda_tests_LDADD = variables.module.o big_argument.module.o $(LDADD) -lm
 endif
 endif

@@ -35,7 +35,10 @@ enum {
     X(cuCtxEnablePeerAccess, BOUND | UNSAFE)               \
     X(cuThreadExchangeStreamCaptureMode, 0)                \
     X(cuStreamBeginCapture, BOUND)                         \
-    X(cuStreamEndCapture, BOUND)                           \
+    X(cuStreamEndCapture, BOUND | FREES)                   \
+    X(cuStreamIsCapturing, BOUND)                          \
+    X(cuStreamGetCaptureInfo, BOUND)                       \
+    X(cuGraphGetNodes, 0)                                  \
     X(cuGraphCreate, 0)                                    \
     X(cuGraphAddKernelNode, BOUND)                         \
     X(cuGraphAddMemcpyNode, BOUND)                         \

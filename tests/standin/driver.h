@@ -252,11 +252,21 @@ const char *op_name(const struct op *op);
 
 /* ---- stream.c, event.c, capture.c ---- */
 
+enum { MAX_BRANCHES = 8 };
+
+/* A place in a capture: how many nodes of each of its streams come before. */
+struct capture_point {
+    uint64_t capture; /* its id, or 0 */
+    size_t after[MAX_BRANCHES];
+};
+
 struct CUstream_st {
     struct object object;
     struct queue *queue;
     int priority;
     struct capture *capture;
+    size_t branch; /* its number in that */
+    struct capture_point captured;
 };
 
 CUstream stream_new(CUcontext context, bool blocking);
@@ -266,6 +276,10 @@ void event_reached(CUevent event, uint64_t generation);
 CUresult capture_check_unsafe(void);
 CUresult capture_check_stream(CUstream stream);
 CUresult capture_ruin(struct capture *capture);
+/* Takes op. */
+void capture_add(CUstream stream, struct op *op);
+/* The stream waits for an event that was recorded in a capture. */
+CUresult capture_join(CUstream stream, const struct capture_point *point);
 
 /* ---- copy.c, copy_list.c, launch.c ----
  * What makes an operation leaves it to the caller, to put in a stream or a graph. */
@@ -280,7 +294,9 @@ CUresult kernel_of_params(const CUDA_KERNEL_NODE_PARAMS *params, struct op **out
 
 /* ---- graph.c ---- */
 
-CUgraph graph_new(bool captured);
+CUgraph graph_new(void);
+void graph_append(CUgraph graph, CUcontext context, struct op *node);
+void graph_destroy(CUgraph graph);
 void graph_release(CUgraph graph);
 /* The nodes, linked by next. */
 struct op *graph_first(CUgraph graph);

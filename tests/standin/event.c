@@ -7,7 +7,7 @@ enum { EVENT_MAGIC = 0x4576656e };
 struct CUevent_st {
     struct object object;
     unsigned flags, sleepers;
-    bool captured;
+    struct capture_point captured;
     struct point point;
     uint64_t generation, reached_ns;
 };
@@ -70,7 +70,7 @@ CUresult cuEventRecord(CUevent event, CUstream stream)
     status = stream_push(stream, op, &point);
     if (!status) {
         event->point = options.early[EARLY_EVENT] ? (struct point){0} : point;
-        event->captured = stream->capture != NULL;
+        event->captured = stream->capture ? stream->captured : (struct capture_point){0};
     }
     return status;
 }
@@ -84,8 +84,8 @@ CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned flags)
     stream = stream_resolve(stream);
     if (flags)
         return CUDA_ERROR_INVALID_VALUE;
-    if (checked(event)->captured)
-        undefined("joining a stream to a capture is not modelled");
+    if (checked(event)->captured.capture)
+        return capture_join(stream, &event->captured);
     if (stream->capture && event->point.queue) {
         capture_ruin(stream->capture);
         return CUDA_ERROR_STREAM_CAPTURE_ISOLATION;
@@ -99,7 +99,7 @@ CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned flags)
 CUresult cuEventQuery(CUevent event)
 {
     CALL(cuEventQuery);
-    if (checked(event)->captured)
+    if (checked(event)->captured.capture)
         return CUDA_ERROR_CAPTURED_EVENT;
     return point_query(event->point, event->object.context);
 }
@@ -107,7 +107,7 @@ CUresult cuEventQuery(CUevent event)
 CUresult cuEventSynchronize(CUevent event)
 {
     CALL(cuEventSynchronize);
-    if (checked(event)->captured)
+    if (checked(event)->captured.capture)
         return CUDA_ERROR_CAPTURED_EVENT;
     event->sleepers++;
     status =

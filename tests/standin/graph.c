@@ -1,4 +1,4 @@
-/* Graphs of explicit nodes in a straight line. A node is an operation, made when it is added and
+/* Graphs whose nodes lie in a straight line. A node is an operation, made when it is added and
  * never changed. An executable graph is the nodes that its graph had, and a launch is one
  * operation that runs them in turn. */
 #include <stdlib.h>
@@ -12,7 +12,6 @@ struct CUgraph_st {
     struct object object; /* its context is that of its nodes, or NULL */
     CUgraph next;
     size_t holders; /* the caller, executable graphs, and launches that have not ended */
-    bool captured;
     struct op *first, *last;
     size_t count;
     size_t sound;     /* nodes before the first whose memory or module has gone */
@@ -39,13 +38,12 @@ static void *revive(struct object **dead, size_t size)
     return memset(object, 0, size);
 }
 
-CUgraph graph_new(bool captured)
+CUgraph graph_new(void)
 {
     CUgraph graph = revive(&dead_graphs, sizeof *graph);
 
     graph->object.magic = GRAPH_MAGIC;
     graph->holders = 1;
-    graph->captured = captured;
     graph->sound = SIZE_MAX;
     graph->next = graphs;
     return graphs = graph;
@@ -127,8 +125,16 @@ CUresult cuGraphCreate(CUgraph *out, unsigned flags)
     CALL(cuGraphCreate);
     if (flags)
         return CUDA_ERROR_INVALID_VALUE;
-    *out = graph_new(false);
+    *out = graph_new();
     return CUDA_SUCCESS;
+}
+
+void graph_destroy(CUgraph graph)
+{
+    check_graph(graph);
+    graph->object.magic = 0;
+    counts[COUNT_graphs]--;
+    graph_release(graph);
 }
 
 CUresult cuGraphDestroy(CUgraph graph)
@@ -136,11 +142,29 @@ CUresult cuGraphDestroy(CUgraph graph)
     CALL(cuGraphDestroy);
     if (!graph)
         return CUDA_ERROR_INVALID_VALUE;
-    check_graph(graph);
-    graph->object.magic = 0;
-    counts[COUNT_graphs]--;
-    graph_release(graph);
+    graph_destroy(graph);
     return status;
+}
+
+CUresult cuGraphGetNodes(CUgraph graph, CUgraphNode *nodes, size_t *count)
+{
+    CALL(cuGraphGetNodes);
+    if (!graph || !count)
+        return CUDA_ERROR_INVALID_VALUE;
+    check_graph(graph);
+    if (nodes)
+        undefined("listing a graph's nodes is not modelled");
+    *count = graph->count;
+    return CUDA_SUCCESS;
+}
+
+void graph_append(CUgraph graph, CUcontext context, struct op *node)
+{
+    if (graph->count && graph->object.context != context)
+        undefined("a graph with nodes on two devices is not modelled");
+    object_init(&graph->object, GRAPH_MAGIC, context);
+    *(graph->count++ ? &graph->last->next : &graph->first) = node;
+    graph->last = node;
 }
 
 /* Takes node. A real driver would run one that depends on nothing beside the others. */
@@ -156,11 +180,7 @@ static CUresult add(CUgraphNode *out, CUgraph graph, const CUgraphNode *after, s
         undefined(
             "node %zu does not depend on just the one before: only a straight line is modelled",
             graph->count);
-    if (graph->count && graph->object.context != context)
-        undefined("a graph with nodes on two devices is not modelled");
-    object_init(&graph->object, GRAPH_MAGIC, context);
-    *(graph->count++ ? &graph->last->next : &graph->first) = node;
-    graph->last = node;
+    graph_append(graph, context, node);
     *out = (CUgraphNode)node;
     return CUDA_SUCCESS;
 }
@@ -226,9 +246,8 @@ CUresult cuGraphInstantiateWithFlags(CUgraphExec *out, CUgraph graph, unsigned l
     check_graph(graph);
     if (flags & CUDA_GRAPH_INSTANTIATE_FLAG_UPLOAD) /* only cuGraphInstantiateWithParams has it */
         return CUDA_ERROR_INVALID_VALUE;
-    if (flags & ~(unsigned long long)CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY ||
-        graph->captured)
-        undefined("instantiating a captured graph, or with flags %#llx, is not modelled", flags);
+    if (flags & ~(unsigned long long)CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY)
+        undefined("instantiating with flags %#llx, is not modelled", flags);
     if (graph->count && graph->object.context != current_context())
         return CUDA_ERROR_INVALID_VALUE;
     check_sound(graph, graph->count);

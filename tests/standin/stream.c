@@ -62,9 +62,13 @@ CUresult stream_push(CUstream stream, struct op *op, struct point *out)
     CUresult status = capture_check_stream(stream);
 
     *out = (struct point){0};
-    if (!status && !stream->capture)
+    if (!status && stream->capture) {
+        capture_add(stream, op);
+        return CUDA_SUCCESS;
+    }
+    if (!status)
         status = follow_implicitly(stream->queue);
-    if (!status && !stream->capture)
+    if (!status)
         return queue_push(stream->queue, op, out);
     op_free(op);
     return status;

@@ -122,6 +122,10 @@ static struct be_result cpu_run(struct be_device *base, struct be_stream *stream
 
         return (struct be_result){fault ? EVGPU_ELOST : 0, fault};
     }
+    if (command->kind == BE_NATIVE) {
+        evg_forget_reason();
+        return be_status(command->native->cpu(command->args, command->native->arg));
+    }
     if (command->kind == BE_COPY)
         copy(command, be_whole_span(command));
     else if (command->kind == BE_SPANS)

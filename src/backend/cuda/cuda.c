@@ -1,5 +1,6 @@
 /* The CUDA back end's table: streams, events, memory, and the calls that queue work. Runs on
  * the submitter, the waiters and the workers. */
+#include "backend/cuda/capture.h"
 #include "backend/cuda/context.h"
 #include "backend/cuda/copy.h"
 #include "backend/cuda/graph.h"
@@ -66,7 +67,9 @@ static CUresult launch(CUstream stream, const struct be_command *command)
 static struct be_result native(struct be_device *dev, CUstream stream,
                                const struct be_command *command)
 {
-    int status = command->native->fn(stream, command->args, command->native->arg);
+    evg_forget_reason();
+
+    int status = command->native->cuda(stream, command->args, command->native->arg);
     /* The caller's function may have made another context current. */
     struct be_result restored = evg_cuda_result(evg_cu.context_set(cuda_device_of(dev)->context));
 
@@ -181,6 +184,7 @@ const struct backend evg_backend_cuda = {
     .run = cuda_run,
     .graph_new = evg_cuda_graph_new,
     .graph_free = evg_cuda_graph_free,
+    .graph_capture = evg_cuda_graph_capture,
     .probe = evg_cuda_probe,
     .marker_new = cuda_marker_new,
     .marker_free = cuda_marker_free,

@@ -55,6 +55,10 @@
     ENTRY(function_attribute, FuncGetAttribute, "", 2020)                    \
     ENTRY(function_set_attribute, FuncSetAttribute, "", 9000)                \
     ENTRY(launch, LaunchKernel, "", 4000)                                    \
+    ENTRY(capture_begin, StreamBeginCapture, "_v2", 10010)                   \
+    ENTRY(capture_info, StreamGetCaptureInfo, "_v2", 11030)                  \
+    ENTRY(capture_end, StreamEndCapture, "", 10000)                          \
+    ENTRY(graph_nodes, GraphGetNodes, "", 10000)                             \
     ENTRY(graph_create, GraphCreate, "", 10000)                              \
     ENTRY(graph_add_kernel, GraphAddKernelNode, "_v2", 12000)                \
     ENTRY(graph_add_copy, GraphAddMemcpyNode, "", 10000)                     \

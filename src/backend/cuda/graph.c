@@ -1,5 +1,5 @@
-/* Builds a CUDA graph: explicit nodes in a straight line, the shape that the driver launches in
- * constant time. Nothing is captured, and nothing is updated later. Runs on a worker, since
+/* Builds a CUDA graph that holds no function: explicit nodes in a straight line, the shape that the
+ * driver launches in constant time. Nothing is updated later. Runs on a worker, since
  * instantiating and destroying may wait for the whole GPU. */
 #include "backend/cuda/graph.h"
 

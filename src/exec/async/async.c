@@ -2,7 +2,11 @@
  * watchdog. This file starts and stops them, and is the submitter's main loop.
  *
  * A flush brings a timeline to the submitter, which keeps it until it has issued all its tasks.
- * Timelines take short turns, the urgent one first, so a long chain delays no other stream. */
+ * Timelines take short turns, the urgent one first, so a long chain delays no other stream.
+ *
+ * A function of the caller's may take long, so a timeline that has come to one goes to a second
+ * submitter, the library thread. That issues the tasks after the function too, and keeps the
+ * timeline only if it has come to another function. */
 #include "exec/async/async.h"
 
 #include "exec/async/feed.h"
@@ -14,23 +18,49 @@
 
 #define TURN_TASKS 16
 
-static void flush(struct timeline *timeline)
+static void send_to(struct submitter *submitter, struct timeline *timeline)
 {
-    struct submitter *submitter = timeline->submitter;
-
-    if (atomic_fetch_add(&timeline->flushes, 1))
-        return;
     timeline->next_arrival = atomic_load(&submitter->arrivals);
     while (!atomic_compare_exchange_weak(&submitter->arrivals, &timeline->next_arrival, timeline))
         continue;
     eventcount_wake(&submitter->wake);
 }
 
-/* ---- On the submitter ---- */
-
-static bool has_arrivals(void *submitter)
+static void flush(struct timeline *timeline)
 {
-    return atomic_load(&((struct submitter *)submitter)->arrivals);
+    if (!atomic_fetch_add(&timeline->flushes, 1))
+        send_to(timeline->submitter, timeline);
+}
+
+/* ---- On a submitter ---- */
+
+struct server {
+    struct submitter *submitter;
+    struct list timelines;
+    bool calls; /* it is the library thread */
+};
+
+/* NULL if the timeline has none that can be issued now. */
+static struct task *next_task(const struct timeline *timeline, uint64_t flushed)
+{
+    uint64_t point = atomic_load_explicit(&timeline->issued, memory_order_relaxed) + 1;
+
+    return point <= flushed && evg_can_issue(timeline, task_at(timeline, point))
+               ? task_at(timeline, point)
+               : NULL;
+}
+
+static bool has_work(void *arg)
+{
+    const struct server *server = arg;
+
+    LIST_EACH (link, &server->timelines) {
+        const struct timeline *timeline = CONTAINER_OF(link, struct timeline, link);
+
+        if (next_task(timeline, atomic_load(&timeline->flushed)))
+            return true;
+    }
+    return atomic_load(&server->submitter->arrivals);
 }
 
 static void line_up(struct list *timelines, struct timeline *timeline)
@@ -38,67 +68,91 @@ static void line_up(struct list *timelines, struct timeline *timeline)
     list_append(timeline->urgent ? timelines->next : timelines, &timeline->link);
 }
 
-static void take_arrivals(struct submitter *submitter, struct list *timelines)
+static void take_arrivals(struct server *server)
 {
-    for (struct timeline *timeline = atomic_exchange(&submitter->arrivals, NULL); timeline;
+    for (struct timeline *timeline = atomic_exchange(&server->submitter->arrivals, NULL); timeline;
          timeline = timeline->next_arrival)
-        line_up(timelines, timeline);
+        line_up(&server->timelines, timeline);
 }
 
 /* False if its next task waits for a point that another timeline has yet to mark. Once the
  * timeline has left the list, it may be freed. */
-static bool take_turn(struct list *timelines, struct timeline *timeline)
+static bool take_turn(struct server *server, struct timeline *timeline)
 {
+    struct engine *engine = timeline->engine;
     unsigned flushes = atomic_load(&timeline->flushes);
     uint64_t flushed = atomic_load(&timeline->flushed);
-    uint64_t first = atomic_load_explicit(&timeline->issued, memory_order_relaxed) + 1;
-    uint64_t point = first;
+    struct task *task = next_task(timeline, flushed);
 
-    for (; point <= flushed && point < first + TURN_TASKS &&
-           evg_can_issue(timeline, task_at(timeline, point));
-         point++)
-        evg_issue(timeline, task_at(timeline, point));
-    if (point == first && point <= flushed)
+    if (!task && atomic_load_explicit(&timeline->issued, memory_order_relaxed) < flushed)
         return false;
+    for (int i = 0; task && i < TURN_TASKS && (!task->command.calls || (server->calls && !i));
+         i++) {
+        evg_issue(timeline, task);
+        task = next_task(timeline, flushed);
+    }
+    /* The submitter stores held_up and then loads marked; this thread has stored marked. */
+    if (server->calls && atomic_load(&engine->submitter->held_up))
+        eventcount_wake(&engine->submitter->wake);
     list_remove(&timeline->link);
-    if (point <= flushed || atomic_fetch_sub(&timeline->flushes, flushes) != flushes)
-        line_up(timelines, timeline);
+    if (atomic_load_explicit(&timeline->issued, memory_order_relaxed) == flushed &&
+        atomic_fetch_sub(&timeline->flushes, flushes) == flushes)
+        return true;
+
+    struct submitter *next = task && task->command.calls ? engine->library : engine->submitter;
+
+    if (next == server->submitter)
+        line_up(&server->timelines, timeline);
+    else
+        send_to(next, timeline);
     return true;
 }
 
-static bool serve_one(struct list *timelines)
+static bool serve_one(struct server *server)
 {
-    LIST_EACH (link, timelines) {
-        if (take_turn(timelines, CONTAINER_OF(link, struct timeline, link)))
+    LIST_EACH (link, &server->timelines) {
+        if (take_turn(server, CONTAINER_OF(link, struct timeline, link)))
             return true;
     }
     return false;
 }
 
-static void *serve(void *arg)
+static void serve(struct submitter *submitter, bool calls)
 {
-    struct engine *engine = arg;
-    struct submitter *submitter = engine->submitter;
-    struct list timelines;
+    struct engine *engine = submitter->engine;
+    struct server server = {.submitter = submitter, .calls = calls};
     struct be_visit visit;
     bool entered = false;
 
-    list_init(&timelines);
+    list_init(&server.timelines);
     while (!atomic_load(&submitter->stopping)) {
-        if (has_arrivals(submitter))
-            take_arrivals(submitter, &timelines);
-        if (UNLIKELY(!entered) && !list_empty(&timelines)) {
+        if (atomic_load(&submitter->arrivals))
+            take_arrivals(&server);
+        if (UNLIKELY(!entered) && !list_empty(&server.timelines)) {
             struct be_result result = be_enter(engine->dev, &visit);
 
             entered = true;
             if (result.status)
                 evg_engine_lose(engine, result);
         }
-        if (!serve_one(&timelines))
-            evg_submitter_idle(submitter, has_arrivals, submitter);
+        if (serve_one(&server))
+            continue;
+        atomic_store(&submitter->held_up, !list_empty(&server.timelines));
+        evg_submitter_idle(submitter, has_work, &server);
     }
     if (entered)
         be_leave(engine->dev, &visit);
+}
+
+static void *serve_tasks(void *engine)
+{
+    serve(((struct engine *)engine)->submitter, false);
+    return NULL;
+}
+
+static void *serve_calls(void *engine)
+{
+    serve(((struct engine *)engine)->library, true);
     return NULL;
 }
 
@@ -109,14 +163,23 @@ static int start(struct engine *engine)
     int error = evg_watchdog_start(engine);
 
     if (!error)
-        error = evg_submitter_new(engine, serve, engine, &engine->submitter);
+        error = evg_submitter_new(engine, "evgpu-submit", serve_tasks, engine, &engine->submitter);
     if (error)
         evg_watchdog_stop(engine);
     return error;
 }
 
+static int expect_calls(struct engine *engine)
+{
+    return engine->library
+               ? 0
+               : evg_submitter_new(engine, "evgpu-library", serve_calls, engine, &engine->library);
+}
+
 static void stop(struct engine *engine)
 {
+    if (engine->library)
+        evg_submitter_free(engine->library);
     evg_submitter_free(engine->submitter);
     evg_lookouts_free(engine);
     evg_watchdog_stop(engine);
@@ -143,4 +206,5 @@ const struct engine_type evg_async_engine = {
     .stop_timeline = stop_timeline,
     .flush = flush,
     .probe_when_idle = evg_watchdog_probe_when_idle,
+    .expect_calls = expect_calls,
 };

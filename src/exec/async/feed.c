@@ -44,15 +44,16 @@ static void gather(const struct be_command *upload)
 
 static void run(struct timeline *timeline, struct task *task)
 {
-    bool native = task->command.kind == BE_NATIVE;
-    struct be_result result = native ? evg_task_begin_call(task) : task_admit(task);
+    if (UNLIKELY(task->command.calls)) {
+        task_conclude(task, evg_task_call(timeline, task));
+        return;
+    }
 
-    if (task->gather && !result.status)
+    struct be_result admitted = task_admit(task);
+
+    if (task->gather && !admitted.status)
         gather(&task->command);
-    result = task_run(timeline, task, result);
-    if (native && evg_task_end_call(task))
-        evg_engine_nudge(timeline->engine);
-    task_conclude(task, result);
+    task_conclude(task, task_run(timeline, task, admitted));
 }
 
 /* With no marker, the only way to learn that work has ended is to see its stream run dry. The

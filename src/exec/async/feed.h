@@ -4,9 +4,9 @@
 
 #include "exec/async/waiter.h"
 
-/* On the submitter. Whether every point that the task waits for has a marker yet. */
+/* On a submitter. Whether every point that the task waits for has a marker yet. */
 bool evg_can_issue(const struct timeline *timeline, const struct task *task);
-/* On the submitter. The loop may free the task before this returns. */
+/* On the submitter that has the timeline. The loop may free the task before this returns. */
 void evg_issue(struct timeline *timeline, struct task *task);
 
 /* Commands that another thread queues between the submitter's tasks. They have no point. */
