@@ -46,10 +46,10 @@ libevgpu_la_SOURCES = \
 	transfer/stalls.c transfer/stalls.h \
 	loop/idle.c loop/idle.h loop/loop.c loop/loop.h loop/op.c loop/op.h loop/timeout.c \
 	loop/timeout.h \
-	object/buffer.c object/buffer.h object/device.h object/graph.c object/graph.h \
-	object/handle.c object/handle.h object/loss.c object/loss.h object/module.c object/module.h \
-	object/room.c object/room.h object/share.c object/share.h object/stream.c object/stream.h \
-	object/wraps.c object/wraps.h \
+	object/buffer.c object/buffer.h object/device.h object/graph.c object/graph.h object/group.c \
+	object/group.h object/handle.c object/handle.h object/loss.c object/loss.h object/module.c \
+	object/module.h object/room.c object/room.h object/share.c object/share.h object/stream.c \
+	object/stream.h object/wraps.c object/wraps.h \
 	sched/advance.c sched/advance.h sched/barrier.c sched/barrier.h sched/chain.c sched/chain.h \
 	sched/collect.c sched/collect.h sched/deliver.c sched/deliver.h sched/failure.c \
 	sched/failure.h sched/hand_over.c sched/hand_over.h sched/order.c sched/order.h \
@@ -60,11 +60,12 @@ libevgpu_la_SOURCES = \
 	steps/async.c steps/async.h steps/call.c steps/clear.c steps/clear.h steps/copy.c \
 	steps/copy.h steps/discard.c steps/enqueue.c steps/enqueue.h steps/fill.c steps/fill.h \
 	steps/flow_step.c steps/flow_step.h steps/foreign_wait.c steps/foreign_wait.h \
-	steps/graph_run.c steps/launch.c steps/offload.c steps/pace.c steps/pace.h steps/record.c \
-	steps/report.c steps/slots.c steps/slots.h steps/spans.c \
+	steps/graph_run.c steps/group_reads.c steps/group_reads.h steps/launch.c steps/offload.c \
+	steps/pace.c steps/pace.h steps/record.c steps/report.c steps/slots.c steps/slots.h \
+	steps/spans.c \
 	batch/batcher.c batch/batcher.h batch/queue.c batch/queue.h batch/run.c batch/run.h \
 	api/address.c api/buffer.c api/chain.c api/device.c api/device.h api/dispatch.c \
-	api/dispatch.h api/handle.c api/module.c api/share.c \
+	api/dispatch.h api/handle.c api/module.c api/parts.c api/share.c \
 	interop/cuda.c interop/cuda_variable.c interop/evbuffer.c interop/libevent.c
 
 if HAVE_CUDA

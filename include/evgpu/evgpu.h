@@ -252,6 +252,25 @@ int evgpu_buf_mark_valid(struct evgpu_buf *buf);
  * until its done has returned. EVGPU_EINVAL the second time. */
 int evgpu_buf_partition(struct evgpu_buf *buf, size_t part_size);
 
+/* evgpu_buf_status() for the parts that a range touches. EVGPU_ADDRESS makes none of them busy. */
+int evgpu_buf_range_status(const struct evgpu_buf *buf, size_t offset, size_t size);
+
+/* A set of a partitioned buffer's parts, such as one sequence's pages, as a buffer of size 0 that
+ * holds the partitioned one. A step that has it as a hidden EVGPU_ARG_READ reads all the parts that
+ * it has when the chain is submitted. That costs only by those which are being written, spoiled or
+ * yet to be cleared, unless another wrap overlaps them. Any other use in a step, or any in a
+ * recording, is EVGPU_EINVAL. A step may read a group and also declare a write to one of its parts.
+ * evgpu_buf_status() and evgpu_buf_mark_valid() concern its parts together.
+ *
+ * Order may be stricter than the parts need: one that joins or leaves counts as a member for the
+ * steps then unfinished. Spoiling is exact: a read fails only if a part that it had at its submit
+ * is spoiled. */
+int evgpu_group_new(struct evgpu_buf *partitioned, struct evgpu_buf **out);
+/* Both take the parts that a range touches, at any time, and cost by their number. A part may be in
+ * many groups. Adding one twice, or removing one that is not there, changes nothing. */
+int evgpu_group_add(struct evgpu_buf *group, size_t offset, size_t size);
+int evgpu_group_remove(struct evgpu_buf *group, size_t offset, size_t size);
+
 /* Makes a shareable buffer read-only for good: a chain that writes it is refused. EVGPU_EBUSY
  * while a submitted, unfinished step or a graph writes it, EVGPU_EDEPEND if it is spoiled,
  * EVGPU_EINVAL if nothing has written it since it was new or discarded. */
@@ -458,6 +477,9 @@ void evgpu_launch(struct evgpu_chain *chain, struct evgpu_kernel *kernel,
  * against the limit until those have ended. One that is partitioned, shareable or a graph's
  * keeps its memory. */
 void evgpu_discard(struct evgpu_chain *chain, struct evgpu_buf *buf);
+/* The same for whole parts of a partitioned buffer; any other range is EVGPU_EINVAL. */
+void evgpu_discard_range(struct evgpu_chain *chain, struct evgpu_buf *buf, size_t offset,
+                         size_t size);
 
 /* Host steps. Only work that depends on one waits for it. A device buffer among the
  * arguments gives its device address. A result other than 0 fails the chain with it. */

@@ -57,9 +57,9 @@ int evgpu_buf_address(struct evgpu_buf *buf, void **out)
 
     if (!out)
         return evg_fail(why, EVGPU_EINVAL, "out is NULL");
-    if (buf_on_host(buf) || buf->flags & BUF_GRAPH_SCRATCH)
+    if (buf_on_host(buf) || buf->flags & (BUF_GROUP | BUF_GRAPH_SCRATCH))
         return evg_fail(why, EVGPU_EINVAL, "the buffer%s is %s", buf_label(buf),
-                        buf_on_host(buf) ? "no device buffer" : "a graph's scratch");
+                        buf->flags & BUF_GRAPH_SCRATCH ? "a graph's scratch" : "no device buffer");
     if (!buf->dev->be->backend->has_addresses)
         return evg_fail(why, EVGPU_ENOTSUP, "%s has no device addresses", buf->dev->be->name);
     if (buf->size && !(buf->flags & (BUF_WRAPPED | BUF_EXPOSED | EVGPU_BUF_READONLY))) {

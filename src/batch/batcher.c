@@ -51,13 +51,15 @@ static struct evgpu_batcher *new_batcher(struct evgpu *gpu, const struct evgpu_b
     list_append(&gpu->batchers, &batcher->link);
     list_init(&batcher->free_slots);
     list_init(&batcher->leaving);
+    list_init(&batcher->paused);
     for (struct slot *slot = batcher->slots; slot < batcher->slots + opts->slots; slot++) {
         slot->batcher = batcher;
         list_init(&slot->items);
         list_append(&batcher->free_slots, &slot->link);
     }
     batcher->args = calloc(opts->max_items, sizeof *batcher->args);
-    if (batcher->args)
+    batcher->building = (struct item **)calloc(opts->max_items, sizeof(struct item *));
+    if (batcher->args && batcher->building)
         return batcher;
     evg_batcher_destroy(batcher);
     return NULL;
@@ -106,6 +108,15 @@ void evg_batchers_free(struct evgpu *gpu)
     }
 }
 
+static int check_cost(const struct evgpu_batcher *batcher, uint64_t cost)
+{
+    if (cost <= batcher->waiting.max_cost)
+        return 0;
+    return evg_fail(&batcher_loop(batcher)->why, EVGPU_EINVAL,
+                    "cost is %" PRIu64 ", above max_cost of %" PRIu64, cost,
+                    batcher->waiting.max_cost);
+}
+
 static int check_item(struct evgpu_batcher *batcher, const struct evgpu_item_opts *given,
                       struct evgpu_item_opts *opts)
 {
@@ -122,10 +133,9 @@ static int check_item(struct evgpu_batcher *batcher, const struct evgpu_item_opt
     if (opts->priority < -MAX_PRIORITY || opts->priority > MAX_PRIORITY)
         return evg_fail(why, EVGPU_EINVAL, "priority is %d; it may be from -100 to 100",
                         opts->priority);
-    if (opts->cost > batcher->waiting.max_cost)
-        return evg_fail(why, EVGPU_EINVAL, "cost is %" PRIu64 ", above max_cost of %" PRIu64,
-                        opts->cost, batcher->waiting.max_cost);
-    if (batcher->waiting.count + batcher->leaving_count >= batcher->max_queued)
+    if (check_cost(batcher, opts->cost))
+        return EVGPU_EINVAL;
+    if (batcher->queued + batcher->leaving_count >= batcher->max_queued)
         return evg_fail(why, EVGPU_EAGAIN,
                         "%u items are waiting, which is the batcher's max_queued",
                         batcher->max_queued);
@@ -146,9 +156,11 @@ static evgpu_id add_item(struct evgpu_batcher *batcher, const struct evgpu_item_
     item->added_at = batcher->waiting.delay ? clock_now() : loop_now(loop);
     item->batcher = batcher;
     item->slot = NULL;
-    item->leaving = false;
+    item->key = opts->key;
+    item->kept = item->paused = item->leaving = item->delivering = false;
+    list_init(&item->stays);
 
-    bool queued = evg_waiting_add(&batcher->waiting, item, opts->key);
+    bool queued = evg_waiting_add(&batcher->waiting, item);
     evgpu_id id = queued ? op_begin(loop, &item->op)
                          : evg_fail(&loop->why, EVGPU_ENOMEM, "no memory for another key");
 
@@ -177,9 +189,51 @@ evgpu_id evgpu_batcher_add(struct evgpu_batcher *batcher, const struct evgpu_ite
         return id;
     }
     batcher->items++;
+    batcher->queued++;
     batcher->stats.items_added++;
     evg_batcher_note_item(batcher);
     return id;
+}
+
+int evgpu_batch_keep(const struct evgpu_batch *batch, size_t index, uint64_t cost)
+{
+    if (!batch)
+        return refuse_null("the batch");
+
+    struct evgpu_batcher *batcher = CONTAINER_OF(batch, struct evgpu_batcher, batch);
+    struct why *why = &batcher_loop(batcher)->why;
+
+    if (!batch->count)
+        return evg_fail(why, EVGPU_EINVAL, "an item can be kept only in build");
+    if (index >= batch->count)
+        return evg_fail(why, EVGPU_EINVAL, "index is %zu, in a batch of %zu", index, batch->count);
+    if (check_cost(batcher, cost))
+        return EVGPU_EINVAL;
+    if (!evg_item_keep(batcher->building[index], cost + !cost))
+        return evg_fail(why, EVGPU_ENOMEM, "no memory to keep an item");
+    return 0;
+}
+
+int evgpu_batcher_pause(struct evgpu_batcher *batcher, evgpu_id id, int paused)
+{
+    if (!batcher)
+        return refuse_null("the batcher");
+
+    struct loop *loop = batcher_loop(batcher);
+
+    if (forked(&loop->fork))
+        return loop_check(loop);
+
+    struct op *op = evg_ids_find(&loop->ids, id);
+    struct item *item =
+        op && op->type == &evg_item_type && !op->verdict ? CONTAINER_OF(op, struct item, op) : NULL;
+
+    if (!item || item->batcher != batcher)
+        return evg_fail(&loop->why, EVGPU_ENOENT,
+                        "id %" PRId64 " is no pending item of this batcher", id);
+    if (!evg_item_pause(item, paused))
+        return evg_fail(&loop->why, EVGPU_ENOMEM, "no memory for another key");
+    return 0;
 }
 
 int evgpu_batcher_stats(const struct evgpu_batcher *batcher, struct evgpu_batcher_stats *out)
@@ -189,7 +243,7 @@ int evgpu_batcher_stats(const struct evgpu_batcher *batcher, struct evgpu_batche
 
     struct evgpu_batcher_stats stats = batcher->stats;
 
-    stats.items_queued = batcher->freed ? 0 : batcher->waiting.count;
+    stats.items_queued = batcher->freed ? 0 : batcher->queued;
     stats.slots_busy = batcher->busy;
     return evg_write_sized(out, &stats, sizeof stats, "evgpu_batcher_stats",
                            &batcher_loop(batcher)->why);

@@ -61,9 +61,20 @@ static void update(struct waiting *waiting, struct key_queue *queue)
     cell_free(waiting->cells, queue);
 }
 
-bool evg_waiting_add(struct waiting *waiting, struct item *item, uint64_t key)
+/* One that has been paused may be older than others. */
+static void add_young(struct waiting *waiting, struct item *item)
 {
-    struct key_queue *queue = queue_for(waiting, key);
+    struct list *before = waiting->young.prev;
+
+    while (before != &waiting->young &&
+           CONTAINER_OF(before, struct item, young)->added_at > item->added_at)
+        before = before->prev;
+    list_prepend(before, &item->young);
+}
+
+bool evg_waiting_add(struct waiting *waiting, struct item *item)
+{
+    struct key_queue *queue = queue_for(waiting, item->key);
 
     if (!queue)
         return false;
@@ -71,11 +82,11 @@ bool evg_waiting_add(struct waiting *waiting, struct item *item, uint64_t key)
     item->standing = ON_TIME;
     item->timed = false;
     line_join(&queue->lines[ON_TIME], &item->ticket);
-    if (waiting->delay)
-        list_append(&waiting->young, &item->young);
+    list_init(&item->young);
+    if (waiting->delay && !item->kept)
+        add_young(waiting, item);
     else
-        list_init(&item->young);
-    queue->old_count += !waiting->delay;
+        queue->old_count++;
     queue->count++;
     queue->cost += item->cost;
     waiting->count++;
@@ -106,6 +117,13 @@ void evg_waiting_remove(struct waiting *waiting, struct item *item)
     update(waiting, queue);
 }
 
+void evg_waiting_set_cost(struct waiting *waiting, struct item *item, uint64_t cost)
+{
+    item->queue->cost = item->queue->cost - item->cost + cost;
+    item->cost = cost;
+    update(waiting, item->queue);
+}
+
 static void set_standing(struct item *item, enum standing standing)
 {
     line_leave(&item->queue->lines[item->standing], &item->ticket);
@@ -117,6 +135,8 @@ void evg_waiting_reconsider(struct waiting *waiting, struct item *item)
 {
     uint64_t *patience = &item->queue->patience;
 
+    if (item->kept)
+        return;
     if (!item->queue->timed_count)
         *patience = 0;
     item->queue->timed_count += !item->timed;
@@ -214,7 +234,7 @@ static int pick(const struct waiting *waiting, struct line *line, uint64_t ends_
     while (taken->count < waiting->max_items && passed < MAX_PASSED_OVER && !line_empty(line)) {
         struct item *item = item_at(&line_first(line)->link);
 
-        if (item->op.timeout.key && item->op.timeout.key < ends_at) {
+        if (item->timed && item->op.timeout.key < ends_at) {
             set_standing(item, LATE);
             passed++;
             continue;

@@ -11,16 +11,19 @@ enum standing { ON_TIME, LATE, STANDINGS };
 
 struct item {
     struct op op;
-    union ticket ticket;     /* in its queue's line, and then in its batch's list */
+    union ticket ticket;     /* in its queue's line, among the paused, or in its batch's list */
     struct key_queue *queue; /* NULL once it has left that */
-    uint64_t cost, added_at;
+    uint64_t key, cost, added_at;
+    bool kept;         /* it has been in a batch, so is due at once and never late */
     struct list young; /* in the waiting's list, until it is as old as the delay */
     enum standing standing;
     bool timed; /* it is counted in its queue's timed_count */
     /* These are run.c's. */
     struct evgpu_batcher *batcher;
-    struct slot *slot; /* NULL unless it is in a batch */
-    bool leaving;      /* it is counted in leaving_due */
+    struct slot *slot; /* NULL until it is in its last batch */
+    struct list stays; /* in the batches that kept it, and have yet to end */
+    bool paused;
+    bool leaving, delivering; /* it is counted in the batcher's leaving_due, or its delivering */
 };
 
 struct key_queue {
@@ -55,9 +58,10 @@ struct taken {
 
 /* After the limits have been set. */
 void evg_waiting_init(struct waiting *waiting);
-/* item has its rank, cost and time. False if there is no memory. */
-bool evg_waiting_add(struct waiting *waiting, struct item *item, uint64_t key);
+/* item has its rank, key, cost and time. False if there is no memory. */
+bool evg_waiting_add(struct waiting *waiting, struct item *item);
 void evg_waiting_remove(struct waiting *waiting, struct item *item);
+void evg_waiting_set_cost(struct waiting *waiting, struct item *item, uint64_t cost);
 /* The item has a new deadline, so may be on time again. */
 void evg_waiting_reconsider(struct waiting *waiting, struct item *item);
 /* Any item that waits, or NULL. */

@@ -51,15 +51,42 @@ static void free_slot(struct slot *slot)
     look_again(batcher);
 }
 
-/* The last of its items' callbacks has returned. */
-static void close_batch(struct slot *slot)
+/* An item has left it, or had its done. */
+static void note_departure(struct slot *slot)
 {
-    slot->batcher->delivering--;
-    if (slot->chain)
+    if (!list_empty(&slot->items) || slot->staying)
+        return;
+    if (slot->ended && slot->chain)
         evg_chain_close(slot->chain);
-    else
+    else if (slot->ended)
         free_slot(slot);
-    look_again(slot->batcher);
+    else if (slot->chain)
+        evg_chain_desert(slot->chain);
+}
+
+static void drop_stays(struct item *item)
+{
+    for (struct list *link; (link = list_shift(&item->stays));) {
+        struct stay *stay = CONTAINER_OF(link, struct stay, link);
+
+        stay->item = NULL;
+        stay->slot->staying--;
+        note_departure(stay->slot);
+    }
+}
+
+/* Takes the item out of its line, the paused, or its last batch. */
+static void take_out(struct item *item)
+{
+    struct slot *slot = item->slot;
+
+    if (item->queue)
+        evg_waiting_remove(&item->batcher->waiting, item);
+    else
+        list_remove(&item->ticket.link);
+    item->slot = NULL;
+    if (slot)
+        note_departure(slot);
 }
 
 static void item_make_due(struct item *item)
@@ -69,16 +96,45 @@ static void item_make_due(struct item *item)
     op_enqueue(loop, rank_priority(item->ticket.rank) > 0 ? &loop->urgent : &loop->due, &item->op);
 }
 
+static void finish_item(struct item *item)
+{
+    item->batcher->delivering += !item->delivering;
+    item->delivering = true;
+    item_make_due(item);
+}
+
+/* A batch that fails becomes the last of those that it kept. */
+static void end_stay(struct stay *stay, int status)
+{
+    struct item *item = stay->item;
+
+    list_remove(&stay->link);
+    if (status) {
+        take_out(item);
+        item->slot = stay->slot;
+        list_append(&item->slot->items, &item->ticket.link);
+    } else if (item->slot && item->slot->ended && list_empty(&item->stays)) {
+        finish_item(item);
+    }
+}
+
 static void end_batch(struct slot *slot, int status)
 {
+    for (size_t i = 0; i < slot->stay_count; i++)
+        if (slot->stays[i].item)
+            end_stay(&slot->stays[i], status);
+    slot->stay_count = slot->staying = 0;
     slot->ended = true;
     slot->status = status;
-    slot->batcher->delivering++;
     LIST_EACH (link, &slot->items) {
-        item_make_due(item_at(link));
+        struct item *item = item_at(link);
+
+        if (status)
+            drop_stays(item);
+        if (list_empty(&item->stays))
+            finish_item(item);
     }
-    if (list_empty(&slot->items))
-        close_batch(slot);
+    note_departure(slot);
 }
 
 /* These two are the chain's callbacks, which do not count as the caller's. */
@@ -129,7 +185,6 @@ static int submit(struct slot *slot, struct evgpu_chain *chain, int priority)
 
 struct build_call {
     struct evgpu_batcher *batcher;
-    struct evgpu_batch batch;
     struct evgpu_chain *chain;
 };
 
@@ -138,19 +193,20 @@ static void invoke_build(int status, void *arg)
     struct build_call *call = arg;
 
     (void)status;
-    call->chain = call->batcher->build(&call->batch, call->batcher->arg);
+    call->chain = call->batcher->build(&call->batcher->batch, call->batcher->arg);
+    call->batcher->batch.count = 0;
 }
 
 static void build_batch(struct evgpu_batcher *batcher, struct slot *slot, struct taken taken)
 {
     struct loop *loop = batcher_loop(batcher);
     int priority = rank_priority(item_at(slot->items.next)->ticket.rank);
-    struct build_call call = {.batcher = batcher,
-                              .batch = {.items = batcher->args,
-                                        .key = taken.key,
-                                        .cost = taken.cost,
-                                        .slot = (uint32_t)(slot - batcher->slots)}};
+    struct build_call call = {.batcher = batcher};
 
+    batcher->batch = (struct evgpu_batch){.items = batcher->args,
+                                          .key = taken.key,
+                                          .cost = taken.cost,
+                                          .slot = (uint32_t)(slot - batcher->slots)};
     list_remove(&slot->link);
     batcher->busy++;
     slot->key = taken.key;
@@ -162,7 +218,9 @@ static void build_batch(struct evgpu_batcher *batcher, struct slot *slot, struct
         struct item *item = item_at(link);
 
         item->slot = slot;
-        batcher->args[call.batch.count++] = item->op.arg;
+        batcher->queued -= !item->kept;
+        batcher->building[batcher->batch.count] = item;
+        batcher->args[batcher->batch.count++] = item->op.arg;
         batcher->stats.queue_nanoseconds += slot->built_at - item->added_at;
         prefetch_to_write(&loop->ids.slots[item->op.id_index]);
     }
@@ -178,8 +236,7 @@ static void build_batch(struct evgpu_batcher *batcher, struct slot *slot, struct
         slot->chain = call.chain;
         if (priority < batcher->lowest_priority)
             batcher->lowest_priority = priority;
-        if (list_empty(&slot->items))
-            evg_chain_desert(slot->chain);
+        note_departure(slot);
         return;
     }
     slot->refusal = strdup(loop->why.text);
@@ -193,6 +250,9 @@ void evg_batcher_destroy(struct evgpu_batcher *batcher)
 {
     op_drop_timeout(batcher_loop(batcher), &batcher->op);
     list_remove(&batcher->link);
+    for (uint32_t i = 0; i < batcher->slot_count; i++)
+        free(batcher->slots[i].stays);
+    free((void *)batcher->building);
     free(batcher->args);
     free(batcher);
 }
@@ -210,13 +270,19 @@ static void follow_delay(struct evgpu_batcher *batcher, uint64_t now)
         evg_timeout_set(batcher_loop(batcher), &batcher->op, (next - now) / MICROSECOND + 1);
 }
 
+static struct item *any_waiting(const struct evgpu_batcher *batcher)
+{
+    return list_empty(&batcher->paused) ? evg_waiting_any(&batcher->waiting)
+                                        : item_at(batcher->paused.next);
+}
+
 void evg_batcher_cancel_waiting(struct evgpu_batcher *batcher)
 {
     struct item *item;
 
-    for (int i = 0; i < TURN_UNITS && (item = evg_waiting_any(&batcher->waiting)); i++)
+    for (int i = 0; (item = any_waiting(batcher)) && i < TURN_UNITS; i++)
         evg_op_cancel(batcher_loop(batcher), &item->op, EVGPU_ECANCELED);
-    if (batcher->waiting.count)
+    if (item)
         op_make_due(batcher_loop(batcher), &batcher->op);
 }
 
@@ -259,6 +325,78 @@ void evg_batcher_note_item(struct evgpu_batcher *batcher)
     look_again(batcher);
 }
 
+/* ---- Keeping and pausing ---- */
+
+/* False if there is no memory, and then the item is in no list. */
+static bool line_up(struct item *item)
+{
+    struct evgpu_batcher *batcher = item->batcher;
+
+    if (item->paused) {
+        list_append(&batcher->paused, &item->ticket.link);
+        return true;
+    }
+    if (!evg_waiting_add(&batcher->waiting, item))
+        return false;
+    if (item->op.timeout.key)
+        evg_waiting_reconsider(&batcher->waiting, item);
+    return true;
+}
+
+bool evg_item_keep(struct item *item, uint64_t cost)
+{
+    struct evgpu_batcher *batcher = item->batcher;
+    struct slot *slot = &batcher->slots[batcher->batch.slot];
+
+    if (batcher->freed)
+        evg_op_cancel(batcher_loop(batcher), &item->op, EVGPU_ECANCELED);
+    if (item->op.verdict)
+        return true;
+    if (!item->slot) { /* kept twice. It has a queue already, unless it is paused */
+        if (item->queue)
+            evg_waiting_set_cost(&batcher->waiting, item, cost);
+        item->cost = cost;
+        return true;
+    }
+    if (!slot->stays && !(slot->stays = calloc(batcher->waiting.max_items, sizeof *slot->stays)))
+        return false;
+    list_remove(&item->ticket.link);
+    item->cost = cost;
+    item->added_at = slot->built_at;
+    item->kept = true;
+    if (!line_up(item)) {
+        list_append(&slot->items, &item->ticket.link);
+        return false;
+    }
+
+    struct stay *stay = &slot->stays[slot->stay_count++];
+
+    *stay = (struct stay){.item = item, .slot = slot};
+    list_append(&item->stays, &stay->link);
+    slot->staying++;
+    item->slot = NULL;
+    return true;
+}
+
+bool evg_item_pause(struct item *item, bool paused)
+{
+    struct evgpu_batcher *batcher = item->batcher;
+    bool moves = !item->slot && item->paused != paused;
+
+    item->paused = paused;
+    if (!moves)
+        return true;
+    take_out(item);
+    if (!line_up(item)) {
+        item->paused = true;
+        return !line_up(item);
+    }
+    if (batcher->waiting.delay)
+        follow_delay(batcher, clock_now());
+    look_again(batcher);
+    return true;
+}
+
 /* ---- An item's op ---- */
 
 static void let_leave(struct evgpu_batcher *batcher)
@@ -291,45 +429,42 @@ static void deliver_item(struct loop *loop, struct op *op)
     }
     evg_op_finish(loop, op, status);
     batcher->items--;
-    list_remove(&item->ticket.link);
+    batcher->delivering -= item->delivering;
+    take_out(item);
     cell_free(&loop->cells, item);
-    if (slot && list_empty(&slot->items))
-        close_batch(slot);
-    else if (!slot)
+    if (!batcher->delivering)
         look_again(batcher);
 }
 
-/* One whose batch has ended is due already, and stays with it. */
+/* One whose last batch has ended stays with it, since its done may use that one's scratch. */
 static void cancel_item(struct loop *loop, struct op *op)
 {
     struct item *item = CONTAINER_OF(op, struct item, op);
     struct evgpu_batcher *batcher = item->batcher;
+    bool waited = !item->slot;
 
     (void)loop;
-    if (item->queue) {
-        if (batcher->freed)
-            op->verdict = EVGPU_ECANCELED; /* before evg_batcher_cancel_waiting() has got to it */
-        evg_waiting_remove(&batcher->waiting, item);
-        if (rank_priority(item->ticket.rank) <= 0) {
-            list_append(&batcher->leaving, &item->ticket.link);
-            batcher->leaving_count++;
-            let_leave(batcher);
-            return;
-        }
-    } else if (!item->slot->ended) {
-        list_remove(&item->ticket.link);
-        if (list_empty(&item->slot->items) && item->slot->chain)
-            evg_chain_desert(item->slot->chain);
-        item->slot = NULL;
+    drop_stays(item);
+    if (waited && batcher->freed)
+        op->verdict = EVGPU_ECANCELED; /* before evg_batcher_cancel_waiting() has got to it */
+    if (waited || !item->slot->ended)
+        take_out(item);
+    batcher->queued -= waited && !item->kept;
+    if (!waited || item->kept || rank_priority(item->ticket.rank) > 0) {
+        item_make_due(item);
+        return;
     }
-    item_make_due(item);
+    list_append(&batcher->leaving, &item->ticket.link);
+    batcher->leaving_count++;
+    let_leave(batcher);
 }
 
 static bool item_has_ended(const struct op *op)
 {
-    const struct slot *slot = CONTAINER_OF(op, struct item, op)->slot;
+    const struct item *item = CONTAINER_OF(op, struct item, op);
+    const struct slot *slot = item->slot;
 
-    return slot && (slot->ended || (slot->chain && slot->chain->ended));
+    return slot && list_empty(&item->stays) && (slot->ended || (slot->chain && slot->chain->ended));
 }
 
 static void reconsider_item(struct op *op)

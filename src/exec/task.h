@@ -42,6 +42,7 @@ enum {
     ACCESS_STORES = 1 << 6,   /* writes at least a byte, or all of an empty buffer */
     ACCESS_SCRATCH = 1 << 7,  /* is a graph's own use of its scratch */
     ACCESS_MUTABLE = 1 << 11, /* is passed as a pointer that is not const */
+    ACCESS_IMPLIED = 1 << 12, /* is of a buffer that the caller named only through a group */
     /* For memory that reads as zero until it is written. See steps/clear.c. */
     ACCESS_STALES = 1 << 8, /* its discard leaves the memory stale */
     ACCESS_CLEARS = 1 << 9, /* its runner first clears the memory, if that is stale */

@@ -1,6 +1,7 @@
 /* Making and ending buffers and their versions. */
 #include "object/buffer.h"
 
+#include "object/group.h"
 #include "object/room.h"
 #include "object/wraps.h"
 
@@ -167,9 +168,9 @@ int evg_buf_partition(struct evgpu_buf *buf, size_t part_size)
     if (!parts)
         return evg_fail(device_why(buf->dev), EVGPU_ENOMEM, "no memory for %zu parts", count);
     *parts = (struct parts){
-        part_size,
-        count,
-        {(atomic_uchar *)(parts->history + count), buf->current->marks.memory, part_size}};
+        .size = part_size,
+        .count = count,
+        .marks = {(atomic_uchar *)(parts->history + count), buf->current->marks.memory, part_size}};
     for (size_t i = 0; i < count; i++) {
         init_history(&parts->history[i], buf->current);
         parts->history[i].written = buf->current->whole.written;
@@ -254,6 +255,7 @@ void evg_version_destroy(struct version *version)
         cell_free(&buf->dev->gpu->loop.cells, version);
 }
 
+/* NOLINTNEXTLINE(misc-no-recursion): a group lets go of its buffer, which is no group */
 void evg_buf_destroy(struct evgpu_buf *buf)
 {
     struct evgpu *gpu = buf->dev->gpu;
@@ -266,6 +268,12 @@ void evg_buf_destroy(struct evgpu_buf *buf)
     }
     if (buf->flags & BUF_WRAPPED)
         evg_wraps_remove(buf);
+    if (UNLIKELY(buf->flags & BUF_GROUP)) {
+        struct evgpu_buf *of = evg_group_close(buf->group);
+
+        if (--of->refs == 0 && !of->claims)
+            evg_buf_destroy(of);
+    }
     evg_version_destroy(buf->current);
     if (buf->release.done && !gpu->loop.closed) {
         pending_add(&gpu->loop);

@@ -35,12 +35,14 @@ struct version {
 
 struct parts {
     size_t size, count;
-    struct marks marks; /* they lie apart from the histories, which the loop writes */
+    struct marks marks;      /* they lie apart from the histories, which the loop writes */
+    struct member **members; /* NULL until it has a group; then a list for each part */
     struct history history[];
 };
 
 /* Beside the public flags. */
 enum {
+    BUF_GROUP = 1 << 22,
     /* With BUF_WRAPPED: a module's variable. When it is no longer used its release function is
      * called at once, and its struct stays until buf_forget(). */
     BUF_VARIABLE = 1 << 23,
@@ -77,6 +79,7 @@ struct evgpu_buf {
         struct {
             uint32_t old_versions;
             struct version *fallback;
+            struct group *group; /* with BUF_GROUP */
         };
     };
     struct op release;
@@ -102,6 +105,8 @@ int evg_check_sound(const struct evgpu_buf *buf, size_t offset, size_t size);
 /* Frees the struct of a buffer that does not hold its handle any more. */
 static inline void buf_forget(struct evgpu_buf *buf)
 {
+    if (buf->parts)
+        free((void *)buf->parts->members);
     free(buf->parts);
     free(buf->label);
     cell_free(&device_loop(buf->dev)->cells, buf);

@@ -42,6 +42,7 @@ struct evgpu {
     uint64_t dispatch_time;
     struct list devices, batchers;
     uint32_t device_count;
+    size_t group_count;
     struct affinity affinity; /* of the thread that made it */
     struct workers offloads;
     struct async_calls async_calls;

@@ -33,7 +33,8 @@ static void describe_spoiled(const struct step *step, uint32_t use, struct why *
     uint32_t number = 0;
 
     for (uint32_t i = 0; i <= use; i++)
-        number += uses_of(step)[i].history == &version_of(step, i)->whole;
+        number += uses_of(step)[i].history == &version_of(step, i)->whole &&
+                  !(step->task.accesses[i].flags & ACCESS_IMPLIED);
     if (history == &history->version->whole)
         evg_fail(why, 0, "its buffer %u%s %s", number, buf_label(history->version->buf), cause);
     else

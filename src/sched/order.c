@@ -1,8 +1,9 @@
 /* Who waits for whom. A step follows the one before it in its chain; a read follows the buffer's
  * last write; a write follows that write and every read since. Wraps that overlap are ordered as
- * if they were one buffer. */
+ * if they were one buffer, and a write to a part also follows the reads of its groups. */
 #include "sched/order.h"
 
+#include "object/group.h"
 #include "object/wraps.h"
 #include "sched/park.h"
 
@@ -173,6 +174,49 @@ static const struct list *last_before(const struct history *history, const struc
     return head;
 }
 
+static uint64_t serial_of(const struct list *link)
+{
+    return rank_serial(chain_of(CONTAINER_OF(link, struct use, link)->step)->ticket.rank);
+}
+
+uint64_t evg_oldest_user(const struct evgpu_buf *group)
+{
+    const struct list *uses = &group->current->whole.uses;
+
+    return list_empty(uses) ? NEVER : serial_of(uses->next);
+}
+
+bool evg_part_in_use(const struct evgpu_buf *buf, uint32_t part)
+{
+    LIST_EACH (link, &buf_history(buf, part)->uses) {
+        if (CONTAINER_OF(link, struct use, link)->step->state != STEP_RETIRED)
+            return true;
+    }
+    for (const struct member *member = members_of(buf, part); member; member = member->next)
+        if (member->group->buf->active &&
+            evg_oldest_user(member->group->buf) <= member->last_reader)
+            return true;
+    return false;
+}
+
+/* For a step that writes the part. */
+static struct step *blocker_in_groups(const struct step *step, const struct member *member,
+                                      struct predecessors *predecessors)
+{
+    for (; member; member = member->next) {
+        const struct history *history = &member->group->buf->current->whole;
+
+        for (const struct list *link = last_before(history, step); link != &history->uses;
+             link = link->prev) {
+            struct step *reader = CONTAINER_OF(link, struct use, link)->step;
+
+            if (serial_of(link) <= member->last_reader && !can_follow(step, reader, predecessors))
+                return reader;
+        }
+    }
+    return NULL;
+}
+
 struct overlap_search {
     const struct use *use;
     struct predecessors *predecessors;
@@ -203,6 +247,9 @@ static bool finds_blocker(struct overlap overlap, void *arg)
         if (blocks || earlier->writes)
             break;
     }
+    if (use->writes && !search->blocker)
+        search->blocker = blocker_in_groups(use->step, members_of(overlap.buf, overlap.part),
+                                            search->predecessors);
     return search->blocker;
 }
 
@@ -225,6 +272,7 @@ struct step *evg_find_blocker(struct step *step, struct predecessors *predecesso
         return previous;
     for (uint32_t i = (uint32_t)step->task.first_use; i < step->task.access_count; i++) {
         const struct use *use = &uses_of(step)[i];
+        const struct evgpu_buf *buf = use->history->version->buf;
         struct step *blocker = NULL;
 
         if (use->writes)
@@ -232,7 +280,10 @@ struct step *evg_find_blocker(struct step *step, struct predecessors *predecesso
         else if (!write_has_ended(use->history, use->write) &&
                  !can_follow(step, use->writer, predecessors))
             blocker = use->writer;
-        if (!blocker && UNLIKELY(use->history->version->buf->flags & BUF_OVERLAPS))
+        if (!blocker && use->writes && UNLIKELY(buf->parts))
+            blocker = blocker_in_groups(step, members_of(buf, step->task.accesses[i].index),
+                                        predecessors);
+        if (!blocker && UNLIKELY(buf->flags & BUF_OVERLAPS))
             blocker = blocker_in_overlaps(use, &step->task.accesses[i], predecessors);
         if (blocker) {
             step->task.first_use = i < FEW_USES ? 0 : i;

@@ -21,6 +21,10 @@ void evg_uses_link(struct step *step);
 void evg_uses_unlink(struct step *step);
 /* After done: lets go of a turn's worth of held uses, and returns whether that was all. */
 bool evg_uses_release_held(struct evgpu_chain *chain);
+/* Whether an unfinished step has declared the part, or has it through a group. */
+bool evg_part_in_use(const struct evgpu_buf *buf, uint32_t part);
+/* The serial number of the oldest chain that has yet to end its read of the group, or NEVER. */
+uint64_t evg_oldest_user(const struct evgpu_buf *group);
 /* NULL if step can start, with the steps that it must wait for on the device. Else one that it
  * has to wait for here. With no predecessors, it may not wait on the device at all.
  *

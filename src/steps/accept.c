@@ -9,6 +9,7 @@
 #include "sched/deliver.h"
 #include "sched/hand_over.h"
 #include "steps/clear.h"
+#include "steps/group_reads.h"
 
 #include <limits.h>
 
@@ -106,6 +107,10 @@ evgpu_id evg_chain_accept(struct evgpu_chain *chain, evgpu_cb done, void *arg)
 {
     struct evgpu_device *dev = chain->dev;
     struct evgpu *gpu = dev->gpu;
+
+    if (UNLIKELY(gpu->group_count))
+        evg_expand_groups(chain);
+
     evgpu_id id = check(chain, done);
 
     chain->op = (struct op){.type = &evg_chain_type, .done = done, .arg = arg};

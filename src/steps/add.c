@@ -49,7 +49,7 @@ void evg_use_part(struct step *step, uint32_t *number, struct evgpu_buf *buf, ui
         (step->place == IN_PASSING || step->task.command.kind == BE_FILL ||
          be_is_copy(&step->task.command)))
         flags |= ACCESS_COVERS;
-    if (step->place == IN_PASSING)
+    if (step->place == IN_PASSING && flags & ACCESS_WRITE)
         flags |= ACCESS_DISCARDS;
     else if (flags & (step->place == NOWHERE ? ACCESS_MENDS : ACCESS_WRITE))
         flags |= ACCESS_STORES;

@@ -1,11 +1,12 @@
 /* Checks a step's arguments when it is added, and copies them into it. */
 #include "steps/args.h"
 
+#include "object/group.h"
+
 #include <string.h>
 
 #define BUFFER_KINDS (EVGPU_ARG_READ | EVGPU_ARG_WRITE | EVGPU_ARG_HIDDEN)
 #define VALUE_ALIGNMENT 16
-#define MAX_USES (2 * MAX_PARTS)
 
 /* A status, with the rest of a sentence about the buffer. */
 static inline int range_mistake(const struct evgpu_chain *chain, const struct evgpu_buf *buf,
@@ -29,6 +30,11 @@ static inline int range_mistake(const struct evgpu_chain *chain, const struct ev
     return 0;
 }
 
+static int refuse_group(struct why *why)
+{
+    return evg_fail(why, EVGPU_EINVAL, "is a group, which can only be read as a hidden argument");
+}
+
 static size_t range_size(const struct evgpu_buf *buf, size_t offset, size_t size)
 {
     return size == EVGPU_TO_END ? buf->size - offset : size;
@@ -38,7 +44,9 @@ bool evg_check_range(const struct step_title *title, const char *name, const str
                      size_t offset, size_t *size, bool writes)
 {
     struct why why;
-    int status = range_mistake(title->chain, buf, offset, *size, writes, &why);
+    int status = buf && buf->flags & BUF_GROUP
+                     ? refuse_group(&why)
+                     : range_mistake(title->chain, buf, offset, *size, writes, &why);
 
     if (status)
         return evg_mistake(title, status, "%s%s %s", name, buf_label(buf), why.text);
@@ -66,6 +74,11 @@ static int buffer_mistake(const struct evgpu_chain *chain, const struct evgpu_ar
 
     if (status)
         return status;
+    if (UNLIKELY(buf->flags & BUF_GROUP)) {
+        if (!hidden || arg->kind & (EVGPU_ARG_WRITE | EVGPU_ARG_ADDRESS))
+            return refuse_group(why);
+        buf = buf->group->of;
+    }
     if (address && !buf->parts)
         return evg_fail(why, EVGPU_EINVAL, "is the address of a buffer that is not partitioned");
     if (buf->memory.segments)

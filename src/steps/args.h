@@ -4,6 +4,8 @@
 
 #include "steps/add.h"
 
+#define MAX_USES (2 * MAX_PARTS) /* of one step */
+
 /* Who is given the arguments. */
 enum args_for {
     FOR_KERNEL,   /* takes device and pinned buffers of the chain's device */

@@ -29,6 +29,9 @@ static int check_step(const struct step *step, struct why *why)
     for (uint32_t i = 0; i < step->task.access_count; i++) {
         const struct evgpu_buf *buf = uses_of(step)[i].buf;
 
+        if (buf->flags & BUF_GROUP)
+            return evg_fail(why, EVGPU_EINVAL,
+                            "a group cannot be recorded; give it to each run as an argument");
         if (buf->dev != chain->dev ||
             (buf_on_host(buf) && !(computes && buf->flags & EVGPU_BUF_PINNED)))
             return evg_fail(why, EVGPU_EINVAL,

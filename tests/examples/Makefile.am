@@ -1,6 +1,6 @@
 include $(top_srcdir)/build-aux/tests.mk
-KERNELS = pages.cu
-pages_KERNEL_FLAGS = --opencl-shared
+KERNELS = attend.cu
+attend_KERNEL_FLAGS = --opencl-shared
 include $(top_srcdir)/build-aux/kernels.mk
 
 TEST_EXTENSIONS = .py
@@ -10,9 +10,10 @@ SCRIPT_TESTS = test_cublas.py test_hello.py test_loops.py test_pipeline.py test_
 TESTS = readme batch graph deadline $(SCRIPT_TESTS)
 EXTRA_DIST += $(SCRIPT_TESTS) programs.py run-python
 
-check_PROGRAMS = readme batch graph deadline transfers
+check_PROGRAMS = readme batch graph deadline decode transfers
 LDADD = $(EVGPU_LIBS)
-transfers_LDADD = pages.module.o $(LDADD) -lm
+decode_SOURCES = decode.c decode.h
+decode_LDADD = attend.module.o $(LDADD) -lm
 AM_LDFLAGS = -no-install
 
 # The README's first block of C.
@@ -21,8 +22,8 @@ readme.inc: $(top_srcdir)/README.md
 
 # NAME.inc is the manual's block that starts with the line /* NAME */.
 PAGES = $(top_srcdir)/docs/servers.md $(top_srcdir)/docs/transfers.md \
-	$(top_srcdir)/docs/batching.md $(top_srcdir)/docs/graphs.md
-EXCERPTS = batch.inc deadline.inc graph.inc pages.inc rows.inc socket.inc weights.inc
+	$(top_srcdir)/docs/batching.md $(top_srcdir)/docs/graphs.md $(top_srcdir)/docs/decoding.md
+EXCERPTS = batch.inc deadline.inc decode.inc graph.inc rows.inc socket.inc weights.inc
 $(EXCERPTS): %.inc: $(PAGES)
 	$(AM_V_GEN)sed -n '/^\/\* $* \*\/$$/,/^```$$/{/^```/!p;}' $(PAGES) >$@
 BUILT_SOURCES += readme.inc $(EXCERPTS)

@@ -1,4 +1,4 @@
-"""The examples of the manual's page on transfers; transfers.c has the checks."""
+"""The examples of the manual's pages on transfers and decoding. The programs have the checks."""
 
 from programs import BUILD, main, on_every_device
 
@@ -13,8 +13,8 @@ class Transfers:
     def test_a_padded_frame_is_packed(self):
         self.succeed(PROGRAM, "rows")
 
-    def test_a_cancelled_sequence_spoils_only_its_own_page(self):
-        self.succeed(PROGRAM, "pages")
+    def test_sequences_decode_in_full_batches_while_some_leave(self):
+        self.succeed(BUILD / "tests/examples/decode")
 
     def test_a_step_waits_for_a_socket_until_its_deadline(self):
         self.succeed(PROGRAM, "socket")

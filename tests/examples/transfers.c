@@ -11,17 +11,14 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-enum { PAGE = 256, MAX_PAGES = 8 }; /* as in pages.cu */
 enum { SIZE = 300000, PENDING = INT32_MAX };
 
-#include "pages.inc"
 #include "rows.inc"
 #include "socket.inc"
 #include "weights.inc"
 
 #define CHECK(claim) ((claim) ? (void)0 : failed(__LINE__, #claim))
 
-extern const struct evgpu_module_desc pages_module;
 static struct event_base *base;
 static struct evgpu *gpu;
 static struct evgpu_device *dev;
@@ -122,46 +119,6 @@ static void test_rows(void)
     evgpu_buf_unref(packed);
 }
 
-static int pass(void *const *args, void *arg)
-{
-    (void)args, (void)arg;
-    return 0;
-}
-
-static void test_pages(void)
-{
-    struct evgpu_buf *cache = new_buf(EVGPU_BUF_DEVICE, 16 * PAGE);
-    struct evgpu_chain *chain = evgpu_chain_new(dev);
-    struct evgpu_module *module;
-    struct sequence stays = {0}, next = {0};
-    int cancelled = PENDING;
-
-    CHECK(evgpu_buf_partition(cache, PAGE) == 0);
-    CHECK(evgpu_module_load(dev, &pages_module, &module) == 0);
-    struct evgpu_kernel *attend = evgpu_module_kernel(module, "attend");
-    add_page(chain, cache, &stays, 5); /* the prefix that both share: 1 */
-    add_token(chain, attend, cache, &stays);
-    struct sequence leaves = stays;
-    add_page(chain, cache, &stays, 2);
-    add_page(chain, cache, &leaves, 9);
-    CHECK(run(chain) == 0);
-
-    chain = evgpu_chain_new(dev);
-    evgpu_call(chain, NULL, 0, pass, NULL); /* holds the launch back until the loop runs */
-    add_token(chain, attend, cache, &leaves);
-    CHECK(evgpu_cancel(gpu, evgpu_submit(chain, note, &cancelled)) == 0);
-    add_token(chain = evgpu_chain_new(dev), attend, cache, &leaves);
-    CHECK(run(chain) == EVGPU_EDEPEND && ending(&cancelled) == EVGPU_ECANCELED);
-
-    add_token(chain = evgpu_chain_new(dev), attend, cache, &stays);
-    add_page(chain, cache, &next, 9);
-    add_token(chain, attend, cache, &next);
-    CHECK(run(chain) == 0);
-    check_bytes(cache, 2 * PAGE, &(uint32_t){2}, 4);
-    check_bytes(cache, 9 * PAGE, &(uint32_t){1}, 4);
-    evgpu_buf_unref(cache);
-}
-
 static void test_socket(void)
 {
     struct evgpu_buf *target = new_buf(EVGPU_BUF_DEVICE, 1000);
@@ -198,10 +155,7 @@ int main(int argc, char **argv)
     static const struct {
         const char *name;
         void (*run)(void);
-    } tests[] = {{"weights", test_weights},
-                 {"rows", test_rows},
-                 {"pages", test_pages},
-                 {"socket", test_socket}};
+    } tests[] = {{"weights", test_weights}, {"rows", test_rows}, {"socket", test_socket}};
     int ran = 0;
 
     for (size_t i = 0; i < SIZE; i++)

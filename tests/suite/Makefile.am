@@ -16,7 +16,7 @@ suite_SOURCES = async_calls.c batcher.c bounded.c files.c flows.c graphs.c parts
 	misuse_steps.c modules.c ordering.c polling.c pools.c reports.c room.c spoiling.c staging.c \
 	streams.c trace.c
 suite_SOURCES += attachment.c
-suite_SOURCES += enqueue.c reaching.c sharing.c
+suite_SOURCES += enqueue.c groups.c keeping.c reaching.c sharing.c
 suite_LDADD = $(HARNESS) $(EVGPU_LIBS) $(JANSSON_LIBS)
 suite_DEPENDENCIES = $(HARNESS) $(LIBEVGPU)
 if SANITIZER_ADDRESS
