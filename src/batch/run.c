@@ -328,7 +328,7 @@ void evg_batcher_note_item(struct evgpu_batcher *batcher)
 /* ---- Keeping and pausing ---- */
 
 /* False if there is no memory, and then the item is in no list. */
-static bool line_up(struct item *item)
+static bool enter_line(struct item *item)
 {
     struct evgpu_batcher *batcher = item->batcher;
 
@@ -364,7 +364,7 @@ bool evg_item_keep(struct item *item, uint64_t cost)
     item->cost = cost;
     item->added_at = slot->built_at;
     item->kept = true;
-    if (!line_up(item)) {
+    if (!enter_line(item)) {
         list_append(&slot->items, &item->ticket.link);
         return false;
     }
@@ -387,9 +387,9 @@ bool evg_item_pause(struct item *item, bool paused)
     if (!moves)
         return true;
     take_out(item);
-    if (!line_up(item)) {
+    if (!enter_line(item)) {
         item->paused = true;
-        return !line_up(item);
+        return !enter_line(item);
     }
     if (batcher->waiting.delay)
         follow_delay(batcher, clock_now());

@@ -70,7 +70,7 @@ struct evgpu_buf *evg_group_close(struct group *group)
     return of;
 }
 
-static void enrol(struct member *member)
+static void link_member(struct member *member)
 {
     struct evgpu_buf *of = member->group->of;
 
@@ -104,7 +104,7 @@ bool evg_group_add(struct group *group, struct part_range range)
     }
     for (struct list *link; (link = list_shift(&joining));) {
         if (enough)
-            enrol(member_at(link));
+            link_member(member_at(link));
         else
             free(member_at(link));
     }

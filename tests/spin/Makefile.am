@@ -14,4 +14,4 @@ TEST_EXTENSIONS = .test .py
 TEST_LOG_DRIVER = $(TAP_DRIVER)
 PY_LOG_DRIVER = $(TAP_DRIVER)
 PY_LOG_COMPILER = $(PYTHON)
-EXTRA_DIST += spin.test in_step.py modelled.txt cancel.pml doorbell.pml eventcount.pml
+EXTRA_DIST += spin.test in_step.py modelled.txt cancel.pml doorbell.pml eventcount.pml library.pml

@@ -194,7 +194,7 @@ ENQUEUE(a_graph_gives_what_its_chain_gives)
     struct evgpu_graph *graph;
 
     step_add(chain, out, scratch, 0, NULL);
-    evgpu_copy_list(chain, scratch, in, (struct evgpu_span[]){{0, 0, 8}, {8, 8, SMALL - 8}}, 2);
+    evgpu_copy_list(chain, scratch, in, (struct evgpu_span[]){{0, 8, 8}, {8, 0, SMALL - 8}}, 2);
     for (int i = 0; i < 100; i++)
         step_add(step_library(chain, out, scratch, &library), scratch, out, 1, NULL);
     graph = graph_of(chain);
