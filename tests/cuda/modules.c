@@ -84,6 +84,28 @@ TEST(images, a_kernel_that_the_image_lacks_is_named)
     cr_assert(!standin() || driver_count("modules") == 0);
 }
 
+/* With signatures, without one, and with a kernel that only another architecture has. */
+static uint64_t misses_in_loads(void)
+{
+    static const struct evgpu_kernel_origin optional;
+    uint64_t before = driver_count("misses");
+
+    gives(evgpu_module_load(dev, test_module_desc(), &loaded), 0);
+    cr_assert_eq(driver_count("misses"), before);
+    gives(load(ptx, sizeof ptx, (struct evgpu_kernel_desc){"absent", .origin = &optional}), 0);
+    cr_assert_null(evgpu_module_kernel(loaded, "absent"));
+    gives(load(ptx, sizeof ptx, (struct evgpu_kernel_desc){empty.name, .origin = &optional}), 0);
+    run(launch_loaded(1, 0));
+    return driver_count("misses") - before;
+}
+
+STANDIN_TEST(images, a_load_provokes_no_driver_error_under_compute_sanitizer)
+{
+    cr_assert_eq(misses_in_loads(), 2);
+    setenv("NV_SANITIZER_INJECTION_PORT_BASE", "49152", 1);
+    cr_assert_eq(misses_in_loads(), 0);
+}
+
 TEST(launches, a_kernels_own_limit_on_threads_is_checked_at_submit)
 {
     gives(load(ptx, sizeof ptx, empty), 0);

@@ -83,7 +83,10 @@ enum {
     X(cuModuleLoadDataEx, BOUND | UNSAFE | SYNCS)          \
     X(cuModuleUnload, BOUND | UNSAFE | FREES)              \
     X(cuModuleGetFunction, BOUND | UNSAFE | SYNCS)         \
+    X(cuModuleGetFunctionCount, BOUND)                     \
+    X(cuModuleEnumerateFunctions, BOUND)                   \
     X(cuModuleGetGlobal, BOUND | UNSAFE | SYNCS)           \
+    X(cuFuncGetName, BOUND)                                \
     X(cuFuncGetAttribute, BOUND)                           \
     X(cuFuncSetAttribute, BOUND)                           \
     X(cuFuncLoad, BOUND | UNSAFE | SYNCS)                  \
@@ -95,6 +98,7 @@ enum {
 #define EACH_COUNTER(X) \
     X(calls)            \
     X(failures)         \
+    X(misses)           \
     X(kernels_run)      \
     X(lazy_loads)       \
     X(cold_graphs)      \

@@ -127,6 +127,7 @@ CUresult cuModuleGetFunction(CUfunction *out, CUmodule module, const char *name)
             return CUDA_SUCCESS;
         }
     }
+    counts[COUNT_misses]++;
     return CUDA_ERROR_NOT_FOUND;
 }
 
@@ -182,8 +183,10 @@ static CUresult param_info(CUfunction function, size_t index, size_t *offset, si
 {
     CALL(cuFuncGetParamInfo);
     function_check(function);
-    if (index >= function->param_count)
+    if (index >= function->param_count) {
+        counts[COUNT_misses]++;
         return CUDA_ERROR_INVALID_VALUE;
+    }
     *offset = function->params[index].offset;
     if (size)
         *size = function->params[index].size;
@@ -198,6 +201,36 @@ static CUresult param_count(CUfunction function, size_t *count)
     return CUDA_SUCCESS;
 }
 
+static CUresult function_name(const char **name, CUfunction function)
+{
+    CALL(cuFuncGetName);
+    function_check(function);
+    *name = function->name;
+    return CUDA_SUCCESS;
+}
+
+static CUresult function_count(unsigned *count, CUmodule module)
+{
+    CALL(cuModuleGetFunctionCount);
+    object_check(module, MODULE_MAGIC, "module");
+    *count = 0;
+    for (CUfunction function = module->functions; function; function = function->next)
+        ++*count;
+    return CUDA_SUCCESS;
+}
+
+static CUresult list_functions(CUfunction *functions, unsigned count, CUmodule module)
+{
+    CALL(cuModuleEnumerateFunctions);
+    object_check(module, MODULE_MAGIC, "module");
+    for (CUfunction function = module->functions; function && count--; function = function->next)
+        *functions++ = function;
+    return CUDA_SUCCESS;
+}
+
+EXPORT_SINCE(12030, cuFuncGetName, function_name);
+EXPORT_SINCE(12040, cuModuleGetFunctionCount, function_count);
+EXPORT_SINCE(12040, cuModuleEnumerateFunctions, list_functions);
 EXPORT_SINCE(13020, cuFuncGetParamCount, param_count);
 EXPORT_SINCE(12040, cuFuncLoad, function_load);
 EXPORT_SINCE(12040, cuFuncGetParamInfo, param_info);

@@ -72,6 +72,7 @@ struct standin_controls {
      *     "queue_full" (calls that blocked on it); "pageable_copies"; "peer_direct", "peer_staged";
      *     "device_waits" (calls that free_waits made wait); "false_waits" (operations held up
      *     by another stream in their hardware queue);
+     *     "misses" (kernels and parameters asked for in vain: errors, to compute-sanitizer);
      *     "lazy_loads" (launches without cuFuncLoad); "cold_graphs" (without cuGraphUpload);
      *     "captures_ruined"; "pinned_peak" (bytes).
      *   Now: "live", the sum of "contexts" (retains), "streams", "events", "modules",

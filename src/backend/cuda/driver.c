@@ -54,6 +54,9 @@ static int find_calls(bool *absent, struct why *why)
                             "the CUDA driver lacks %s; evgpu needs driver 12.0 or later",
                             exports[i].name);
     find(library, "cuFuncLoad", &found.function_load);
+    find(library, "cuFuncGetName", &found.function_name);
+    find(library, "cuModuleGetFunctionCount", &found.module_function_count);
+    find(library, "cuModuleEnumerateFunctions", &found.module_functions);
     find(library, "cuFuncGetParamInfo", &found.function_param);
     find(library, "cuFuncGetParamCount", &found.function_param_count);
     find(library, "cuMemcpyBatchAsync", &found.copy_batch);

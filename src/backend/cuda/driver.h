@@ -83,6 +83,9 @@ struct cuda_driver {
     DRIVER_CALLS(DRIVER_FIELD)
     /* NULL before driver 12.4, and spelt out because older toolkits lack their types. */
     CUresult (*function_load)(CUfunction function);
+    CUresult (*function_name)(const char **name, CUfunction function);
+    CUresult (*module_function_count)(unsigned *count, CUmodule module);
+    CUresult (*module_functions)(CUfunction *functions, unsigned count, CUmodule module);
     CUresult (*function_param)(CUfunction function, size_t index, size_t *offset, size_t *size);
     CUresult (*function_param_count)(CUfunction function, size_t *count); /* NULL before 13.2 */
     /* NULL before driver 12.8. This is its first form, which later drivers export too. */

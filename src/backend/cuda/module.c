@@ -62,13 +62,35 @@ static struct be_result load_image(struct be_device *dev, const struct evgpu_mod
     return BE_OK;
 }
 
-/* Before 13.2 the driver has no call for the count, but refuses the first index past the end.
- * compute-sanitizer takes that for an error of the program's, so it is the last resort. */
+/* compute-sanitizer takes any call that fails for an error of the program's. */
+static bool under_sanitizer(void)
+{
+    return getenv("NV_SANITIZER_INJECTION_PORT_BASE");
+}
+
+/* Before 13.2 the driver has no call for the count, but refuses the first index past the end. */
 static bool can_read_params(const struct be_kernel *kernel)
 {
     return evg_cu.function_param &&
-           (evg_cu.function_param_count ||
-            (!kernel->has_signature && !getenv("NV_SANITIZER_INJECTION_PORT_BASE")));
+           (evg_cu.function_param_count || (!kernel->has_signature && !under_sanitizer()));
+}
+
+/* Asks without provoking an error. False if that cannot be done, as before driver 12.4. */
+static bool is_known_to_lack(CUmodule module, const char *symbol)
+{
+    unsigned count = 0;
+
+    if (!evg_cu.module_function_count || evg_cu.module_function_count(&count, module))
+        return false;
+
+    CUfunction *functions = calloc((size_t)count + 1, sizeof(CUfunction));
+    bool lacks = functions && (!count || !evg_cu.module_functions(functions, count, module));
+    const char *name = NULL;
+
+    for (unsigned i = 0; i < count && lacks; i++)
+        lacks = !evg_cu.function_name(&name, functions[i]) && strcmp(name, symbol) != 0;
+    free(functions);
+    return lacks;
 }
 
 static CUresult read_params(struct be_kernel *kernel)
@@ -113,10 +135,13 @@ static struct be_result load_kernel(struct be_device *dev, CUmodule module,
                                     struct be_kernel *kernel, const struct evgpu_kernel_desc *desc,
                                     struct why *why)
 {
-    const char *symbol = desc->origin ? desc->origin->cuda_symbol : NULL;
+    const char *symbol =
+        desc->origin && desc->origin->cuda_symbol ? desc->origin->cuda_symbol : kernel->name;
     uint32_t shared_bytes = desc->max_shared_bytes;
     CUfunction function = NULL;
-    CUresult code = evg_cu.module_function(&function, module, symbol ? symbol : kernel->name);
+    CUresult code = desc->origin && under_sanitizer() && is_known_to_lack(module, symbol)
+                        ? CUDA_ERROR_NOT_FOUND
+                        : evg_cu.module_function(&function, module, symbol);
 
     if (code == CUDA_ERROR_NOT_FOUND && desc->origin)
         return BE_OK;
