@@ -11,8 +11,6 @@ export UBSAN_OPTIONS="halt_on_error=1:abort_on_error=1:print_stacktrace=1:${UBSA
 export TSAN_OPTIONS="halt_on_error=1:abort_on_error=1:allocator_may_return_null=1:die_after_fork=0:${TSAN_OPTIONS-}"
 
 export POCL_CACHE_DIR="${POCL_CACHE_DIR:-$top_builddir/.cache/pocl}"
-# With more threads PoCL 3.1 aborts when launches of different widths overlap: see docs/opencl.md.
-export POCL_MAX_PTHREAD_COUNT=1
 export STARPU_HOME="$top_builddir/.cache" STARPU_SILENT=1
 export PYTHONDONTWRITEBYTECODE=1 PYTHONPATH="$top_srcdir/tests/support${PYTHONPATH:+:$PYTHONPATH}"
 

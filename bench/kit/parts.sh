@@ -102,7 +102,7 @@ part_model() {
 # The suite is left out: its gates need a runtime whose kernels run inside the process.
 part_opencl() {
     local -x EVGPU_DEVICE=opencl OCL_ICD_VENDORS=$work/vendors/
-    local -x POCL_MAX_PTHREAD_COUNT=1 POCL_CACHE_DIR=${POCL_CACHE_DIR:-$work/pocl}
+    local -x POCL_CACHE_DIR=${POCL_CACHE_DIR:-$work/pocl}
     local said
     mkdir -p "$OCL_ICD_VENDORS"
     if [[ $stand_in ]]; then

@@ -239,6 +239,15 @@ static cl_int clEnqueueNDRangeKernel_(cl_command_queue queue, cl_kernel kernel, 
                                       const size_t *offset, const size_t *global,
                                       const size_t *local, TAIL)
 {
+    if (global[1] / local[1] > UINT16_MAX) { /* it only primes PoCL, and is no step */
+        cl_int primed = next->clEnqueueNDRangeKernel(queue, kernel, dimensions, offset, global,
+                                                     local, wait_count, waits, event);
+
+        layer.references += primed == CL_SUCCESS;
+        layer.primings++;
+        return primed;
+    }
+
     cl_int code = atomic_exchange(&layer.refuse_with, CL_SUCCESS);
     int doom = layer.launches < layer.spared ? 0 : atomic_exchange(&layer.doom, 0);
     cl_event more[64];

@@ -24,7 +24,7 @@ struct layer {
     atomic_bool loaded;
     atomic_int references; /* held on contexts, queues, buffers, programs, kernels and events */
     atomic_int commands, launches, sub_buffers, user_events, mapped, whole_buffer_commands;
-    atomic_int rect_commands;
+    atomic_int rect_commands, primings;
     /* What is reported to cost dear on NVIDIA's runtime: a transfer with host memory that is not a
      * mapped CL_MEM_ALLOC_HOST_PTR buffer blocks, and a wait for a command that runs spins. */
     atomic_int unpinned_transfers, spinning_waits;

@@ -15,6 +15,7 @@ struct opencl_device {
     /* PoCL 3.1's clEnqueueCopyBufferRect() crashes on a sub-buffer. Until PoCL 7, its other calls
      * turn a sub-buffer into an offset in the parent, so that this one may be given the parent. */
     bool rect_copies_need_parents;
+    bool needs_priming; /* PoCL 3.1's threaded CPU device: see prime() in launch.c */
 };
 
 static inline const struct opencl_device *opencl_device(const struct be_device *dev)

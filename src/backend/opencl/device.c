@@ -62,6 +62,8 @@ static void describe(struct opencl_device *device, uint32_t index, const struct 
 
     device->wait_sleeps = pocl_cpu;
     device->rect_copies_need_parents = pocl && strverscmp(facts->driver_version, "7") < 0;
+    device->needs_priming = pocl_cpu && strncmp(facts->name, "pthread", 7) == 0 &&
+                            strncmp(facts->driver_version, "3.1", 3) == 0;
     device->range_alignment = power_of_two_at_least(facts->alignment_bits / 8);
     device->local_bytes = facts->local_bytes;
     (void)snprintf(dev->name, sizeof dev->name, "opencl:%u", index);

@@ -1,9 +1,10 @@
 /* Checks a launch's arguments, on the loop, and queues it, on the thread that feeds the stream. */
 #include "backend/opencl/launch.h"
 
-#include "backend/opencl/context.h"
 #include "backend/opencl/memory.h"
 #include "backend/opencl/module.h"
+
+#include <string.h>
 
 int evg_opencl_check(const struct be_device *dev, const struct be_command *command, struct why *why)
 {
@@ -38,7 +39,38 @@ static cl_int set_argument(struct opencl_kernel *own, const struct be_command *c
     return code ? code : evg_cl.SetKernelArg(own->handle, i, sizeof(cl_mem), &own->params[i].view);
 }
 
-cl_int evg_opencl_launch(const struct be_command *command, struct enqueue_args *call)
+/* PoCL 3.1 counts the launches that use a kernel's code for one work-group size. A launch that is
+ * wider than any before gets a new count, which the narrower ones in flight then decrease in place
+ * of their own, and PoCL aborts at 0. So each queue first gets a launch that is wider than any real
+ * one. PoCL makes its count, which then serves every later launch, and runs nothing, because the
+ * number of work-groups wraps to 0. To repeat it is harmless. */
+static cl_int prime(struct opencl_kernel *own, const size_t local[3],
+                    const struct enqueue_args *call)
+{
+    const size_t groups = (size_t)1 << (4 * sizeof(size_t));
+    const size_t global[3] = {local[0] * groups, local[1] * groups, local[2]};
+    struct priming *oldest = &own->primed[own->primings % COUNT_OF(own->primed)];
+    cl_event event = NULL;
+
+    for (size_t i = 0; i < COUNT_OF(own->primed); i++)
+        if (own->primed[i].queue == call->queue &&
+            memcmp(own->primed[i].local, local, sizeof global) == 0)
+            return CL_SUCCESS;
+
+    cl_int code = evg_cl.EnqueueNDRangeKernel(call->queue, own->handle, 3, NULL, global, local,
+                                              call->wait_count, call->waits, &event);
+
+    if (code)
+        return code;
+    if (oldest->event)
+        evg_cl.ReleaseEvent(oldest->event);
+    *oldest = (struct priming){call->queue, {local[0], local[1], local[2]}, event};
+    own->primings++;
+    return CL_SUCCESS;
+}
+
+cl_int evg_opencl_launch(const struct opencl_device *device, const struct be_command *command,
+                         struct enqueue_args *call)
 {
     const struct evgpu_grid *grid = &command->launch->grid;
     struct opencl_kernel *own = command->launch->kernel->handle;
@@ -55,6 +87,8 @@ cl_int evg_opencl_launch(const struct be_command *command, struct enqueue_args *
     if (code == CL_SUCCESS && own->takes_local)
         code =
             evg_cl.SetKernelArg(own->handle, command->count, max_u64(grid->shared_bytes, 1), NULL);
+    if (code == CL_SUCCESS && device->needs_priming)
+        code = prime(own, local, call);
     if (code == CL_SUCCESS)
         code = evg_cl.EnqueueNDRangeKernel(call->queue, own->handle, 3, NULL, global, local,
                                            ENQUEUE_TAIL(call));

@@ -195,6 +195,8 @@ void evg_opencl_module_free(struct be_device *dev, struct be_module *module)
 
         if (!own)
             continue;
+        for (size_t j = 0; j < min_u64(own->primings, COUNT_OF(own->primed)); j++)
+            evg_cl.ReleaseEvent(own->primed[j].event);
         evg_cl.ReleaseKernel(own->handle);
         pthread_mutex_destroy(&own->lock);
         free(own);

@@ -126,7 +126,8 @@ static struct be_result state_before_next(struct be_stream *stream)
     return stream->failure.status ? stream->failure : all;
 }
 
-static cl_int issue(const struct be_command *command, struct enqueue_args *call)
+static cl_int issue(const struct opencl_device *device, const struct be_command *command,
+                    struct enqueue_args *call)
 {
     switch (command->kind) {
     case BE_COPY:
@@ -136,7 +137,7 @@ static cl_int issue(const struct be_command *command, struct enqueue_args *call)
     case BE_FILL:
         return evg_opencl_fill(command, call);
     case BE_LAUNCH:
-        return evg_opencl_launch(command, call);
+        return evg_opencl_launch(device, command, call);
     default:
         return evg_cl.EnqueueMarkerWithWaitList(call->queue, ENQUEUE_TAIL(call));
     }
@@ -156,7 +157,7 @@ static struct be_result enqueue(struct be_stream *stream, const struct be_comman
 
     struct enqueue_args call = {stream->queue, stream->wait_count,
                                 stream->wait_count ? stream->waits : NULL, NULL};
-    cl_int code = issue(command, &call);
+    cl_int code = issue(stream->device, command, &call);
 
     if (code)
         return evg_opencl_result(code);
