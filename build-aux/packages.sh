@@ -39,7 +39,7 @@ machine_fingerprint() {
             pkg-config --list-all | sort
         fi
         command -v nvcc
-        ls /usr/local/cuda/bin/nvcc
+        ls /usr/local/cuda/bin/nvcc {/usr/local/cuda,/usr/local,/usr}/include/cuda.h
         echo "${CUDA_HOME-} ${CUDA_PATH-}"
     } 2>/dev/null | cksum
 }

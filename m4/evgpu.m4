@@ -59,22 +59,25 @@ AC_DEFUN([EVGPU_CHECKED_BUILDS], [
     ])
 ])
 
-dnl The library needs cuda.h to build and the driver to run. Kernels need nvcc.
+dnl The library needs two headers to build (HAVE_CUDA_HEADERS) and the driver to run. Kernels, and
+dnl so the programs and tests that use CUDA, also need nvcc (HAVE_CUDA).
 AC_DEFUN([EVGPU_CUDA], [
     AC_ARG_WITH([cuda],
         [AS_HELP_STRING([--with-cuda@<:@=DIR@:>@],
-            [require the CUDA toolkit, 12.0 or later (default: use it if it is found)])],
+            [require CUDA's headers, 12.0 or later (default: use them if they are found)])],
         [], [with_cuda=auto])
     AC_ARG_VAR([NVCCFLAGS], [more flags for nvcc])
     AC_ARG_VAR([CUDA_ARCHS], [architectures that kernels are compiled for, oldest first
         (default: "75 80 90"); newer GPUs use the PTX of the first])
 
-    have_cuda=no have_cublas="no (needs the CUDA toolkit)" NVCC= CUDA_CPPFLAGS= CUDA_LIBDIR=
+    have_cuda_headers=no have_cuda=no have_cublas="no (needs the CUDA toolkit)"
+    NVCC= CUDA_CPPFLAGS= CUDA_LIBDIR= cuda_guessed=no
     AS_CASE([$with_cuda],
         [no], [],
         [yes|auto], [
             cuda_root=${CUDA_HOME:-$CUDA_PATH}
             AS_IF([test -z "$cuda_root"], [
+                cuda_guessed=yes
                 nvcc_path=$(command -v nvcc || echo /usr/local/cuda/bin/nvcc)
                 cuda_root=$(dirname "$(dirname "$nvcc_path")")
                 test -f "$cuda_root/include/cuda.h" ||
@@ -83,18 +86,23 @@ AC_DEFUN([EVGPU_CUDA], [
         [cuda_root=$with_cuda])
 
     AS_IF([test "$with_cuda" != no], [
-        AC_MSG_CHECKING([for the CUDA toolkit in $cuda_root])
-        test "$cuda_root" = /usr || CUDA_CPPFLAGS="-isystem $cuda_root/include"
+        AC_MSG_CHECKING([for CUDA's headers])
+        cuda_place=$cuda_root
+        AS_IF([test -f "$cuda_root/include/cuda.h"],
+            [test "$cuda_root" = /usr || CUDA_CPPFLAGS="-isystem $cuda_root/include"],
+            [test "$cuda_guessed" = yes], [cuda_place="the compiler's own folders"],
+            [cuda_place=])
         saved_CPPFLAGS=$CPPFLAGS CPPFLAGS="$CPPFLAGS $CUDA_CPPFLAGS"
-        AS_IF([test -x "$cuda_root/bin/nvcc"], [AC_COMPILE_IFELSE([AC_LANG_PROGRAM(
-            [[#include <cuda.h>]], [[_Static_assert(CUDA_VERSION >= 12000, "too old");]])],
-            [have_cuda=yes])])
+        AS_IF([test -n "$cuda_place"], [AC_COMPILE_IFELSE([AC_LANG_PROGRAM(
+            [[#include <cudaTypedefs.h>]], [[_Static_assert(CUDA_VERSION >= 12000, "too old");]])],
+            [have_cuda_headers=yes])])
         CPPFLAGS=$saved_CPPFLAGS
-        AC_MSG_RESULT([$have_cuda])
+        AC_MSG_RESULT([$have_cuda_headers])
     ])
 
-    AS_IF([test "$have_cuda" = yes], [
-        AC_DEFINE([HAVE_CUDA], [1], [Define to build the CUDA back end.])
+    AS_IF([test "$have_cuda_headers" = yes && test -x "$cuda_root/bin/nvcc"], [
+        have_cuda=yes
+        AC_DEFINE([HAVE_CUDA], [1], [Define if there are both the CUDA back end and nvcc.])
         cuda_summary="yes ($cuda_root)"
         NVCC=$cuda_root/bin/nvcc
         have_cublas="no (needs cuBLAS)"
@@ -111,9 +119,11 @@ AC_DEFUN([EVGPU_CUDA], [
         AS_IF([test -z "$checked_flags"], [
             for arch in $CUDA_ARCHS; do NVCC_ARCH_FLAGS="$NVCC_ARCH_FLAGS,sm_$arch"; done
         ])
+    ], [test "$have_cuda_headers" = yes], [
+        cuda_summary="yes (headers in $cuda_place; with no nvcc, the programs get no CUDA kernels)"
     ], [
         CUDA_CPPFLAGS=
-        why="no CUDA toolkit of 12.0 or later, with cuda.h and nvcc, in $cuda_root"
+        why="no CUDA toolkit in $cuda_root; it takes cuda.h and cudaTypedefs.h of 12.0 or later"
         AS_CASE([$with_cuda],
             [no], [cuda_summary="no (--without-cuda)"],
             [auto], [cuda_summary="no ($why)"],
@@ -123,6 +133,7 @@ AC_DEFUN([EVGPU_CUDA], [
     AC_SUBST([NVCC_ARCH_FLAGS])
     AC_SUBST([CUDA_CPPFLAGS])
     AC_SUBST([CUDA_LIBDIR])
+    AM_CONDITIONAL([HAVE_CUDA_HEADERS], [test "$have_cuda_headers" = yes])
     AM_CONDITIONAL([HAVE_CUDA], [test "$have_cuda" = yes])
     AM_CONDITIONAL([HAVE_CUBLAS], [test "$have_cublas" = yes])
 ])

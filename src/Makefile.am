@@ -68,7 +68,8 @@ libevgpu_la_SOURCES = \
 	api/dispatch.h api/handle.c api/module.c api/parts.c api/share.c \
 	interop/cuda.c interop/cuda_variable.c interop/evbuffer.c interop/libevent.c
 
-if HAVE_CUDA
+libevgpu_la_SOURCES += backend/cuda/library.h
+if HAVE_CUDA_HEADERS
 AM_CPPFLAGS += $(CUDA_CPPFLAGS)
 libevgpu_la_SOURCES += \
 	backend/cuda/capture.c backend/cuda/capture.h \

@@ -144,9 +144,14 @@ struct evgpu_device_opts {
     uint64_t host_reserve, host_limit;     /* the same for pinned host memory */
 };
 
+/* How many devices of a kind ("cuda", "opencl" or "cpu") could be opened: 0 with no driver, and
+ * EVGPU_ENODEV with a broken one, which evgpu_last_error(NULL) explains. It makes no context, but
+ * starts the driver, which a child forked later then cannot use. Any thread. Blocks. */
+int evgpu_device_count(const char *kind);
 /* name: "cuda:0", "cuda", "opencl:0", "opencl" or "cpu". NULL takes $EVGPU_DEVICE, else the
- * first CUDA GPU, else, on a machine that has none, the CPU: a broken driver is an error.
- * Each call gives a separate device, with its own streams and limits. Blocks. */
+ * first CUDA GPU, else, on a machine that has none, the CPU. A broken driver is an error, as
+ * is a GPU if evgpu was built without CUDA. Each call gives a separate device, with its own streams
+ * and limits. Blocks. */
 int evgpu_device_open(struct evgpu *gpu, const char *name, const struct evgpu_device_opts *opts,
                       struct evgpu_device **out);
 const char *evgpu_device_name(const struct evgpu_device *dev);     /* "cuda:0" */

@@ -163,6 +163,11 @@ static int open_device(struct evgpu *gpu, struct be_device *be,
     return 0;
 }
 
+int evgpu_device_count(const char *kind)
+{
+    return kind ? evg_backend_count(kind, evg_thread_error()) : refuse_null("the kind of device");
+}
+
 int evgpu_device_open(struct evgpu *gpu, const char *name, const struct evgpu_device_opts *given,
                       struct evgpu_device **out)
 {

@@ -179,6 +179,9 @@ struct backend {
      * own command has ended, and queries go on being answered. */
     bool survives_faults;
 
+    /* How many devices could be opened: 0 if the machine has no such hardware, or else a status,
+     * with a sentence. One that configure left out may lack it. */
+    int (*count)(struct why *why);
     /* NULL, like all that follows, if configure left the back end out. Gives a status, with a
      * sentence. *absent: the machine has no such hardware, and nothing is broken. */
     int (*open)(uint32_t index, struct be_device **out, bool *absent, struct why *why);

@@ -1,4 +1,4 @@
-/* The list of back ends, and opening a device by name. Runs inside evgpu_device_open(). */
+/* The list of back ends, and counting and opening devices by name. Any thread. */
 #include "backend/registry.h"
 
 #include <stdio.h>
@@ -51,13 +51,21 @@ bool evg_parse_device_name(const char *text, struct device_name *out)
     return !*skip_blanks(text);
 }
 
+static int count_of(const struct backend *backend, struct why *why)
+{
+    return backend->count ? backend->count(why) : 0;
+}
+
 static int open_with(const struct backend *backend, uint32_t index, struct be_device **out,
                      bool *absent, struct why *why)
 {
-    *absent = !backend->open;
-    if (*absent)
-        return evg_fail(why, EVGPU_ENODEV, "evgpu was built without its %s back end",
-                        backend->name);
+    if (!backend->open) {
+        *absent = count_of(backend, why) == 0;
+        return *absent ? evg_fail(why, EVGPU_ENODEV, "evgpu was built without its %s back end",
+                                  backend->name)
+                       : EVGPU_ENODEV;
+    }
+    *absent = false;
 
     int status = backend->open(index, out, absent, why);
 
@@ -87,21 +95,51 @@ static int open_default(struct be_device **out, struct why *why)
     return status;
 }
 
-static int refuse_name(const char *name, const char *source, struct why *why)
+/* NULL if there is none. *index is -1 if the name has no number. */
+static const struct backend *find(const char *name, long *index)
 {
-    char known[128] = "";
+    struct device_name parsed;
 
-    for (size_t i = 0, used = 0; i < COUNT_OF(backends); i++, used = strlen(known))
-        (void)snprintf(known + used, sizeof known - used, "%s%s%s", i ? ", " : "",
-                       backends[i]->name, backends[i]->numbered ? "[:N]" : "");
-    return evg_fail(why, EVGPU_ENODEV, "%sno device is called \"%.100s\"; the names are %s", source,
-                    name, known);
+    if (!evg_parse_device_name(name, &parsed))
+        return NULL;
+    *index = parsed.index;
+    for (size_t i = 0; i < COUNT_OF(backends); i++)
+        if (strlen(backends[i]->name) == parsed.length &&
+            strncasecmp(backends[i]->name, parsed.kind, parsed.length) == 0 &&
+            (parsed.index < 0 || backends[i]->numbered))
+            return backends[i];
+    return NULL;
+}
+
+#define NAMES_SIZE 128
+
+/* number: what follows each name that takes one. */
+static const char *list_names(char names[NAMES_SIZE], const char *number)
+{
+    for (size_t i = 0, used = 0; i < COUNT_OF(backends); i++, used = strlen(names))
+        (void)snprintf(names + used, NAMES_SIZE - used, "%s%s%s", i ? ", " : "", backends[i]->name,
+                       backends[i]->numbered ? number : "");
+    return names;
+}
+
+int evg_backend_count(const char *kind, struct why *why)
+{
+    char names[NAMES_SIZE];
+    long index;
+    const struct backend *backend = find(kind, &index);
+
+    if (!backend || index >= 0)
+        return evg_fail(why, EVGPU_EINVAL,
+                        "no kind of device is called \"%.100s\"; the kinds are %s", kind,
+                        list_names(names, ""));
+    return count_of(backend, why);
 }
 
 int evg_backend_open(const char *name, struct be_device **out, struct why *why)
 {
     const char *source = name ? "" : "EVGPU_DEVICE: ";
-    struct device_name parsed;
+    char names[NAMES_SIZE];
+    long index;
     bool absent;
 
     if (!name) {
@@ -109,16 +147,11 @@ int evg_backend_open(const char *name, struct be_device **out, struct why *why)
         if (!name || !*skip_blanks(name))
             return open_default(out, why);
     }
-    if (!evg_parse_device_name(name, &parsed))
-        return refuse_name(name, source, why);
-    for (size_t i = 0; i < COUNT_OF(backends); i++) {
-        const struct backend *backend = backends[i];
 
-        if (strlen(backend->name) == parsed.length &&
-            strncasecmp(backend->name, parsed.kind, parsed.length) == 0 &&
-            (parsed.index < 0 || backend->numbered))
-            return open_with(backend, parsed.index < 0 ? 0 : (uint32_t)parsed.index, out, &absent,
-                             why);
-    }
-    return refuse_name(name, source, why);
+    const struct backend *backend = find(name, &index);
+
+    if (!backend)
+        return evg_fail(why, EVGPU_ENODEV, "%sno device is called \"%.100s\"; the names are %s",
+                        source, name, list_names(names, "[:N]"));
+    return open_with(backend, index < 0 ? 0 : (uint32_t)index, out, &absent, why);
 }

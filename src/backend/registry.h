@@ -4,6 +4,8 @@
 
 #include "backend/backend.h"
 
+/* As evgpu_device_count(). */
+int evg_backend_count(const char *kind, struct why *why);
 /* Opens a device by its public name, or with NULL the default one. */
 int evg_backend_open(const char *name, struct be_device **out, struct why *why);
 

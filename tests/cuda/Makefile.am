@@ -14,9 +14,14 @@ EXTRA_DIST += other-toolkits.sh stub-driver.sh without-controls.sh
 TESTS = other-toolkits.sh stub-driver.sh
 
 if HAVE_CUDA
-check_PROGRAMS = first-device
+check_PROGRAMS = first-device first-device-without-cuda
 first_device_SOURCES = first_device.c
 first_device_LDADD = $(EVGPU_LIBS)
+# With absent.c ahead of the static library, the link takes nothing of that one's CUDA back end.
+first_device_without_cuda_SOURCES = first_device.c no_back_end.c
+first_device_without_cuda_CPPFLAGS = $(AM_CPPFLAGS) -I$(top_srcdir)/src
+first_device_without_cuda_LDADD = $(EVGPU_LIBS) $(DL_LIBS)
+first_device_without_cuda_LDFLAGS = $(AM_LDFLAGS) -static
 
 if HAVE_CRITERION
 # Linked to libcuda.so.1 by name alone, so that the same programs run on a real driver.

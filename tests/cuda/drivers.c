@@ -133,6 +133,21 @@ TEST_BARE(drivers, a_number_past_the_last_gpu_is_refused_with_the_count)
     cr_assert_str_eq(evgpu_device_name(open_device("cuda:2", NULL)), "cuda:2");
 }
 
+TEST_BARE(drivers, gpus_are_counted_without_a_context)
+{
+    driver_set("gpus=0");
+    cr_assert_eq(evgpu_device_count("cuda"), 0);
+    driver_set("gpus=3,init_error=803");
+    cr_assert_eq(evgpu_device_count("cuda"), EVGPU_ENODEV);
+    mentions(evgpu_last_error(NULL), "CUDA_ERROR_SYSTEM_DRIVER_MISMATCH");
+    driver_set("init_error=0");
+    driver_fail("cuDeviceGetCount", 1, 999);
+    cr_assert_eq(evgpu_device_count("cuda"), EVGPU_ENODEV);
+    mentions(evgpu_last_error(NULL), "CUDA_ERROR_UNKNOWN");
+    cr_assert_eq(evgpu_device_count(" CUDA\r\n"), 3);
+    cr_assert_eq(driver_count("cuDevicePrimaryCtxRetain"), 0);
+}
+
 TEST_BARE(drivers, the_cpu_device_leaves_the_driver_alone)
 {
     begin_with("");

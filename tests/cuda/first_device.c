@@ -1,4 +1,5 @@
-/* Opens the default device and prints what came of it. Not linked to any CUDA driver. */
+/* Opens the default device and prints what came of it, and how many GPUs there are.
+ * Not linked to any CUDA driver. */
 #include <evgpu/evgpu.h>
 #include <stdio.h>
 
@@ -16,5 +17,10 @@ int main(void)
     else
         printf("%s: %s\n", evgpu_device_name(dev), evgpu_device_describe(dev));
     evgpu_free(gpu);
+    status = evgpu_device_count("cuda");
+    if (status == EVGPU_ENODEV)
+        printf("GPUs: ENODEV: %s\n", evgpu_last_error(NULL));
+    else
+        printf("GPUs: %d\n", status);
     return 0;
 }

@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # The tarball holds every file of the project. It builds out of tree with clang on a machine that
 # has no CUDA toolkit, installs, and serves programs outside the tree.
+toolkit_nvcc=${NVCC-}
 # shellcheck source=tests/install/common.sh
 . "${top_srcdir:?}/tests/install/common.sh"
 need clang cmake flock
@@ -25,6 +26,19 @@ check_uninstall "$work/prefix"
 grep -q 'no CUDA toolkit' refusal || fail "--with-cuda said: $(cat refusal)"
 
 [[ ${EVGPU_TORTURE-} == 1 ]] || exit 0
+
+# Two headers are all that the CUDA back end needs.
+if [[ $toolkit_nvcc ]]; then
+    mkdir -p "$work/headers/include" "$work/by-headers"
+    cp "${toolkit_nvcc%/bin/nvcc}"/include/{cuda,cudaTypedefs}.h "$work/headers/include"
+    cd "$work/by-headers"
+    "$unpacked/configure" --with-cuda="$work/headers" CFLAGS=-O0 --disable-static \
+        --disable-dependency-tracking >configure.out
+    make -s -j"$(nproc)" -C src libevgpu.la
+    said=$(LD_LIBRARY_PATH=$top_builddir/tests/standin/lib python3 -c \
+        'import ctypes; print(ctypes.CDLL("src/.libs/libevgpu.so").evgpu_device_count(b"cuda"))')
+    [[ $said == 1 ]] || fail "a build from CUDA's headers counts $said GPUs on the stand-in"
+fi
 
 # The tests too, optimised, and then the same with gcc and whatever toolkit there is.
 unset EVGPU_TORTURE

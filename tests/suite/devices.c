@@ -76,6 +76,35 @@ TEST_BARE(device, no_name_and_no_variable_takes_the_first_gpu_or_says_why_there_
         mentions(evgpu_device_describe(chosen), "CUDA");
 }
 
+TEST(device, the_count_of_a_kind_is_how_many_can_be_opened)
+{
+    char kind[32], name[48];
+    struct evgpu_device *beyond;
+
+    snprintf(kind, sizeof kind, "%.*s", (int)strcspn(target_name(), ":"), target_name());
+
+    int count = evgpu_device_count(kind);
+
+    cr_assert_gt(count, 0);
+    cr_assert_eq(evgpu_device_count("cpu"), 1);
+    snprintf(name, sizeof name, "%s:%d", kind, count);
+    gives(evgpu_device_open(gpu, name, NULL, &beyond), EVGPU_ENODEV);
+    snprintf(name, sizeof name, "%s:%d", kind, count - 1);
+    if (strcmp(kind, "cpu") != 0)
+        open_device(name, NULL);
+}
+
+TEST_BARE(device, only_a_kind_has_a_count)
+{
+    const char *const names[] = {"", "gpu", "cuda:0", "cpu:0"};
+
+    for (size_t i = 0; i < COUNT(names); i++) {
+        cr_assert_eq(evgpu_device_count(names[i]), EVGPU_EINVAL);
+        mentions(evgpu_last_error(NULL), "the kinds are cuda, opencl, cpu");
+    }
+    cr_assert_eq(evgpu_device_count(NULL), EVGPU_EINVAL);
+}
+
 TEST_WITH(device, each_opening_has_its_own_streams_and_limits, .compute_streams = 1,
           .device_limit = SMALL, .max_chains = 1)
 {

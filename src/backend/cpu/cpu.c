@@ -15,6 +15,12 @@
 
 static const struct be_result no_memory = {EVGPU_ENOMEM, 0};
 
+static int cpu_count(struct why *why)
+{
+    (void)why;
+    return 1;
+}
+
 static int cpu_open(uint32_t index, struct be_device **out, bool *absent, struct why *why)
 {
     struct cpu_device *dev = malloc(sizeof *dev);
@@ -140,6 +146,7 @@ const struct backend evg_backend_cpu = {
     .name = "cpu",
     .by_default = true,
     .has_addresses = true,
+    .count = cpu_count,
     .open = cpu_open,
     .close = cpu_close,
     .code_name = cpu_code_name,

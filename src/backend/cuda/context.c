@@ -99,6 +99,23 @@ static int refuse(uint32_t index, CUresult code, struct why *why)
                     (int)code);
 }
 
+int evg_cuda_count(struct why *why)
+{
+    int version, count = 0;
+    bool absent;
+    int status = evg_cuda_load(&version, &absent, why);
+
+    if (status)
+        return absent ? 0 : status;
+
+    CUresult code = evg_cu.device_count(&count);
+
+    if (code)
+        return evg_fail(why, EVGPU_ENODEV, "cannot count the CUDA devices: %s (%d)",
+                        evg_cuda_code_name((int)code), (int)code);
+    return count;
+}
+
 int evg_cuda_open(uint32_t index, struct be_device **out, bool *absent, struct why *why)
 {
     int version, count = 0;

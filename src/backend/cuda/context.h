@@ -15,6 +15,7 @@ static inline struct cuda_device *cuda_device_of(struct be_device *base)
     return CONTAINER_OF(base, struct cuda_device, base);
 }
 
+int evg_cuda_count(struct why *why);
 int evg_cuda_open(uint32_t index, struct be_device **out, bool *absent, struct why *why);
 void evg_cuda_close(struct be_device *dev);
 struct be_result evg_cuda_enter(struct be_device *dev, struct be_visit *visit);

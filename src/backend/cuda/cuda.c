@@ -168,6 +168,7 @@ const struct backend evg_backend_cuda = {
     .has_addresses = true,
     .pins_for_peers = true,
     .cuda_handles = true,
+    .count = evg_cuda_count,
     .open = evg_cuda_open,
     .close = evg_cuda_close,
     .enter = evg_cuda_enter,

@@ -1,11 +1,11 @@
 /* Loads the driver, finds its entry points and starts it. Any thread. */
 #include "backend/cuda/driver.h"
 
-#include <dlfcn.h>
+#include "backend/cuda/library.h"
+
 #include <pthread.h>
 #include <string.h>
 
-#define LIBRARY "libcuda.so.1"
 #define OLDEST_DRIVER 12000
 
 #if CUDA_VERSION >= 12080
@@ -26,20 +26,13 @@ static bool find(void *library, const char *name, void *field)
     return symbol != NULL;
 }
 
-/* The library is never closed: its threads and exit handlers outlive any use of it. */
 static int find_calls(bool *absent, struct why *why)
 {
     struct cuda_driver found = {0};
-    void *library = dlopen(LIBRARY, RTLD_NOW | RTLD_LOCAL);
+    void *library = cuda_library(absent, why);
 
-    if (!library) {
-        const char *error = dlerror(); /* NOLINT(concurrency-mt-unsafe): per thread in glibc */
-
-        /* One that was found is named by its path, and what it lacks by that thing's name. */
-        *absent = error && strncmp(error, LIBRARY ":", sizeof LIBRARY) == 0;
-        return evg_fail(why, EVGPU_ENODEV, "cannot load the CUDA driver: %s",
-                        error ? error : LIBRARY);
-    }
+    if (!library)
+        return EVGPU_ENODEV;
 
 #define DRIVER_EXPORT(field, name, suffix, version) \
     {"cu" #name suffix, offsetof(struct cuda_driver, field)},
@@ -70,7 +63,7 @@ static const char *advice(CUresult code)
     case CUDA_ERROR_NO_DEVICE:
         return "the machine shows no GPU";
     case CUDA_ERROR_STUB_LIBRARY:
-        return LIBRARY " is the toolkit's stub, not a driver; take it off the library path";
+        return CUDA_LIBRARY " is the toolkit's stub, not a driver; take it off the library path";
     case CUDA_ERROR_NOT_INITIALIZED:
         return "a process forked after CUDA was started cannot use it";
     default:

@@ -161,6 +161,7 @@ const struct backend evg_backend_opencl = {
     .numbered = true,
     .pins_for_peers = true, /* a transfer takes any host memory; pinning only makes it faster */
     .survives_faults = true,
+    .count = evg_opencl_count,
     .open = open_device,
     .close = close_device,
     .code_name = evg_opencl_code_name,

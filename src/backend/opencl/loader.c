@@ -95,19 +95,34 @@ static void load(void)
         found.status = find_devices();
 }
 
-int evg_opencl_find(uint32_t index, cl_device_id *out, bool *absent, struct why *why)
+/* NULL if the devices can be used. */
+static const char *obstacle(void)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
 
     pthread_once(&once, load);
-    *absent = found.absent;
     if (found.status)
-        return evg_fail(why, found.status, "opencl:%u: %s", index, found.why.text);
+        return found.why.text;
     /* The runtime's threads stayed in the parent: a command would never end. */
     if (found.pid != getpid())
-        return evg_fail(why, EVGPU_ENODEV,
-                        "opencl:%u: OpenCL cannot be used in a child forked after it was started",
-                        index);
+        return "OpenCL cannot be used in a child forked after it was started";
+    return NULL;
+}
+
+int evg_opencl_count(struct why *why)
+{
+    const char *cause = obstacle();
+
+    return cause && !found.absent ? evg_fail(why, EVGPU_ENODEV, "%s", cause) : (int)found.count;
+}
+
+int evg_opencl_find(uint32_t index, cl_device_id *out, bool *absent, struct why *why)
+{
+    const char *cause = obstacle();
+
+    *absent = found.absent;
+    if (cause)
+        return evg_fail(why, EVGPU_ENODEV, "opencl:%u: %s", index, cause);
     if (index >= found.count)
         return evg_fail(why, EVGPU_ENODEV, "opencl:%u: no such device; the last is opencl:%u",
                         index, found.count - 1);

@@ -63,7 +63,8 @@ struct enqueue_args {
 
 #define ENQUEUE_TAIL(call) (call)->wait_count, (call)->waits, &(call)->event
 
-/* Loads OpenCL on first use and gives device number index, counting GPUs first. Any thread. */
+/* Both load OpenCL on first use. Devices are numbered with the GPUs first. Any thread. */
+int evg_opencl_count(struct why *why);
 int evg_opencl_find(uint32_t index, cl_device_id *out, bool *absent, struct why *why);
 
 #endif
