@@ -76,7 +76,8 @@ libevgpu_la_SOURCES += \
 	backend/cuda/codes.c backend/cuda/codes.h backend/cuda/context.c backend/cuda/context.h \
 	backend/cuda/copy.c backend/cuda/copy.h backend/cuda/cuda.c backend/cuda/driver.c \
 	backend/cuda/driver.h backend/cuda/graph.c backend/cuda/graph.h backend/cuda/image.c \
-	backend/cuda/image.h backend/cuda/module.c backend/cuda/module.h backend/cuda/params.h
+	backend/cuda/image.h backend/cuda/launch.c backend/cuda/launch.h backend/cuda/module.c \
+	backend/cuda/module.h backend/cuda/params.h
 else
 libevgpu_la_SOURCES += backend/cuda/absent.c
 endif

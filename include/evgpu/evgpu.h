@@ -290,10 +290,24 @@ int evgpu_buf_import(struct evgpu_device *dev, const struct evgpu_buf *frozen,
 
 /* ---- Kernels ---- */
 
+enum {
+    /* All blocks run at once, so they may wait for each other. EVGPU_ENOTSUP on a device that lacks
+     * that, as the CPU does. Too many blocks fail the chain, with EVGPU_EDRIVER. */
+    EVGPU_LAUNCH_COOPERATIVE = 1 << 0,
+    /* CUDA's programmatic dependent launch: the kernel may begin before earlier kernels have ended,
+     * other chains' too. It waits for them itself, before it touches what they use and before it
+     * ends. A hint, which a device or a graph may ignore. */
+    EVGPU_LAUNCH_EARLY = 1 << 1
+};
+
 struct evgpu_grid {
     uint32_t blocks[3], threads[3]; /* y and z: 0 means 1. No blocks in x: no work, no write */
     uint32_t shared_bytes;
-    uint32_t reserved[5];
+    /* Blocks in a cluster. All 0: no clusters; else a y or z of 0 means 1. EVGPU_ENOTSUP on a
+     * device that lacks them, as the CPU does; elsewhere it has to divide the blocks. */
+    uint32_t cluster[3];
+    uint32_t flags; /* EVGPU_LAUNCH_* */
+    uint32_t reserved[1];
 };
 
 /* Wherever a function gets args, args[i] is the address of argument i's bytes: those of

@@ -46,6 +46,7 @@ struct be_device {
     bool stages_transfers;
     /* Each command needs a marker, since one may succeed although an earlier command failed. */
     bool marks_every_command;
+    bool has_clusters, has_cooperative_launch;
 
     uint32_t compute_streams; /* by default */
     uint32_t max_entries;     /* commands, waits and markers that a stream's queue is to hold */
@@ -83,7 +84,8 @@ struct be_kernel {
     int param_count; /* -1 if it is not known */
     /* From malloc, and freed for the back end. A size or a kind of 0 is not known. */
     struct evgpu_param *params;
-    bool has_signature; /* in its description, which fills in what module_load leaves unknown */
+    bool may_start_early; /* its code is for a GPU on which a kernel can wait for earlier ones */
+    bool has_signature;   /* in its description, which fills in what module_load leaves unknown */
 };
 
 struct be_module {
@@ -123,7 +125,7 @@ struct be_graph {
 
 struct be_launch {
     struct be_kernel *kernel;
-    struct evgpu_grid grid; /* no dimension is 0 */
+    struct evgpu_grid grid; /* no dimension is 0, but all of the cluster's if there is none */
 };
 
 struct be_native {

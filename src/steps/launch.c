@@ -33,17 +33,49 @@ static uint32_t at_least_1(uint32_t size)
     return size + !size;
 }
 
+/* Whether it sets any of what most launches do without. */
+static inline bool has_options(const volatile struct evgpu_grid *grid)
+{
+    return grid->cluster[0] | grid->cluster[1] | grid->cluster[2] | grid->flags | grid->reserved[0];
+}
+
+static bool check_options(const struct step_title *title, const struct evgpu_grid *grid)
+{
+    const struct be_device *be = title->chain->dev->be;
+
+    if (grid->reserved[0])
+        return evg_mistake(title, EVGPU_EINVAL, "the grid sets a reserved field");
+    if (grid->flags & ~(uint32_t)(EVGPU_LAUNCH_COOPERATIVE | EVGPU_LAUNCH_EARLY))
+        return evg_mistake(title, EVGPU_EINVAL,
+                           "the grid has unknown flags, 0x%x; use EVGPU_LAUNCH_*", grid->flags);
+    if (grid->flags & EVGPU_LAUNCH_COOPERATIVE && !be->has_cooperative_launch)
+        return evg_mistake(title, EVGPU_ENOTSUP, "%s has no cooperative launches", be->name);
+    if (!(grid->cluster[0] | grid->cluster[1] | grid->cluster[2]))
+        return true;
+    if (!be->has_clusters)
+        return evg_mistake(title, EVGPU_ENOTSUP, "%s has no clusters", be->name);
+    for (int axis = 0; axis < 3; axis++) {
+        uint32_t cluster = axis ? at_least_1(grid->cluster[axis]) : grid->cluster[0];
+        uint32_t blocks = axis ? at_least_1(grid->blocks[axis]) : grid->blocks[0];
+
+        if (!cluster || blocks % cluster)
+            return evg_mistake(title, EVGPU_EINVAL,
+                               "a cluster of %u in %c does not divide the grid's %u blocks there",
+                               cluster, 'x' + axis, blocks);
+    }
+    return true;
+}
+
 static ALWAYS_INLINE bool check_grid(const struct step_title *title, const struct be_kernel *kernel,
                                      const struct evgpu_grid *grid)
 {
     const struct be_device *be = title->chain->dev->be;
-    const uint32_t *reserved = grid->reserved;
     uint64_t threads =
         min_u64((uint64_t)grid->threads[0] * at_least_1(grid->threads[1]), UINT32_MAX) *
         at_least_1(grid->threads[2]);
 
-    if (reserved[0] | reserved[1] | reserved[2] | reserved[3] | reserved[4])
-        return evg_mistake(title, EVGPU_EINVAL, "the grid sets a reserved field");
+    if (UNLIKELY(has_options(grid)) && !check_options(title, grid))
+        return false;
     if (!threads && grid->blocks[0]) /* with no blocks, both may come from a count of 0 */
         return evg_mistake(title, EVGPU_EINVAL, "0 threads per block");
     if (threads > kernel->max_threads)
@@ -68,13 +100,18 @@ static ALWAYS_INLINE bool check_grid(const struct step_title *title, const struc
 /* Field by field: a wide load of what the caller has just stored in parts would stall. */
 static void copy_grid(struct evgpu_grid *to, const volatile struct evgpu_grid *from)
 {
-    memset(to->reserved, 0, sizeof to->reserved);
+    memset(to->cluster, 0, sizeof to->cluster);
+    to->reserved[0] = 0;
+    to->flags = from->flags;
     to->shared_bytes = from->shared_bytes;
 #pragma GCC unroll 3
     for (int axis = 0; axis < 3; axis++) {
         to->blocks[axis] = at_least_1(from->blocks[axis]);
         to->threads[axis] = at_least_1(from->threads[axis]);
     }
+    if (UNLIKELY(from->cluster[0]))
+        for (int axis = 0; axis < 3; axis++)
+            to->cluster[axis] = at_least_1(from->cluster[axis]);
 }
 
 static bool check_params(const struct step_title *title, const struct be_kernel *kernel,

@@ -26,6 +26,10 @@ void __global__ kernel_in_a_block(int *const __restrict__ out)
 
 __global__ void kernel_declared_before(int *out)
 {
+#if __CUDA_ARCH__ >= 900 || defined(__EVGPU_CPU__)
+    cudaTriggerProgrammaticLaunchCompletion();
+    cudaGridDependencySynchronize();
+#endif
     *out = max(1, 7U) + (int)min(0.0, 1.0F);
 }
 

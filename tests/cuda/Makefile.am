@@ -35,6 +35,8 @@ standin_tests_SOURCES = raw.c raw.h mistakes.c mistakes.h modes.c modes.h standi
 cuda_tests_SOURCES = raw.c raw.h blocking.c costs.c drivers.c interop.c loss.c memory.c \
 	modules.c peers.c queues.c waiters.c
 cuda_tests_SOURCES += capture.c graphs.c pools.c spans.c variables.c
+cuda_tests_SOURCES += attributes.c
+standin_tests_SOURCES += standin_attributes.c
 cuda_tests_LDADD = variables.module.o big_argument.module.o $(LDADD) -lm
 endif
 endif

@@ -215,6 +215,9 @@ static bool open_device(struct world *world, uint32_t index)
     const char *model = evgpu_device_describe(device->dev);
     device->watchable = backend == BACKEND_CPU || strstr(model, "stand-in") ||
                         strstr(model, "CPU, through Portable Computing Language");
+    const char *options = getenv("EVGPU_STANDIN");
+    device->has_launch_options =
+        strstr(model, "stand-in") && options && strstr(options, "capability=90");
     for (uint32_t i = 0; i < world->config.streams; i++)
         succeeded(world, evgpu_stream_new(device->dev, 0, &device->stream[i]),
                   "evgpu_stream_new()");

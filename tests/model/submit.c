@@ -134,6 +134,16 @@ static size_t as_args(const struct step *step, struct evgpu_buf *const *buf, str
     return count;
 }
 
+/* None of them changes what a launch does. */
+static void add_options(struct evgpu_grid *grid, const struct device *device, uint32_t salt)
+{
+    if (!device->has_launch_options)
+        return;
+    grid->flags = salt % 8 ? salt % 2 * EVGPU_LAUNCH_EARLY : EVGPU_LAUNCH_COOPERATIVE;
+    if (salt / 8 % 3 == 0)
+        grid->cluster[0] = grid->blocks[0];
+}
+
 static void add_launch(struct evgpu_chain *chain, struct device *device, struct step *step,
                        struct evgpu_arg *args, size_t count)
 {
@@ -141,6 +151,7 @@ static void add_launch(struct evgpu_chain *chain, struct device *device, struct 
     uint32_t passed = step->uses - (step->uses && step->use[step->uses - 1].hidden);
     const char name[] = {'m', 'i', 'x', (char)('0' + passed), '\0'};
 
+    add_options(&grid, device, step->salt);
     /* All runs of a graph would share the witnesses. */
     step->watched = device->watchable && step->blocks && step->entry->kind != ENTRY_GRAPH;
     struct mix_job job = watched_job(step);

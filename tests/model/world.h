@@ -14,8 +14,9 @@ struct device {
     struct evgpu_module *module;
     struct evgpu_stream *stream[MAX_STREAMS];
     struct evgpu_buf *ballast;
-    void *event;    /* a CUDA event of the test's own */
-    bool watchable; /* its kernels can reach the witnesses */
+    void *event;             /* a CUDA event of the test's own */
+    bool watchable;          /* its kernels can reach the witnesses */
+    bool has_launch_options; /* a stand-in with clusters, whose kernels never do start early */
     bool lost;
     uint32_t lost_notices;
     uint64_t submitted, succeeded, failed, cancelled, timed_out;

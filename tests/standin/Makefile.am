@@ -11,7 +11,7 @@ noinst_PROGRAMS = lib/libcuda.so.1 unmarked/libcuda.so.1
 LDADD = $(DL_LIBS)
 LINK_DRIVER = $(CC) $(CFLAGS) $(LDFLAGS) -shared -o $@ -Wl,-soname,libcuda.so.1,-z,nodelete
 
-lib_libcuda_so_1_SOURCES = calls.c calls.h capture.c context.c copy.c copy_list.c driver.h \
+lib_libcuda_so_1_SOURCES = attributes.c calls.c calls.h capture.c context.c copy.c copy_list.c driver.h \
 	event.c graph.c image.c \
 	launch.c memory.c module.c names.c options.c order.c queue.c standin.h stream.c twin.h \
 	twins.c variables.c workers.c

@@ -41,6 +41,7 @@ enum {
     X(cuGraphGetNodes, 0)                                  \
     X(cuGraphCreate, 0)                                    \
     X(cuGraphAddKernelNode, BOUND)                         \
+    X(cuGraphKernelNodeSetAttribute, BOUND)                \
     X(cuGraphAddMemcpyNode, BOUND)                         \
     X(cuGraphAddMemsetNode, BOUND)                         \
     X(cuGraphInstantiateWithFlags, BOUND | UNSAFE | SYNCS) \
@@ -93,6 +94,7 @@ enum {
     X(cuFuncGetParamCount, BOUND)                          \
     X(cuFuncGetParamInfo, BOUND)                           \
     X(cuLaunchKernel, BOUND)                               \
+    X(cuLaunchKernelEx, BOUND)                             \
     X(cuLaunchHostFunc, BOUND)
 
 #define EACH_COUNTER(X) \
@@ -100,6 +102,9 @@ enum {
     X(failures)         \
     X(misses)           \
     X(kernels_run)      \
+    X(clusters_run)     \
+    X(cooperative_run)  \
+    X(early_run)        \
     X(lazy_loads)       \
     X(cold_graphs)      \
     X(waits_repeated)   \

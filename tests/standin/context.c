@@ -160,6 +160,8 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice
         {CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, 1},
         {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, (int)options.capability / 10},
         {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, (int)options.capability % 10},
+        {CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH, options.capability >= 90},
+        {CU_DEVICE_ATTRIBUTE_COOPERATIVE_LAUNCH, (int)options.cooperative},
         {CU_DEVICE_ATTRIBUTE_MAX_PITCH, (int)options.max_pitch},
         {CU_DEVICE_ATTRIBUTE_ASYNC_ENGINE_COUNT, 2},
         {CU_DEVICE_ATTRIBUTE_CONCURRENT_KERNELS, 1},

@@ -41,7 +41,7 @@ struct options {
     uint64_t order, seed, depth, upload_us, download_us, kernel_us, copy_mbps;
     uint64_t races, free_waits, queues, sticky_copies, start_us;
     uint64_t stall_us, fail_at, fail_with, fail_for_good, pin_limit, fault_after, fault_with, wake;
-    uint64_t host_pointers, fault_drops, waiters_sleep;
+    uint64_t cooperative, compiled_for, host_pointers, fault_drops, waiters_sleep;
     bool early[EARLY_KINDS];
     bool pause[OP_KINDS], stall_on[CALLS], hold[CALLS], fail_on[CALLS];
     char control[256], report[256], pci[256];
@@ -180,6 +180,7 @@ struct op {
         } copy;
         struct {
             CUmodule module;
+            CUfunction function;
             struct launch launch;
         } kernel;
         struct {
@@ -264,6 +265,7 @@ struct CUstream_st {
     struct object object;
     struct queue *queue;
     int priority;
+    bool behind_copy; /* its last work was a copy or a fill */
     struct capture *capture;
     size_t branch; /* its number in that */
     struct capture_point captured;
@@ -291,6 +293,13 @@ void copy_run(const struct op *op);
 CUresult copy_of_box(CUcontext context, const CUDA_MEMCPY3D *box, struct op **out);
 CUresult fill_of_rows(CUcontext context, const CUDA_MEMSET_NODE_PARAMS *rows, struct op **out);
 CUresult kernel_of_params(const CUDA_KERNEL_NODE_PARAMS *params, struct op **out);
+
+/* ---- attributes.c ---- */
+
+/* Gives a kernel the attributes of its launch, which may be none, and checks them together. */
+CUresult attributes_apply(struct op *kernel, CUstream stream, const CUlaunchAttribute *attributes,
+                          unsigned count);
+void attributes_count_run(const struct op *kernel);
 
 /* ---- graph.c ---- */
 
@@ -332,7 +341,10 @@ struct CUfunc_st {
     struct param {
         size_t offset, size;
     } * params;
-    int max_threads, max_shared;
+    int max_threads, max_shared, architecture;
+    uint32_t required_threads[3], required_cluster[3]; /* all 0: any */
+    uint32_t max_cluster;                              /* blocks; 0: the device's limit */
+    bool needs_cluster, big_clusters;
     bool loaded;
     bool has_variables; /* its module */
     struct form form;

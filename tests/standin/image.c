@@ -115,18 +115,28 @@ static bool params_fit(const char *ptx_version, CUfunction functions)
     return true;
 }
 
-static int read_bound(char *text)
+/* Reads a directive such as ".maxntid 64, 2", and gives the product; 0 if there is none. */
+static uint32_t read_sizes(char *text, const char *directive, uint32_t sizes[3])
 {
-    long threads = 1;
-
-    text = strstr(text, ".maxntid");
+    text = strstr(text, directive);
     if (!text)
-        return MAX_THREADS;
-    text += strlen(".maxntid");
-    do
-        threads *= strtol(text, &text, 10);
-    while (*text++ == ',');
-    return (int)threads;
+        return 0;
+    text += strlen(directive);
+    sizes[0] = (uint32_t)strtoul(text, &text, 10);
+    for (size_t i = 1; i < 3; i++)
+        sizes[i] = *text == ',' ? (uint32_t)strtoul(text + 1, &text, 10) : 1;
+    return sizes[0] * sizes[1] * sizes[2];
+}
+
+static void read_bounds(char *text, CUfunction function)
+{
+    uint32_t unused[3], threads = read_sizes(text, ".reqntid", function->required_threads);
+
+    threads = threads ? threads : read_sizes(text, ".maxntid", unused);
+    function->max_threads = threads ? (int)threads : MAX_THREADS;
+    read_sizes(text, ".reqnctapercluster", function->required_cluster);
+    function->max_cluster = read_sizes(text, ".maxclusterrank", unused);
+    function->needs_cluster = strstr(text, ".explicitcluster");
 }
 
 /* From the name up to the body. */
@@ -139,7 +149,7 @@ static bool read_heading(char *text, CUfunction function)
     if (!list || !after || after < list)
         return false;
     *after++ = '\0';
-    function->max_threads = read_bound(after);
+    read_bounds(after, function);
     function->params = zeroed((strlen(list) / strlen(".param") + 1) * sizeof *function->params);
     list = strstr(list, ".param");
     while (list)
@@ -158,12 +168,15 @@ static bool declares_variable(const char *text)
 static bool read_entries(char *text, CUfunction *functions)
 {
     bool has_variables = declares_variable(text);
+    const char *target = strstr(strstr(text, ".target"), "sm_");
+    int architecture = target ? (int)strtol(target + 3, NULL, 10) : 0;
 
     while ((text = strstr(text, ".entry"))) {
         CUfunction function = zeroed(sizeof *function);
         const size_t keyword = strlen(".entry");
 
         function->has_variables = has_variables;
+        function->architecture = architecture;
         function->next = *functions;
         *functions = function;
         if (!read_heading(strsep(&text, "{") + keyword, function) || !text)

@@ -1,4 +1,4 @@
-/* cuLaunchKernel: checks the shape, copies the arguments by the sizes in the PTX, and turns the
+/* A launch: checks the shape, copies the arguments by the sizes in the PTX, and turns the
  * device addresses among them into ones that the twin can use. */
 #include <inttypes.h>
 #include <string.h>
@@ -13,6 +13,8 @@ static CUresult check_shape(CUfunction function, const struct evgpu_grid *shape)
 
     for (size_t i = 0; i < 3; i++) {
         if (shape->blocks[i] - 1 >= most_blocks[i] || shape->threads[i] - 1 >= most_threads[i])
+            return CUDA_ERROR_INVALID_VALUE;
+        if (function->required_threads[i] && function->required_threads[i] != shape->threads[i])
             return CUDA_ERROR_INVALID_VALUE;
         threads *= shape->threads[i];
     }
@@ -84,6 +86,7 @@ static struct op *kernel_op(CUfunction function, struct evgpu_grid grid, void **
     }
     op->kernel.launch = (struct launch){function->form, grid, args, current_context()};
     op->kernel.module = function->module;
+    op->kernel.function = function;
     return op;
 }
 
@@ -118,30 +121,55 @@ CUresult kernel_of_params(const CUDA_KERNEL_NODE_PARAMS *params, struct op **out
     return CUDA_SUCCESS;
 }
 
+static CUresult launch(const CUlaunchConfig *config, CUfunction function, void **params,
+                       void **extra)
+{
+    const CUDA_KERNEL_NODE_PARAMS node = {
+        .func = function,
+        .gridDimX = config->gridDimX,
+        .gridDimY = config->gridDimY,
+        .gridDimZ = config->gridDimZ,
+        .blockDimX = config->blockDimX,
+        .blockDimY = config->blockDimY,
+        .blockDimZ = config->blockDimZ,
+        .sharedMemBytes = config->sharedMemBytes,
+        .kernelParams = params,
+        .extra = extra,
+    };
+    CUstream stream = stream_resolve(config->hStream);
+    struct point ignored;
+    CUresult status;
+    struct op *op;
+
+    if (stream->object.context != current_context())
+        return CUDA_ERROR_INVALID_HANDLE;
+    status = kernel_of_params(&node, &op);
+    if (status)
+        return status;
+    status = attributes_apply(op, stream, config->attrs, config->numAttrs);
+    if (!status)
+        return stream_push(stream, op, &ignored);
+    op_free(op);
+    return status;
+}
+
 CUresult cuLaunchKernel(CUfunction function, unsigned blocks_x, unsigned blocks_y,
                         unsigned blocks_z, unsigned threads_x, unsigned threads_y,
                         unsigned threads_z, unsigned shared, CUstream stream, void **params,
                         void **extra)
 {
-    const CUDA_KERNEL_NODE_PARAMS launch = {
-        .func = function,
-        .gridDimX = blocks_x,
-        .gridDimY = blocks_y,
-        .gridDimZ = blocks_z,
-        .blockDimX = threads_x,
-        .blockDimY = threads_y,
-        .blockDimZ = threads_z,
-        .sharedMemBytes = shared,
-        .kernelParams = params,
-        .extra = extra,
-    };
-    struct point ignored;
-    struct op *op;
+    const CUlaunchConfig config = {blocks_x,  blocks_y, blocks_z, threads_x, threads_y,
+                                   threads_z, shared,   stream,   NULL,      0};
 
     CALL(cuLaunchKernel);
-    stream = stream_resolve(stream);
-    if (stream->object.context != current_context())
-        return CUDA_ERROR_INVALID_HANDLE;
-    status = kernel_of_params(&launch, &op);
-    return status ? status : stream_push(stream, op, &ignored);
+    return launch(&config, function, params, extra);
+}
+
+CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function, void **params,
+                          void **extra)
+{
+    CALL(cuLaunchKernelEx);
+    if (!config || (config->numAttrs && !config->attrs))
+        return CUDA_ERROR_INVALID_VALUE;
+    return launch(config, function, params, extra);
 }

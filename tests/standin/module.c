@@ -154,6 +154,8 @@ CUresult cuFuncGetAttribute(int *value, CUfunction_attribute attribute, CUfuncti
         *value = function->max_shared;
     else if (attribute == CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES)
         *value = 0;
+    else if (attribute == CU_FUNC_ATTRIBUTE_PTX_VERSION)
+        *value = options.compiled_for ? (int)options.compiled_for : function->architecture;
     else
         undefined("function attribute %d is not modelled", (int)attribute);
     return CUDA_SUCCESS;
@@ -163,6 +165,12 @@ CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute,
 {
     CALL(cuFuncSetAttribute);
     function_check(function);
+    if (attribute == CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED) {
+        if (value != 0 && value != 1)
+            return CUDA_ERROR_INVALID_VALUE;
+        function->big_clusters = value;
+        return CUDA_SUCCESS;
+    }
     if (attribute != CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES)
         undefined("function attribute %d is not modelled", (int)attribute);
     if (value < 0 || value > SHARED_OPT_IN)

@@ -9,7 +9,10 @@
  *   gpus=1 peer=1 memory=4G   0 to 8 devices; whether they reach each other; bytes in each
  *   version=13000             an older driver lacks the newer calls: cuMemcpyBatchAsync_v2 below
  *                             13000 and its first form below 12080
- *   capability=86             kernels take over 4 KiB of parameters from 70 and version 12010 on
+ *   capability=86             kernels take over 4 KiB of parameters from 70 and version 12010 on.
+ *                             Clusters of 8, or 16 if allowed, and early launches come with 90
+ *   cooperative=1             whether it has cooperative launches, of 2048 threads or 32 blocks
+ *   compiled_for=0            unless 0, kernels claim this architecture in place of their PTX's
  *   max_pitch=2147483647      of a 2-D copy
  *   any_pitch=0               0: cuMemcpy2DAsync within a device wants multiples of 512
  *   host_pointers=1           0: registered memory has another address on the device, as on WSL2:
@@ -72,6 +75,7 @@ struct standin_controls {
      *     "queue_full" (calls that blocked on it); "pageable_copies"; "peer_direct", "peer_staged";
      *     "device_waits" (calls that free_waits made wait); "false_waits" (operations held up
      *     by another stream in their hardware queue);
+     *     "clusters_run" (not their kernels); "cooperative_run" and "early_run" (kernels);
      *     "misses" (kernels and parameters asked for in vain: errors, to compute-sanitizer);
      *     "lazy_loads" (launches without cuFuncLoad); "cold_graphs" (without cuGraphUpload);
      *     "captures_ruined"; "pinned_peak" (bytes).

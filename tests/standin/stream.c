@@ -13,6 +13,7 @@ CUstream stream_new(CUcontext context, bool blocking)
     dead = stream->object.next_dead;
     object_init(&stream->object, STREAM_MAGIC, context);
     stream->queue = queue_new(context, blocking);
+    stream->behind_copy = false;
     return stream;
 }
 
@@ -62,6 +63,8 @@ CUresult stream_push(CUstream stream, struct op *op, struct point *out)
     CUresult status = capture_check_stream(stream);
 
     *out = (struct point){0};
+    if (!status && op->kind < OP_RECORD)
+        stream->behind_copy = op->kind <= OP_FILL && op->kind != OP_KERNEL;
     if (!status && stream->capture) {
         capture_add(stream, op);
         return CUDA_SUCCESS;

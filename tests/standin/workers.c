@@ -64,6 +64,8 @@ static bool perform(CUcontext context, const struct op *op, uint64_t ready_ns)
 
     if (!faults && !context->fault) {
         counts[COUNT_kernels_run] += op->kind == OP_KERNEL;
+        if (op->kind == OP_KERNEL)
+            attributes_count_run(op);
         context->copying += op->kind != OP_KERNEL;
         pthread_mutex_unlock(&lock);
         faults = run_body(op);

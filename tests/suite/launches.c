@@ -174,11 +174,12 @@ static int report_grid(const struct evgpu_grid *grid, const uint32_t block[3], v
 TEST_BARE(cpu_kernel, sees_its_grid_with_1_for_a_y_or_z_of_0)
 {
     struct evgpu_grid seen, *where = &seen;
-    const struct evgpu_grid expected = {{1, 1, 1}, {7, 1, 1}, 100, {0}};
+    const struct evgpu_grid expected = {{1, 1, 1}, {7, 1, 1}, .shared_bytes = 100};
 
     skip_unless(target_is_cpu(), "only the CPU device calls one");
     fixture_open(NULL, NULL);
-    run_on_cpu(report_grid, (struct evgpu_grid){{1}, {7}, 100, {0}}, &EVGPU_VALUE(where), 1);
+    run_on_cpu(report_grid, (struct evgpu_grid){{1}, {7}, .shared_bytes = 100}, &EVGPU_VALUE(where),
+               1);
     cr_assert_arr_eq(&seen, &expected, sizeof(seen));
 }
 

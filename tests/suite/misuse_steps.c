@@ -138,10 +138,30 @@ TEST(mistake, an_unknown_flag_or_a_reserved_field)
             "size");
     reserved.reserved = 1;
     REFUSES(evgpu_call(chain, &reserved, 1, count_step, &calls), "reserved");
-    grid.reserved[4] = 1;
+    grid.reserved[0] = 1;
     REFUSES(evgpu_launch(chain, kernel("test_empty"), &grid, NULL, 0), "reserved");
     REFUSES(evgpu_chain_set_flags(chain, EVGPU_CHAIN_AFTER_ALL | EVGPU_STEP_UPLOAD), "flag");
     REFUSES(evgpu_chain_set_stream(chain, EVGPU_CHAIN_AFTER_ALL, stream(0)), "kind");
+}
+
+TEST(mistake, launch_options_that_are_unknown_or_only_for_cuda)
+{
+    struct evgpu_grid grid = test_one_thread;
+    struct evgpu_chain *early = chain_new();
+
+    grid.flags = EVGPU_LAUNCH_EARLY; /* a hint, so any device takes it */
+    evgpu_launch(early, kernel("test_empty"), &grid, NULL, 0);
+    run(early);
+    grid.flags = EVGPU_LAUNCH_EARLY << 1;
+    REFUSES(evgpu_launch(chain, kernel("test_empty"), &grid, NULL, 0), "unknown flags");
+    for (uint32_t clustered = 0; clustered < 2 && !target_is_cuda(); clustered++) {
+        struct evgpu_chain *lacking = chain_new();
+
+        grid.flags = clustered ? 0 : EVGPU_LAUNCH_COOPERATIVE;
+        grid.cluster[0] = clustered;
+        evgpu_launch(lacking, kernel("test_empty"), &grid, NULL, 0);
+        refused(lacking, EVGPU_ENOTSUP, clustered ? "no clusters" : "no cooperative");
+    }
 }
 
 TEST(mistake, a_write_to_a_read_only_buffer)

@@ -48,8 +48,10 @@ static struct be_result capture_command(struct be_device *dev, CUstream stream,
 {
     if (command->kind == BE_NATIVE)
         return capture_function(dev, stream, command);
-    if (command->kind == BE_SPANS && !be_takes_rows(dev, command->spans))
+    if (command->kind == BE_SPANS && !be_takes_rows(dev, command->spans)) {
+        *cuda_launched_slot(cuda_device_of(dev), stream) = NULL;
         return evg_cuda_result(capture_list(stream, command));
+    }
     return dev->backend->run(dev, (struct be_stream *)stream, command);
 }
 

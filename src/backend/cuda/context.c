@@ -63,6 +63,18 @@ static CUresult read_value_limit(struct cuda_device *dev, int version)
     return code;
 }
 
+static CUresult read_kinds_of_launch(struct cuda_device *dev)
+{
+    uint32_t clusters, cooperative = 0;
+    CUresult code = read_attribute(dev->device, CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH, &clusters);
+
+    if (!code)
+        code = read_attribute(dev->device, CU_DEVICE_ATTRIBUTE_COOPERATIVE_LAUNCH, &cooperative);
+    dev->base.has_clusters = clusters;
+    dev->base.has_cooperative_launch = cooperative;
+    return code;
+}
+
 static CUresult describe(struct cuda_device *dev, int version)
 {
     static const CUdevice_attribute blocks[] = {CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X,
@@ -81,6 +93,8 @@ static CUresult describe(struct cuda_device *dev, int version)
         code = read_copy_limits(dev);
     if (!code)
         code = read_value_limit(dev, version);
+    if (!code)
+        code = read_kinds_of_launch(dev);
     for (int axis = 0; axis < 3 && !code; axis++) {
         code = read_attribute(dev->device, blocks[axis], &dev->base.max_blocks[axis]);
         if (!code)

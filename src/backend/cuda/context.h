@@ -3,16 +3,25 @@
 #define EVG_CUDA_CONTEXT_H
 
 #include "backend/cuda/driver.h"
+#include "base/estimate.h"
 
 struct cuda_device {
     struct be_device base;
     CUdevice device;
     CUcontext context; /* the primary one, shared with the runtime API */
+    /* Streams whose last command was a launch, by their hash. Whoever feeds a stream writes its
+     * slot after each command, so a collision can only make one seem not to be among them. */
+    CUstream _Atomic launched[64];
 };
 
 static inline struct cuda_device *cuda_device_of(struct be_device *base)
 {
     return CONTAINER_OF(base, struct cuda_device, base);
+}
+
+static inline CUstream _Atomic *cuda_launched_slot(struct cuda_device *dev, CUstream stream)
+{
+    return &dev->launched[(hash_pair((uintptr_t)stream, 0) >> 32) % COUNT_OF(dev->launched)];
 }
 
 int evg_cuda_count(struct why *why);

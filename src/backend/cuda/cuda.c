@@ -4,8 +4,8 @@
 #include "backend/cuda/context.h"
 #include "backend/cuda/copy.h"
 #include "backend/cuda/graph.h"
+#include "backend/cuda/launch.h"
 #include "backend/cuda/module.h"
-#include "backend/cuda/params.h"
 
 static struct be_result cuda_stream_new(struct be_device *dev, int priority, struct be_stream **out)
 {
@@ -54,16 +54,6 @@ static void cuda_slab_free(struct be_device *dev, struct be_slab *slab)
         evg_cu.mem_free(device_pointer(slab->address));
 }
 
-static CUresult launch(CUstream stream, const struct be_command *command)
-{
-    const struct evgpu_grid *grid = &command->launch->grid;
-    void *params[BE_MAX_ARGS];
-
-    return evg_cu.launch(command->launch->kernel->handle, grid->blocks[0], grid->blocks[1],
-                         grid->blocks[2], grid->threads[0], grid->threads[1], grid->threads[2],
-                         grid->shared_bytes, stream, cuda_params(command, params), NULL);
-}
-
 static struct be_result native(struct be_device *dev, CUstream stream,
                                const struct be_command *command)
 {
@@ -76,11 +66,9 @@ static struct be_result native(struct be_device *dev, CUstream stream,
     return status ? (struct be_result){status, 0} : restored;
 }
 
-static struct be_result cuda_run(struct be_device *dev, struct be_stream *handle,
-                                 const struct be_command *command)
+static struct be_result queue(struct be_device *dev, CUstream stream,
+                              const struct be_command *command, bool behind_launch)
 {
-    CUstream stream = (CUstream)handle;
-
     switch (command->kind) {
     case BE_COPY:
     case BE_SPANS:
@@ -91,12 +79,25 @@ static struct be_result cuda_run(struct be_device *dev, struct be_stream *handle
         return evg_cuda_result(evg_cu.fill(device_pointer(command->args[0]), command->byte,
                                            command->where[0].size, stream));
     case BE_LAUNCH:
-        return evg_cuda_result(launch(stream, command));
+        return evg_cuda_result(evg_cuda_launch(stream, command, behind_launch));
     case BE_NATIVE:
         return native(dev, stream, command);
     default:
         return BE_OK;
     }
+}
+
+static struct be_result cuda_run(struct be_device *dev, struct be_stream *handle,
+                                 const struct be_command *command)
+{
+    CUstream stream = (CUstream)handle;
+    CUstream _Atomic *last = cuda_launched_slot(cuda_device_of(dev), stream);
+    struct be_result result =
+        queue(dev, stream, command, atomic_load_explicit(last, memory_order_relaxed) == stream);
+
+    atomic_store_explicit(last, command->kind == BE_LAUNCH && !result.status ? stream : NULL,
+                          memory_order_relaxed);
+    return result;
 }
 
 static struct be_result cuda_marker_new(struct be_device *dev, enum be_marker_kind kind,

@@ -59,8 +59,10 @@
     ENTRY(capture_info, StreamGetCaptureInfo, "_v2", 11030)                  \
     ENTRY(capture_end, StreamEndCapture, "", 10000)                          \
     ENTRY(graph_nodes, GraphGetNodes, "", 10000)                             \
+    ENTRY(launch_with, LaunchKernelEx, "", 11060)                            \
     ENTRY(graph_create, GraphCreate, "", 10000)                              \
     ENTRY(graph_add_kernel, GraphAddKernelNode, "_v2", 12000)                \
+    ENTRY(graph_set_attribute, GraphKernelNodeSetAttribute, "", 11000)       \
     ENTRY(graph_add_copy, GraphAddMemcpyNode, "", 10000)                     \
     ENTRY(graph_add_fill, GraphAddMemsetNode, "", 10000)                     \
     ENTRY(graph_destroy, GraphDestroy, "", 10000)                            \

@@ -5,6 +5,7 @@
 
 #include "backend/cuda/context.h"
 #include "backend/cuda/copy.h"
+#include "backend/cuda/launch.h"
 #include "backend/cuda/params.h"
 
 struct builder {
@@ -36,7 +37,7 @@ static CUresult add_launch(struct builder *builder, const struct be_command *com
                                             builder->last != NULL, &launch);
 
     builder->last = node;
-    return code;
+    return code ? code : evg_cuda_set_attributes(node, command->launch);
 }
 
 static CUresult add_fill(struct builder *builder, const struct be_command *command)

@@ -119,13 +119,18 @@ static CUresult read_params(struct be_kernel *kernel)
 
 static CUresult read_limits(struct be_kernel *kernel)
 {
-    int threads = 0, shared = 0;
+    int threads = 0, shared = 0, architecture = 0;
     CUresult code = evg_cu.function_attribute(&threads, CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK,
                                               kernel->handle);
 
     if (!code)
         code = evg_cu.function_attribute(&shared, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
                                          kernel->handle);
+    if (!code)
+        code =
+            evg_cu.function_attribute(&architecture, CU_FUNC_ATTRIBUTE_PTX_VERSION, kernel->handle);
+    /* Code for an older GPU runs on a newer one too, but its wait was left out. */
+    kernel->may_start_early = architecture >= 90;
     kernel->max_threads = (uint32_t)threads;
     kernel->max_shared_bytes = (uint32_t)shared;
     return code;

@@ -78,6 +78,15 @@ static inline void __threadfence_block()
     __atomic_signal_fence(__ATOMIC_SEQ_CST);
 }
 
+// No launch starts early on the CPU, so there is nothing to wait for.
+static inline void cudaGridDependencySynchronize()
+{
+}
+
+static inline void cudaTriggerProgrammaticLaunchCompletion()
+{
+}
+
 static inline void __threadfence()
 {
     __sync_synchronize();
