@@ -1,8 +1,9 @@
 include $(top_srcdir)/build-aux/tests.mk
 TEST_BODY_CFLAGS = -O0
 
-KERNELS = big_argument.cu variables.cu
+KERNELS = big_argument.cu triton_add.cu variables.cu
 big_argument_KERNEL_FLAGS = --no-cuda
+triton_add_KERNEL_FLAGS = --no-cuda
 include $(top_srcdir)/build-aux/kernels.mk
 
 STANDIN = $(abs_top_builddir)/tests/standin/lib
@@ -35,8 +36,14 @@ standin_tests_SOURCES = raw.c raw.h mistakes.c mistakes.h modes.c modes.h standi
 cuda_tests_SOURCES = raw.c raw.h blocking.c costs.c drivers.c interop.c loss.c memory.c \
 	modules.c peers.c queues.c waiters.c
 cuda_tests_SOURCES += capture.c graphs.c pools.c spans.c variables.c
-cuda_tests_SOURCES += attributes.c
+cuda_tests_SOURCES += attributes.c triton.c
 standin_tests_SOURCES += standin_attributes.c
 cuda_tests_LDADD = variables.module.o big_argument.module.o $(LDADD) -lm
 endif
 endif
+
+# The manual's block that starts with the line /* triton */.
+triton.inc: $(top_srcdir)/docs/cuda-interop.md
+	$(AM_V_GEN)sed -n '/^\/\* triton \*\/$$/,/^```$$/{/^```/!p;}' $< >$@
+BUILT_SOURCES += triton.inc
+CLEANFILES += triton.inc

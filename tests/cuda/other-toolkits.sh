@@ -51,6 +51,7 @@ for toolkit in $toolkits; do
         # names.c lists the codes of the build's own toolkit, and twin.c is a template.
         case $file in tests/standin/names.c | tests/standin/twin.c) continue ;; esac
         $CC -fsyntax-only -Werror=implicit-function-declaration -D_GNU_SOURCE -I"$top_builddir" \
+            -I"$top_builddir/tests/cuda" \
             -isystem "$toolkit/include" -Iinclude -Isrc -Itests -Ibench "$file"
     done
 done

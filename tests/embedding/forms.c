@@ -37,7 +37,8 @@ static void run(evgpu_cpu_fn form, const struct evgpu_grid *grid, void **args, f
 /* The second argument is the output. All of it is compared, so a write past the batch shows. */
 static void compare(const char *name, size_t member, uint32_t x, uint32_t y, void **args)
 {
-    struct evgpu_grid grid = {{x, y, 1}, {THREADS, 1, 1}, ATTEND_SHARED_FLOATS(HIDDEN) * 4, {0}};
+    struct evgpu_grid grid = {
+        {x, y, 1}, {THREADS, 1, 1}, .shared_bytes = ATTEND_SHARED_FLOATS(HIDDEN) * 4};
     const struct evgpu_kernel_desc *kernel = bert_module.kernels;
     const struct tuned_forms *sets[] = {
         &tuned_baseline,
