@@ -34,6 +34,7 @@ AC_SUBST([DL_LIBS])
 
 EVGPU_CHECKED_BUILDS
 EVGPU_CUDA
+EVGPU_NVTX
 EVGPU_OPENCL
 EVGPU_JEMALLOC
 
@@ -119,6 +120,7 @@ evgpu $PACKAGE_VERSION, to be installed under $prefix
   CUDA devices      $cuda_summary
   OpenCL devices    $opencl_summary
   jemalloc          $jemalloc_summary
+  NVTX ranges       $have_nvtx
 
   evgpu-compile     $have_compile
   thumbnail-server  $have_server

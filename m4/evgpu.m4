@@ -138,6 +138,18 @@ AC_DEFUN([EVGPU_CUDA], [
     AM_CONDITIONAL([HAVE_CUBLAS], [test "$have_cublas" = yes])
 ])
 
+dnl NVTX is only headers, which come with the CUDA toolkit or by themselves.
+AC_DEFUN([EVGPU_NVTX], [
+    have_nvtx="no (needs nvtx3/nvToolsExt.h)"
+    saved_CPPFLAGS=$CPPFLAGS CPPFLAGS="$CPPFLAGS $CUDA_CPPFLAGS"
+    AC_CHECK_HEADER([nvtx3/nvToolsExt.h], [
+        have_nvtx=yes
+        AC_DEFINE([HAVE_NVTX], [1], [Define to show chains to profilers as NVTX ranges.])
+    ])
+    CPPFLAGS=$saved_CPPFLAGS
+    AM_CONDITIONAL([HAVE_NVTX], [test "$have_nvtx" = yes])
+])
+
 dnl The library needs only the headers. OPENCL_LIBS is for programs that call OpenCL themselves.
 AC_DEFUN([EVGPU_OPENCL], [
     AC_ARG_WITH([opencl],

@@ -23,10 +23,10 @@ libevgpu_la_SOURCES = \
 	base/base.h base/cell_heap.c base/cell_heap.h base/cells.c base/cells.h base/clock.h \
 	base/doorbell.c base/doorbell.h base/estimate.c base/estimate.h base/eventcount.c \
 	base/eventcount.h base/fork.c base/fork.h base/ids.c base/ids.h base/line.h base/list.h \
-	base/machine.c base/machine.h base/mailbox.h base/poison.h base/segments.c base/segments.h \
-	base/sized.c base/sized.h base/spin.c base/spin.h base/status.c base/status.h base/thread.c \
-	base/thread.h base/trace.c base/trace.h base/tree.c base/tree.h base/workers.c \
-	base/workers.h \
+	base/machine.c base/machine.h base/mailbox.h base/nvtx.c base/nvtx.h base/poison.h \
+	base/segments.c base/segments.h base/sized.c base/sized.h base/spin.c base/spin.h \
+	base/status.c base/status.h base/thread.c base/thread.h base/trace.c base/trace.h \
+	base/tree.c base/tree.h base/workers.c base/workers.h \
 	backend/backend.c backend/backend.h backend/registry.c backend/registry.h backend/tuning.h \
 	backend/cpu/cpu.c backend/cpu/device.h backend/cpu/launch.c backend/cpu/launch.h \
 	backend/cpu/module.c backend/cpu/module.h \

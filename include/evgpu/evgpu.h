@@ -457,7 +457,8 @@ void evgpu_chain_set_flags(struct evgpu_chain *chain, unsigned flags);
  * may lend it to those that it waits for. It never changes what a step sees. */
 void evgpu_chain_set_priority(struct evgpu_chain *chain, int priority);
 
-/* Names the chain in a trace and in its error sentences. Copied; at most 63 bytes. */
+/* Names the chain in a trace, to a profiler and in its error sentences. Copied; at most 63 bytes.
+ */
 void evgpu_chain_set_label(struct evgpu_chain *chain, const char *label);
 /* Just before done(0), sets *nanoseconds to the time that the chain's steps ran on streams,
  * by the device's own clock. Waiting, host steps and staged copies do not count. */

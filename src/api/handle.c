@@ -81,6 +81,7 @@ static int start_handle(struct evgpu *gpu)
     error = evg_doorbell_open(&gpu->loop.mailbox.bell);
     if (error)
         return evg_fail_system(evg_thread_error(), "cannot create an eventfd", error);
+    gpu->loop.profiled = evg_nvtx_attach();
     if (!trace || !*trace)
         return 0;
 

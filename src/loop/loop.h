@@ -10,6 +10,7 @@
 #include "base/fork.h"
 #include "base/ids.h"
 #include "base/mailbox.h"
+#include "base/nvtx.h"
 #include "base/trace.h"
 
 /* Work that a dispatch does in one go, before it lets other work have a turn and reads the clock.
@@ -85,6 +86,7 @@ struct loop {
     uint32_t track; /* the callbacks', in the trace */
     int callbacks;  /* run by this dispatch */
     uint64_t now;   /* inside a dispatch: a recent reading of the clock */
+    bool profiled;  /* chains that have labels are NVTX ranges */
     bool dispatching;
     bool closing; /* evgpu_free() has been called */
     bool closed;  /* and has returned */

@@ -38,6 +38,7 @@ struct extras {
     struct step *due;     /* the step whose type is to deliver */
     struct list lingering;
     const char *label;
+    uint64_t range; /* with a label and a profiler: its NVTX range, from its submit to its done */
     uint64_t *measure, measured;
     bool stays_open; /* its done counts as running until evg_chain_close() */
 };

@@ -124,6 +124,8 @@ static void deliver_done(struct loop *loop, struct evgpu_chain *chain)
         evg_chain_tell(chain, status);
     else if (extras && extras->measure)
         *extras->measure = extras->measured;
+    if (extras && extras->label && UNLIKELY(loop->profiled))
+        evg_nvtx_end(extras->range);
     run_callback(loop, chain->op.done, status, chain->op.arg, "done", chain_label(chain));
     if (extras)
         list_remove(&extras->lingering);

@@ -97,6 +97,8 @@ static inline void enrol(struct evgpu_chain *chain)
     }
     if (chain->extras)
         evg_chain_drop_streams(chain);
+    if (chain_label(chain) && UNLIKELY(dev->gpu->loop.profiled))
+        chain->extras->range = evg_nvtx_start(chain_label(chain));
     chain->pending = true;
     dev->stats.chains_submitted++;
     dev->stats.steps_waiting += chain->step_count;

@@ -39,8 +39,21 @@ cuda_tests_SOURCES += capture.c graphs.c pools.c spans.c variables.c
 cuda_tests_SOURCES += attributes.c triton.c
 standin_tests_SOURCES += standin_attributes.c
 cuda_tests_LDADD = variables.module.o big_argument.module.o $(LDADD) -lm
+
+if HAVE_NVTX
+check_PROGRAMS += nvtx-tests
+TESTS += nvtx-tests
+nvtx_tests_SOURCES = nvtx.c
+nvtx_tests_LDADD = $(LDADD) $(DL_LIBS)
+check_DATA = profiler.so
 endif
 endif
+endif
+
+profiler.so: profiler.c
+	$(AM_V_CC)$(COMPILE) -shared -fPIC -o $@ $(srcdir)/profiler.c
+EXTRA_DIST += profiler.c
+CLEANFILES += profiler.so
 
 # The manual's block that starts with the line /* triton */.
 triton.inc: $(top_srcdir)/docs/cuda-interop.md

@@ -48,8 +48,9 @@ for toolkit in $toolkits; do
     exports "$(find "$toolkit"/lib*/stubs/libcuda.so | head -n 1)" $required
     for file in src/backend/cuda/*.c tests/standin/*.c tests/cuda/*.c tests/kit/*.c \
         bench/kit/*.c bench/device/cuda_driver.c bench/peers/cuda.c; do
-        # names.c lists the codes of the build's own toolkit, and twin.c is a template.
-        case $file in tests/standin/names.c | tests/standin/twin.c) continue ;; esac
+        # names.c lists the codes of the build's own toolkit, twin.c is a template, and profiler.c
+        # needs NVTX, which is another package.
+        case $file in tests/standin/names.c | tests/standin/twin.c | */profiler.c) continue ;; esac
         $CC -fsyntax-only -Werror=implicit-function-declaration -D_GNU_SOURCE -I"$top_builddir" \
             -I"$top_builddir/tests/cuda" \
             -isystem "$toolkit/include" -Iinclude -Isrc -Itests -Ibench "$file"
