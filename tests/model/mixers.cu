@@ -17,16 +17,16 @@ extern "C" __global__ void mix0(struct mix_job job)
 
 extern "C" __global__ void mix1(const uint8_t *x, struct mix_job job)
 {
-    mix_run(&job, (uint8_t *)x, 0, 0, blockIdx.x);
+    mix_run(&job, (mix_bytes)x, 0, 0, blockIdx.x);
 }
 
 extern "C" __global__ void mix2(const uint8_t *x, const uint8_t *y, struct mix_job job)
 {
-    mix_run(&job, (uint8_t *)x, (uint8_t *)y, 0, blockIdx.x);
+    mix_run(&job, (mix_bytes)x, (mix_bytes)y, 0, blockIdx.x);
 }
 
 extern "C" __global__ void mix3(const uint8_t *x, const uint8_t *y, const uint8_t *z,
                                 struct mix_job job)
 {
-    mix_run(&job, (uint8_t *)x, (uint8_t *)y, (uint8_t *)z, blockIdx.x);
+    mix_run(&job, (mix_bytes)x, (mix_bytes)y, (mix_bytes)z, blockIdx.x);
 }
