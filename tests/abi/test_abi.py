@@ -52,7 +52,9 @@ class SharedLibrary(unittest.TestCase):
 @unittest.skipUnless(ARCHIVE.exists(), "the static library is not built")
 class StaticLibrary(unittest.TestCase):
     def test_global_names_cannot_collide_with_a_program_s(self):
-        names = [name for _, name in symbols("-g", ARCHIVE)]
+        # NVTX's headers define weak ones, for all that use them in a program to share.
+        names = [name for kind, name in symbols("-g", ARCHIVE)
+                 if not (kind in "VW" and "nvtx" in name.lower())]
         self.assertIn("evgpu_submit", names)
         self.assertEqual([name for name in names if not re.match(r"evgpu_|evg_|__", name)], [])
 
