@@ -23,7 +23,8 @@ fi
 
 cd "$top_srcdir"
 required=$(sed -nE 's/^ *ENTRY\([a-z0-9_]+, (\w+), "(\w*)".*/cu\1\2/p' src/backend/cuda/driver.h)
-optional=$(sed -nE 's/^ *find\(library, "(cu\w+)".*/\1/p' src/backend/cuda/driver.c)
+# The stubs lack cuFuncGetParamCount before 13.2. tests/kit/real-driver.sh looks for that one.
+optional=$(sed -nE '/GetParamCount/d; s/^ *find\(library, "(cu\w+)".*/\1/p' src/backend/cuda/driver.c)
 [ -n "$required" ]
 [ -n "$optional" ]
 
