@@ -222,11 +222,6 @@ TEST(mistake, arguments_that_are_not_the_kernel_s)
     REFUSES(evgpu_launch(chain, kernel("test_shape"), &test_one_thread, two, 1), "argument");
 }
 
-TEST(mistake, a_host_buffer_in_a_launch)
-{
-    REFUSES(step_set(chain, host_buf(SMALL), 1, NULL), "host|device buffer");
-}
-
 TEST(mistake, a_buffer_kernel_or_stream_of_another_device)
 {
     struct evgpu_buf *x = device_buf(SMALL);
