@@ -126,6 +126,9 @@ int evgpu_on_state(struct evgpu *gpu, evgpu_state_fn fn, void *arg);
  * target; the rest are skipped. done does not wait for the device, only for a running offload,
  * enqueue or module load, so it hands back no memory: see evgpu_on_release(). */
 int evgpu_cancel(struct evgpu *gpu, evgpu_id id);
+/* Any thread. Has a later dispatch cancel id, if it is still pending then. The call has to return
+ * before evgpu_free() begins, or else before id's done returns. */
+int evgpu_request_cancel(struct evgpu *gpu, evgpu_id id);
 /* Cancels id with EVGPU_ETIMEDOUT if it is still pending this long from now. Replaces an
  * earlier timeout. EVGPU_ENOENT if it has ended, or was cancelled or timed out. */
 int evgpu_set_timeout(struct evgpu *gpu, evgpu_id id, uint64_t microseconds);

@@ -258,6 +258,39 @@ int evgpu_cancel(struct evgpu *gpu, evgpu_id id)
     return status;
 }
 
+struct cancel_request {
+    struct mail mail;
+    struct loop *loop;
+    evgpu_id id;
+};
+
+static void open_cancel_request(struct mail *mail)
+{
+    struct cancel_request *request = CONTAINER_OF(mail, struct cancel_request, mail);
+    struct op *op = evg_ids_find(&request->loop->ids, request->id);
+
+    if (op)
+        evg_op_cancel(request->loop, op, EVGPU_ECANCELED);
+    free(request);
+}
+
+/* Any thread, so its sentences go to the thread and not to the handle. */
+int evgpu_request_cancel(struct evgpu *gpu, evgpu_id id)
+{
+    if (!gpu)
+        return refuse_null("the handle");
+    if (forked(&gpu->loop.fork))
+        return evg_fail(evg_thread_error(), EVGPU_ECLOSED, "the handle is the parent process's");
+
+    struct cancel_request *request = malloc(sizeof *request);
+
+    if (!request)
+        return evg_fail(evg_thread_error(), EVGPU_ENOMEM, "no memory to request a cancel");
+    *request = (struct cancel_request){{.open = open_cancel_request}, &gpu->loop, id};
+    mailbox_post(&gpu->loop.mailbox, &request->mail);
+    return 0;
+}
+
 int evgpu_set_timeout(struct evgpu *gpu, evgpu_id id, uint64_t microseconds)
 {
     struct op *op;

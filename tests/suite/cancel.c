@@ -1,4 +1,6 @@
 /* evgpu_cancel() and evgpu_set_timeout(), on every kind of id. */
+#include <pthread.h>
+
 #include "common.h"
 
 static void time_out(const struct outcome *outcome)
@@ -405,4 +407,48 @@ TEST_BARE(timeout, spares_a_chain_that_ended_before_the_loop_looked)
     gives(evgpu_set_timeout(gpu, done->id, 1), 0);
     readable(-1, 20); /* too short a time for the alarm could only hide a fault */
     succeeds(done);
+}
+
+struct cancel_request {
+    struct evgpu *gpu;
+    evgpu_id id;
+    int status;
+};
+
+static void *request_cancel(void *arg)
+{
+    struct cancel_request *request = arg;
+
+    request->status = evgpu_request_cancel(request->gpu, request->id);
+    return NULL;
+}
+
+TEST(stop, another_thread_s_request_wakes_the_loop_and_cancels)
+{
+    struct gate *gate = gate_new();
+    struct outcome *done = submit(step_gate(chain_new(), gate));
+    struct cancel_request request = {gpu, done->id, -1};
+    pthread_t thread;
+
+    reach(gate);
+    still_waits(done);
+    cr_assert_eq(pthread_create(&thread, NULL, request_cancel, &request), 0);
+    pthread_join(thread, NULL);
+    cr_assert_eq(request.status, 0);
+    ends_with(done, EVGPU_ECANCELED);
+}
+
+TEST(stop, a_request_for_an_id_that_is_not_pending_does_nothing)
+{
+    struct outcome *ended = submit(step_empty(chain_new()));
+
+    succeeds(ended);
+
+    struct outcome *next = submit(step_empty(chain_new()));
+
+    gives(evgpu_request_cancel(gpu, ended->id), 0);
+    gives(evgpu_request_cancel(gpu, EVGPU_EAGAIN), 0);
+    gives(evgpu_request_cancel(NULL, next->id), EVGPU_EINVAL);
+    succeeds(next);
+    gives(evgpu_request_cancel(gpu, next->id), 0); /* left for evgpu_free() */
 }
