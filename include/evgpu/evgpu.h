@@ -411,8 +411,10 @@ struct evgpu_arg {
     size_t offset, size;
 };
 
+/* Each of these is an lvalue, so &EVGPU_IN(buf) is an array of one. In C it lasts to the end of the
+ * block, and in C++ to the end of the statement. */
 #ifdef __cplusplus
-#define EVGPU_ARG_(...) (evgpu_arg{__VA_ARGS__})
+#define EVGPU_ARG_(...) (static_cast<const evgpu_arg &>(evgpu_arg{__VA_ARGS__}))
 #else
 #define EVGPU_ARG_(...) ((struct evgpu_arg){__VA_ARGS__})
 #endif
