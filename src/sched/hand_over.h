@@ -15,6 +15,9 @@ static inline void step_await(struct step *step)
 {
     struct evgpu_stream *stream = step->stream;
 
+    /* A running host step is heard of anyway, and its worker reads the word that has the flag. */
+    if (step->state == STEP_RUNNING)
+        return;
     if (step->task.awaited || (step->state == STEP_HANDED && step->task.point <= stream->flushed))
         return;
     step->task.awaited = true;
