@@ -73,6 +73,14 @@ AS_IF([test -n "$PYTHON" && echo '@%:@include <type_traits>' |
     $CC -x c++ -std=c++17 -fsyntax-only - 2>&AS_MESSAGE_LOG_FD], [have_compile=yes])
 AM_CONDITIONAL([HAVE_COMPILE], [test "$have_compile" = yes])
 
+dnl For the example and the tests of <evgpu/evgpu.hpp>, which is installed in any case.
+have_cxx20="no (needs C++20 coroutines)"
+AS_IF([printf '@%:@include <%s>\n' coroutine stop_token |
+    $CXX -std=c++20 -x c++ -E - >/dev/null 2>&AS_MESSAGE_LOG_FD], [have_cxx20=yes])
+AM_CONDITIONAL([HAVE_CXX20], [test "$have_cxx20" = yes])
+AC_CHECK_HEADER([asio/version.hpp], [have_asio=yes], [have_asio="no (needs libasio-dev)"], [ ])
+AM_CONDITIONAL([HAVE_CXX_TESTS], [test "$have_cxx20$have_asio$have_CRITERION" = yesyesyes])
+
 AC_CONFIG_FILES([
     Makefile
     evgpu.pc
@@ -83,6 +91,7 @@ AC_CONFIG_FILES([
     bench/kit/Makefile
     examples/Makefile
     examples/cublas/Makefile
+    examples/cxx/Makefile
     examples/embedding-server/Makefile
     examples/hello/Makefile
     examples/loops/Makefile
@@ -94,6 +103,7 @@ AC_CONFIG_FILES([
     tests/bench/Makefile
     tests/compile/Makefile
     tests/cuda/Makefile
+    tests/cxx/Makefile
     tests/embedding/Makefile
     tests/examples/Makefile
     tests/faults/Makefile
@@ -126,6 +136,8 @@ evgpu $PACKAGE_VERSION, to be installed under $prefix
   thumbnail-server  $have_server
   embedding-server  $have_embedding
   cuBLAS example    $have_cublas
+  C++ example       $have_cxx20
+  Asio              $have_asio
   libuv             $have_LIBUV
   StarPU            $have_STARPU
   Criterion         $have_CRITERION

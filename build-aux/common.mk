@@ -4,6 +4,8 @@ include $(top_srcdir)/build-aux/compile-once.mk
 
 AM_CPPFLAGS = -I$(top_srcdir)/include -I$(top_srcdir)/examples/common $(LIBEVENT_CFLAGS)
 AM_CFLAGS = $(WARN_CFLAGS)
+CXX20_FLAGS = -std=c++20 -pthread $(filter-out -Wstrict-prototypes,$(WARN_CFLAGS)) \
+	-Wno-missing-field-initializers
 BUILT_SOURCES =
 CLEANFILES =
 EXTRA_DIST =

@@ -7,7 +7,7 @@ lib_LTLIBRARIES = libevgpu.la
 evgpuincludedir = $(includedir)/evgpu
 evgpuinclude_HEADERS = \
 	../include/evgpu/batch.h ../include/evgpu/cuda_interop.h \
-	../include/evgpu/evgpu.h ../include/evgpu/libevent.h
+	../include/evgpu/evgpu.h ../include/evgpu/evgpu.hpp ../include/evgpu/libevent.h
 
 AM_CPPFLAGS = -I$(top_srcdir)/include $(LIBEVENT_CFLAGS)
 AM_CFLAGS = $(WARN_CFLAGS) -fvisibility=hidden

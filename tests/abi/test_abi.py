@@ -10,8 +10,8 @@ import tempfile
 import unittest
 from pathlib import Path
 
-from abi import (BUILD, CC, CONSTANTS, HEADERS, INCLUDE, LIBRARY, RECORD, constants, describe,
-                 header_text, output)
+from abi import (BUILD, CC, CONSTANTS, HEADERS, INCLUDE, LIBRARY, RECORD, SOURCE, constants,
+                 describe, header_text, output)
 
 ARCHIVE = BUILD / "src/.libs/libevgpu.a"
 HINT = 'if this is a deliberate addition, "./run abi-record" rewrites the record'
@@ -102,13 +102,15 @@ class Headers(unittest.TestCase):
             struct evgpu_arg args[] = {EVGPU_IN(buf), EVGPU_OUT(buf), EVGPU_INOUT(buf),
                                        EVGPU_RANGE(EVGPU_ARG_READ, buf, value, 8),
                                        EVGPU_VALUE(value)};
+            evgpu_launch(NULL, NULL, NULL, &EVGPU_ADDRESS(buf), 1);
+            evgpu_launch(NULL, NULL, NULL, &EVGPU_VALUE(args[0].size), 1);
             return args[0].kind;
         }
     """
 
-    def compile_each(self, compiler, *flags):
-        self.assertTrue(HEADERS)
-        for header in HEADERS:
+    def compile_each(self, compiler, *flags, headers=HEADERS):
+        self.assertTrue(headers)
+        for header in headers:
             include = f"#include <evgpu/{header.name}>\n"
             output(*compiler, *flags, "-pedantic-errors", "-Wall", "-Wextra", "-Wconversion",
                    "-Werror", "-fsyntax-only", "-I", INCLUDE, "-",
@@ -122,6 +124,16 @@ class Headers(unittest.TestCase):
         if not shutil.which(compiler[0]):
             self.skipTest("there is no C++ compiler")
         self.compile_each(compiler, "-xc++", "-std=c++11")
+
+    def test_the_cxx_header_compiles_alone_as_cxx20(self):
+        if not (BUILD / "examples/cxx/coroutines").exists():
+            self.skipTest("built without C++20")
+        self.compile_each(shlex.split(os.environ["CXX"]), "-xc++", "-std=c++20",
+                          headers=sorted(INCLUDE.glob("evgpu/*.hpp")))
+
+    def test_each_is_installed(self):
+        listed = re.findall(r"\.\./include/(\S+)", (SOURCE / "src/Makefile.am").read_text())
+        self.assertEqual({INCLUDE / name for name in listed}, set(INCLUDE.glob("evgpu/*")))
 
 
 if __name__ == "__main__":

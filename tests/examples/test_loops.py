@@ -7,6 +7,7 @@ import unittest
 from programs import BUILD, SANITIZER, SOURCE, OnDevice, configured, main, on_every_device, run
 
 LOOPS = BUILD / "examples/loops"
+COROUTINES = BUILD / "examples/cxx/coroutines"
 LIBRARIES = BUILD / "src/.libs/libevgpu.so", LOOPS / ".libs/squares.so"
 SCRIPT = SOURCE / "examples/loops/asyncio_loop.py"
 SUMS = sorted(f"{n} squares add up to {n * (n + 1) * (2 * n + 1) // 6}"
@@ -58,6 +59,10 @@ class Loops:
     @needs_libuv
     def test_libuv(self):
         self.prints_every_sum(LOOPS / "libuv")
+
+    @unittest.skipUnless(COROUTINES.exists(), "built without C++20")
+    def test_cxx_coroutines(self):
+        self.prints_every_sum(COROUTINES)
 
     @needs_ctypes
     def test_asyncio(self):
