@@ -176,6 +176,9 @@ void evg_plan_clearing(struct step *step)
             buf_history(use->buf, use->part)->discarded = true;
             if (buf_parts_stale_together(use->buf))
                 use->buf->flags |= BUF_PARTS_STALE;
+        } else if (use->writes && may_be_stale(use, ACCESS_READ)) {
+            /* It writes nothing, so a later read must not count on it. */
+            buf_history(use->buf, use->part)->stale = true;
         }
     }
 }
