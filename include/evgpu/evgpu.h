@@ -471,7 +471,7 @@ void evgpu_chain_measure(struct evgpu_chain *chain, uint64_t *nanoseconds);
 
 /* Upload, download, or a copy within the host or within or between devices, by what the
  * buffers are; all but the first two are compute steps, as is a fill of either kind of
- * buffer. evgpu_copy() needs equal sizes; ranges in one buffer may not overlap. */
+ * buffer. evgpu_copy() needs equal sizes. The two ranges may not share memory. */
 void evgpu_copy(struct evgpu_chain *chain, struct evgpu_buf *dst, struct evgpu_buf *src);
 void evgpu_copy_range(struct evgpu_chain *chain, struct evgpu_buf *dst, size_t dst_offset,
                       struct evgpu_buf *src, size_t src_offset, size_t size);

@@ -28,6 +28,20 @@ enum overlap_state { OVERLAP_IN_USE, OVERLAP_LENT, OVERLAP_BEING_WRITTEN };
 bool evg_overlap_is(enum overlap_state state, const struct evgpu_buf *buf, size_t offset,
                     size_t size);
 
+/* Where a copy's two buffers start, if they may share bytes: the lower of the two at 0. */
+static inline bool may_share_bytes(const struct evgpu_buf *dst, const struct evgpu_buf *src,
+                                   struct evgpu_span *starts)
+{
+    if (dst != src &&
+        (!(dst->flags & src->flags & BUF_OVERLAPS) || (dst->flags | src->flags) & BUF_FILE))
+        return false;
+
+    uintptr_t to = (uintptr_t)dst->memory.address, from = (uintptr_t)src->memory.address;
+
+    *starts = (struct evgpu_span){to - min_u64(to, from), from - min_u64(to, from), 0};
+    return true;
+}
+
 /* Whether any that overlaps the range is in that state. */
 static inline bool overlap_is(enum overlap_state state, const struct evgpu_buf *buf, size_t offset,
                               size_t size)

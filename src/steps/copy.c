@@ -1,6 +1,7 @@
 /* evgpu_copy() and evgpu_copy_range(), and the way that any copy takes. */
 #include "steps/copy.h"
 
+#include "object/wraps.h"
 #include "steps/args.h"
 #include "steps/flow_step.h"
 #include "steps/pace.h"
@@ -181,7 +182,11 @@ struct step *evg_copy_add(const struct step_title *title, const struct copy_plan
 static void add_copy(const struct step_title *title, struct evgpu_buf *dst, size_t dst_offset,
                      struct evgpu_buf *src, size_t src_offset, size_t size)
 {
-    if (dst == src && dst_offset < src_offset + size && src_offset < dst_offset + size) {
+    struct evgpu_span starts;
+
+    if (may_share_bytes(dst, src, &starts) &&
+        starts.dst_offset + dst_offset < starts.src_offset + src_offset + size &&
+        starts.src_offset + src_offset < starts.dst_offset + dst_offset + size) {
         evg_mistake(title, EVGPU_EINVAL, "its ranges of %zu bytes at %zu and %zu overlap", size,
                     dst_offset, src_offset);
         return;

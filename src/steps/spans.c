@@ -1,5 +1,6 @@
 /* evgpu_copy_list() and evgpu_copy_2d(): one copy step of many spans. Both come down to a struct
  * be_spans whose destinations are in order. */
+#include "object/wraps.h"
 #include "steps/args.h"
 #include "steps/copy.h"
 
@@ -119,17 +120,23 @@ static size_t first_overlapping_row(const struct be_spans *rows)
     return low < end ? low : rows->count;
 }
 
-/* Within one buffer. Of the destinations that start before a source ends, only the last can reach
- * it. */
-static bool check_sources_apart(const struct step_title *title, const struct be_spans *spans)
+/* Within one buffer, or between wraps that begin at starts. Of the destinations that start before a
+ * source ends, only the last can reach it. */
+static bool check_sources_apart(const struct step_title *title, const struct be_spans *spans,
+                                struct evgpu_span starts)
 {
-    for (size_t i = spans->list || spans->count < 2 ? 0 : first_overlapping_row(spans);
+    struct be_spans rows = *spans;
+
+    rows.first_row.dst_offset += starts.dst_offset;
+    rows.first_row.src_offset += starts.src_offset;
+    for (size_t i = spans->list || spans->count < 2 ? 0 : first_overlapping_row(&rows);
          i < spans->count; i++) {
         struct evgpu_span source = be_span_at(spans, i);
-        size_t after = first_from(spans, DST, source.src_offset + source.size);
+        size_t start = starts.src_offset + source.src_offset, end = start + source.size;
+        size_t after = first_from(spans, DST, end - min_u64(end, starts.dst_offset));
         struct evgpu_span last = be_span_at(spans, after - (after > 0));
 
-        if (after && last.dst_offset + last.size > source.src_offset)
+        if (after && starts.dst_offset + last.dst_offset + last.size > start)
             return evg_mistake(title, EVGPU_EINVAL,
                                "the destination at offset %zu overlaps the source at offset %zu",
                                last.dst_offset, source.src_offset);
@@ -185,9 +192,11 @@ static struct be_spans *add_spans(const struct step_title *title, struct copy_pl
                                   const struct be_spans *spans, const struct be_spans *sources)
 {
     struct evgpu_span first = spans->count ? be_span_at(spans, 0) : (struct evgpu_span){0};
+    struct evgpu_span starts;
     uint32_t number = 0;
 
-    if (plan->dst == plan->src && !check_sources_apart(title, spans))
+    if (may_share_bytes(plan->dst, plan->src, &starts) &&
+        !check_sources_apart(title, spans, starts))
         return NULL;
     plan->spans = !is_flat(spans);
     plan->uses = 2 + use_parts(NULL, NULL, plan->dst, spans, DST) +
