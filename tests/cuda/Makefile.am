@@ -38,6 +38,7 @@ cuda_tests_SOURCES = raw.c raw.h blocking.c costs.c drivers.c interop.c loss.c m
 cuda_tests_SOURCES += capture.c graphs.c pools.c spans.c variables.c
 cuda_tests_SOURCES += attributes.c triton.c
 standin_tests_SOURCES += standin_attributes.c
+cuda_tests_SOURCES += clearing.c limits.c
 cuda_tests_LDADD = variables.module.o big_argument.module.o $(LDADD) -lm
 
 if HAVE_NVTX

@@ -339,3 +339,29 @@ POOL_TEST(a_staged_copy_is_work_too, "", 0)
     end_work(work);
     WAIT_UNTIL(frees() == 1);
 }
+
+/* The refusal comes while a kernel still reads the old bytes, and more discards follow. */
+POOL_TEST(discards_behind_a_refused_one_wait_too_and_give_zeros, "memory=40M",
+          .device_limit = 128 * MIB)
+{
+    struct evgpu_buf *buf = device_buf(20 * MIB), *seen = host_words(KIB, 7);
+    struct gate *gate = gate_new();
+    struct evgpu_chain *chain = chain_new();
+
+    submit(step_hold(overwrite(buf), EVGPU_IN(buf), gate));
+    reach(gate);
+
+    struct outcome *first = submit(overwrite(buf));
+
+    RUN_UNTIL(driver_count("cuMemAlloc") > 1);
+    still_waits(first);
+    evgpu_discard(chain, buf);
+    evgpu_copy_range(chain, seen, 0, buf, MIB, KIB);
+
+    struct outcome *second = submit(chain);
+
+    gate_open(gate);
+    succeeds(first);
+    succeeds(second);
+    holds(seen, 0);
+}

@@ -17,6 +17,7 @@ suite_SOURCES = async_calls.c batcher.c bounded.c files.c flows.c graphs.c parts
 	streams.c trace.c
 suite_SOURCES += attachment.c
 suite_SOURCES += enqueue.c groups.c keeping.c reaching.c sharing.c
+suite_SOURCES += clearing.c overlaps.c overload.c signatures.c stalls.c starving.c
 suite_LDADD = $(HARNESS) $(EVGPU_LIBS) $(JANSSON_LIBS)
 suite_DEPENDENCIES = $(HARNESS) $(LIBEVGPU)
 if SANITIZER_ADDRESS
@@ -25,7 +26,7 @@ ARENA_LIBS = -Wl,--push-state,--no-as-needed,-ljemalloc,--pop-state
 suite_LDADD += $(if $(shell grep 'define HAVE_JEMALLOC' $(top_builddir)/config.h),$(ARENA_LIBS))
 endif
 
-suite_no_jemalloc_SOURCES = common.c pools.c
+suite_no_jemalloc_SOURCES = clearing.c common.c pools.c
 suite_no_jemalloc_LDADD = $(HARNESS) $(LIBEVGPU) $(LIBEVENT_LIBS)
 
 # The library hides these functions, so their objects are linked in.

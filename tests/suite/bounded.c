@@ -309,3 +309,77 @@ TEST(bounded, when_light_callbacks_turn_heavy)
         cr_assert_leq(tally.calls, before + 4);
     }
 }
+
+/* An item that has been cancelled cannot be cancelled again, which shows before its done does. */
+TEST(bounded, when_a_batcher_with_a_long_line_is_freed)
+{
+    const struct evgpu_batcher_opts opts = {sizeof opts, .max_queued = MANY};
+    evgpu_id *ids = memory_new(MANY * sizeof *ids);
+    struct evgpu_batcher *batcher;
+    size_t cancelled = 0;
+
+    gives(evgpu_batcher_new(gpu, &opts, build_empty, NULL, &batcher), 0);
+    for (uint64_t i = 0; i < MANY; i++)
+        ids[i] = evgpu_batcher_add(
+            batcher, &(struct evgpu_item_opts){sizeof(struct evgpu_item_opts), .key = i % 1000},
+            count_call, &tally);
+    evgpu_batcher_free(batcher);
+    for (int i = 0; i < MANY; i++)
+        cancelled += evgpu_set_timeout(gpu, ids[i], 0) == EVGPU_ENOENT;
+    cr_assert_leq(cancelled, TURN_LIMIT);
+    drain();
+    cr_assert(tally.failures == MANY && tally.last_failure == EVGPU_ECANCELED);
+}
+
+/* Going through the rows would take hours, and meet the guard against hangs. */
+TEST(bounded, when_millions_of_rows_are_copied_within_a_buffer_or_its_parts)
+{
+    const size_t rows = 16 * MIB;
+    struct evgpu_buf *x = device_buf(2 * rows);
+    uint64_t began = now_us();
+
+    gives(evgpu_buf_partition(x, rows / 2), 0);
+    for (int i = 0; i < MANY; i++) {
+        struct evgpu_chain *chain = chain_new();
+
+        evgpu_copy_2d(chain, x, 2, x, 2, &(struct evgpu_span){1, 0, 1}, rows);
+        evgpu_copy(chain, x, NULL);
+        refused(chain, EVGPU_EINVAL, "step 2");
+        hang_guard(began, "the steps have been added", __FILE__, __LINE__);
+    }
+}
+
+extern int mallctl(const char *name, void *old, size_t *old_size, void *value, size_t size)
+    __attribute__((weak));
+
+/* jemalloc's count of bytes for this thread, or 0. */
+static uint64_t bytes_here(const char *name)
+{
+    uint64_t bytes = 0;
+
+    if (mallctl)
+        mallctl(name, &bytes, &(size_t){sizeof bytes}, NULL, 0);
+    return bytes;
+}
+
+TEST(bounded, when_a_chain_that_has_megabytes_of_uses_ends)
+{
+    struct evgpu_buf *x = device_buf(MIB);
+    struct evgpu_chain *chain = chain_new();
+
+    module();
+    gives(evgpu_buf_partition(x, 256), 0);
+
+    uint64_t before = bytes_here("thread.allocated");
+
+    for (int i = 0; i < 16; i++)
+        step_hold(chain, EVGPU_OUT(x), NULL);
+
+    uint64_t taken = bytes_here("thread.allocated") - before;
+    uint64_t freed = bytes_here("thread.deallocated");
+
+    run(chain);
+    drain();
+    skip_unless(taken > 2 * MIB, "malloc is not jemalloc's, which counts by thread");
+    cr_assert_lt(bytes_here("thread.deallocated") - freed, taken / 4);
+}

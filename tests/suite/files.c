@@ -250,3 +250,50 @@ TEST(files, are_written_a_piece_at_a_time_and_a_cancel_drops_those_that_wait)
     cr_assert_eq(gate_entered(slow_gate), 1);
     close(slow);
 }
+
+TEST(files, more_that_have_stalled_than_there_are_workers_hold_up_no_other)
+{
+    enum { STALLED = 10 };
+    const size_t size = 3 * MIB;
+    int slow = file_with(size, 1), quick = file_with(size, 2);
+    struct evgpu_buf *x = device_buf(size), *source = device_words(size, 1);
+
+    slow_gate = gate_new();
+    slow_fd = slow;
+    for (size_t i = 0; i < STALLED; i++) {
+        unsigned before = gate_entered(slow_gate);
+        struct evgpu_buf *file = file_buf(0, slow, i % 2 ? i * size : 0, size);
+        struct outcome *stalled = submit(i % 2 ? step_copy(chain_new(), file, source)
+                                               : step_copy(chain_new(), host_buf(size), file));
+
+        RUN_UNTIL(gate_entered(slow_gate) >= before + (i % 2 ? 1 : 2));
+        cancel(stalled);
+    }
+    run(step_copy(step_copy(chain_new(), x, file_buf(0, quick, 0, size)),
+                  file_buf(0, quick, size, size), x));
+    cr_assert(file_has(quick, (off_t)size, size, 2));
+    gate_open(slow_gate);
+    drain();
+    close(slow);
+    close(quick);
+}
+
+TEST(files, that_are_opened_with_o_direct_take_any_offset_size_and_memory)
+{
+    const size_t sizes[] = {1, 4096, 5 * MIB + 3}, offsets[] = {0, 77};
+    int fd = open(".", O_TMPFILE | O_RDWR | O_DIRECT | O_CLOEXEC, 0600);
+
+    skip_unless(fd >= 0, "this folder's file system has no O_DIRECT");
+    for (size_t i = 0; i < 4 * COUNT(sizes); i++) {
+        size_t size = sizes[i / 4];
+        struct evgpu_buf *file = file_buf(0, fd, offsets[i % 2], size);
+        struct evgpu_buf *in = wrap(EVGPU_BUF_HOST, (char *)memory_new(size + 1) + 1, size, NULL);
+        struct evgpu_buf *x = i & 2 ? device_buf(size) : host_buf(size);
+
+        pattern_write(evgpu_buf_data(in), size, i);
+        run(step_copy(step_copy(step_copy(chain_new(), file, in), x, file), file, x));
+        cr_assert(pattern_found(fetch(file), size, i), "case %zu", i);
+    }
+    cr_assert(fcntl(fd, F_GETFL) & O_DIRECT);
+    close(fd);
+}

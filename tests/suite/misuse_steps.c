@@ -209,13 +209,10 @@ TEST(mistake, arguments_that_are_not_the_kernel_s)
     uint32_t narrow = 1;
     struct evgpu_arg two[] = {EVGPU_VALUE(narrow), EVGPU_VALUE(narrow)};
 
-    skip_unless(!target_is_cpu(), "a CPU function does not tell what it takes");
     REFUSES(evgpu_launch(chain, kernel("test_sleep"), &test_one_thread, NULL, 0), "argument");
     REFUSES(evgpu_launch(chain, kernel("test_sleep"), &test_one_thread, two, 2), "argument");
-    /* OpenCL tells only the name of a type, and uint32_t is not one of its own. */
-    if (!target_is_opencl())
-        REFUSES(evgpu_launch(chain, kernel("test_sleep"), &test_one_thread, &EVGPU_VALUE(wide), 1),
-                "bytes");
+    REFUSES(evgpu_launch(chain, kernel("test_sleep"), &test_one_thread, &EVGPU_VALUE(wide), 1),
+            "bytes");
     REFUSES(
         evgpu_launch(chain, kernel("test_sleep"), &test_one_thread, &EVGPU_IN(device_buf(4)), 1),
         "argument");

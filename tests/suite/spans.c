@@ -214,3 +214,28 @@ TEST(spans, make_sound_only_what_one_of_them_covers)
     gives(evgpu_buf_status(x), 0);
     cr_assert_eq(stats().bytes_uploaded, 200);
 }
+
+/* The library works it out with no loop over the rows. */
+TEST(spans, rows_within_one_buffer_are_refused_exactly_if_they_overlap)
+{
+    struct evgpu_buf *x = device_buf(SMALL);
+    uint64_t seed = 1;
+
+    for (size_t i = 0; i < rounds(3000, 300000); i++) {
+        size_t size = 1 + random_next(&seed) % 3, rows = 1 + random_next(&seed) % 12;
+        size_t dst_pitch = size + random_next(&seed) % 30, src_pitch = random_next(&seed) % 30;
+        struct evgpu_span first = {random_next(&seed) % 99, random_next(&seed) % 99, size};
+        struct evgpu_chain *chain = chain_new();
+        bool overlap = false;
+
+        for (size_t pair = 0; pair < rows * rows; pair++) {
+            size_t to = first.dst_offset + pair / rows * dst_pitch;
+            size_t from = first.src_offset + pair % rows * src_pitch;
+
+            overlap |= to < from + size && from < to + size;
+        }
+        evgpu_copy_2d(chain, x, dst_pitch, x, src_pitch, &first, rows);
+        evgpu_copy(chain, x, NULL);
+        fails(evgpu_submit(chain, NULL, NULL), EVGPU_EINVAL, overlap ? "overlaps" : "step 2");
+    }
+}
