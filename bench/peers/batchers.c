@@ -1,5 +1,5 @@
 /* Three ways to put jobs into batches: evgpu's batcher, and two that servers write by hand. All run
- * a batch as the same chain, with the same slots and the same limits. */
+ * a batch as the same chain, with the same slots and the same limits. A fourth has no batches. */
 #include "device/session.h"
 #include "peers/peer.h"
 
@@ -34,9 +34,8 @@ static void open_all(const struct bench *bench)
     session_open(&self.session, trial, bench->loop);
 }
 
-static struct evgpu_chain *batch_chain(size_t count)
+static struct evgpu_chain *add_batch(struct evgpu_chain *chain, size_t count)
 {
-    struct evgpu_chain *chain = evgpu_chain_new(self.session.dev);
     size_t us = self.trial.kernel_us + self.trial.kernel_us * count / BATCH_ITEMS_A_KERNEL;
 
     if (count > self.most_items)
@@ -46,6 +45,11 @@ static struct evgpu_chain *batch_chain(size_t count)
     else
         session_launch(&self.session, chain);
     return chain;
+}
+
+static struct evgpu_chain *batch_chain(size_t count)
+{
+    return add_batch(evgpu_chain_new(self.session.dev), count);
 }
 
 static void peer_close(void *unused)
@@ -109,6 +113,44 @@ static void batcher_submit(void *unused, struct job *job)
 }
 
 const struct peer_ops batcher_peer = {NULL, batcher_open, batcher_submit, NULL, peer_close};
+
+/* ---- Each job as a plain chain, with an upload and a download if the trial has a size ---- */
+
+static void *unbatched_open(const struct bench *bench)
+{
+    open_all(bench);
+    return NULL;
+}
+
+static void on_chain_done(int status, void *job)
+{
+    session_end_job(&self.session, job, status);
+}
+
+static void unbatched_submit(void *unused, struct job *job)
+{
+    struct evgpu_chain *chain = evgpu_chain_new(self.session.dev);
+    uint64_t timeout = job_timeout(&self.trial, job);
+
+    (void)unused;
+    if (self.trial.size) {
+        struct evgpu_buf *host = evgpu_scratch(chain, EVGPU_BUF_HOST, self.trial.size);
+        struct evgpu_buf *x = evgpu_scratch(chain, EVGPU_BUF_DEVICE, self.trial.size);
+
+        evgpu_copy(chain, x, host);
+        evgpu_copy(add_batch(chain, 1), host, x);
+    } else {
+        add_batch(chain, 1);
+    }
+
+    evgpu_id id = evgpu_submit(chain, on_chain_done, job);
+
+    session_check(&self.session, id);
+    if (timeout)
+        session_check(&self.session, evgpu_set_timeout(self.session.gpu, id, timeout));
+}
+
+const struct peer_ops unbatched_peer = {NULL, unbatched_open, unbatched_submit, NULL, peer_close};
 
 /* ---- By hand: first come, first served, at once or after a delay ---- */
 

@@ -71,7 +71,7 @@ const struct peer_ops *peer_ops(const struct trial *trial)
     if (trial->peer == &peers[PEER_EVGPU] && trial->workload == LONG)
         return &long_chain_peer;
     if (trial->peer == &peers[PEER_EVGPU] && trial->workload == BATCHED)
-        return &batcher_peer;
+        return trial->way == AS_CHAINS ? &unbatched_peer : &batcher_peer;
     return trial->peer->ops;
 }
 

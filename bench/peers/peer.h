@@ -22,6 +22,8 @@ struct bench {
 /* A batch's kernel sleeps for the trial's time, and a fortieth of that for each item. It stands
  * for one that fills the device, so such a trial has one compute stream. */
 enum { BATCH_KERNEL_US = 4000, BATCH_ITEMS_A_KERNEL = 40, BATCH_ITEMS = 32 };
+/* The ways in which evgpu takes such a trial's jobs. */
+enum { AS_ITEMS, AS_CHAINS };
 /* Enough places that in an open loop it is the peer that refuses or drops, and not the harness. */
 enum { DEPTH_WITH_DEADLINES = 4096 };
 
@@ -45,7 +47,8 @@ struct peer {
 
 extern const struct peer_ops evgpu_peer, libuv_peer, libevent_peer, starpu_peer, ring_peer,
     cuda_hostfunc_peer, cuda_poll_peer, cuda_sync_peer, cuda_graph_peer, long_chain_peer,
-    batcher_peer, first_come_peer, fixed_delay_peer, graph_peer, opencl_callback_peer;
+    batcher_peer, unbatched_peer, first_come_peer, fixed_delay_peer, graph_peer,
+    opencl_callback_peer;
 
 /* A whole trial: empty jobs that libuv resubmits by itself, with no harness. */
 void libuv_bare_run(const struct trial *trial, double *figures);

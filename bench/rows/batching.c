@@ -1,4 +1,4 @@
-/* The rows of graphs and of the batcher. */
+/* The rows of graphs, of the batcher and of overload. */
 #include "rows/notation.h"
 
 /* clang-format off */
@@ -23,6 +23,30 @@
                  {"none: the same with a fixed delay", GOODPUT, ALONE, REPORTED,                \
                   .trial = 2, .unit = CAPACITY}}}
 
+/* Chains, or batches of one item, one straight after another. */
+#define SINGLE_CAPACITY (1e6 / BATCH_KERNEL_US / (1 + 1.0 / BATCH_ITEMS_A_KERNEL))
+#define SINGLES(text, times, ...)                                                               \
+    VARIANT(text, EVGPU, .workload = BATCHED, .kernel_us = BATCH_KERNEL_US,                     \
+            .compute_streams = 1, .deadline_us = 60000, .rate = times * SINGLE_CAPACITY,        \
+            .depth = DEPTH_WITH_DEADLINES, .seconds = 0.5, .batch = 1, __VA_ARGS__)
+#define KEEPS_SERVING(text, number)                                                                   \
+    {text, GOODPUT, ALONE, AT_LEAST, 0.9, .trial = number, .unit = SINGLE_CAPACITY}
+#define CHAIN_OVERLOAD_ROW(name, place, times)                                                  \
+    {name, "Plain chains of 4.1 ms, a 60 ms timeout, " #times " times capacity", place,         \
+     .most_rounds = 3, .set_up_seconds = 0.1,                                                   \
+     .trials = {SINGLES("a launch", times, .way = AS_CHAINS),                                   \
+                SINGLES("4 KiB", times, .way = AS_CHAINS, .size = 4 * KIB),                     \
+                SINGLES("512 KiB", times, .way = AS_CHAINS, .size = 512 * KIB)},                \
+     .targets = {KEEPS_SERVING("in time: at least 0.9 of capacity", 0),                               \
+                 KEEPS_SERVING("the same with 4 KiB up and down", 1),                                 \
+                 KEEPS_SERVING("the same with 512 KiB", 2)}}
+#define KEYS_ROW(name, place)                                                                   \
+    {name, "Batches of one item and 4.1 ms, a 60 ms timeout, 10 times capacity", place,         \
+     .most_rounds = 3, .set_up_seconds = 0.1,                                                   \
+     .trials = {SINGLES("500 keys", 10, .keys = 500), SINGLES("one key", 10, .keys = 1)},       \
+     .targets = {KEEPS_SERVING("500 keys: at least 0.9 of capacity in time", 0),                      \
+                 KEEPS_SERVING("the same with one key", 1)}}
+
 #define LONE_ITEM_ROW(name, place)                                                              \
     {name, "One item on an idle device", place,                                                 \
      .trials = {VARIANT("item", EVGPU, .workload = BATCHED, .depth = 1),                        \
@@ -36,6 +60,9 @@
 static const struct row batching_rows[] = {
     OVERLOAD_ROW("overload-3", PLACE_CPU, 3),
     OVERLOAD_ROW("overload-10", PLACE_CPU, 10),
+    CHAIN_OVERLOAD_ROW("chain-overload-4", PLACE_CPU, 4),
+    CHAIN_OVERLOAD_ROW("chain-overload-10", PLACE_CPU, 10),
+    KEYS_ROW("overload-keys", PLACE_CPU),
     LONE_ITEM_ROW("lone-item", PLACE_CPU),
 
     {"item-cost", "Empty batches of 32, 256 items in flight", PLACE_CPU,
@@ -69,6 +96,9 @@ static const struct row batching_rows[] = {
 
     OVERLOAD_ROW("gpu-overload-3", PLACE_GPU, 3),
     OVERLOAD_ROW("gpu-overload-10", PLACE_GPU, 10),
+    CHAIN_OVERLOAD_ROW("gpu-chain-overload-4", PLACE_GPU, 4),
+    CHAIN_OVERLOAD_ROW("gpu-chain-overload-10", PLACE_GPU, 10),
+    KEYS_ROW("gpu-overload-keys", PLACE_GPU),
     LONE_ITEM_ROW("gpu-lone-item", PLACE_GPU),
 };
 /* clang-format on */

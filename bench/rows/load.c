@@ -1,6 +1,8 @@
 /* The rows of a server under real load: long chains, big copies, floods and bursts. */
 #include "rows/notation.h"
 
+#include <evgpu/evgpu.h>
+
 /* clang-format off */
 /* Kernels that sleep do not compete, so it is the streams that make the device a bottleneck. */
 #define LONG_CHAINS .workload = SCENARIO, .steps = 400, .kernel_us = 100, .compute_streams = 2
@@ -67,11 +69,30 @@
      .trials = {SCENE(container_run, NULL, .size = 512 * MIB)},                                 \
      .targets = {{"default limits on RAM under 512 MiB", LIMITS_MIB, ALONE, UNDER, 512}}}
 
+#define CLEARING(text, flags, bytes) SCENE(clearing_run, text, .way = (flags), .size = bytes)
+#define CLEARING_TRIALS(flags)                                                                  \
+    {CLEARING("4 KiB", flags, 4 * KIB),                                                         \
+     CLEARING("4 KiB, uncleared", flags | EVGPU_BUF_UNCLEARED, 4 * KIB),                        \
+     CLEARING("16 MiB", flags, 16 * MIB),                                                       \
+     CLEARING("16 MiB, uncleared", flags | EVGPU_BUF_UNCLEARED, 16 * MIB)}
+#define CLEARING_COSTS                                                                          \
+    {"none: 4 KiB, p50 over an uncleared one's", P50, OVER, REPORTED, .rivals = 1 << 1},        \
+    {"none: the same for 16 MiB", P50, OVER, REPORTED, .trial = 2}
+#define CLEARING_ROWS(prefix, place)                                                            \
+    {prefix "clear-device", "A kernel on new device scratch, one at a time", place,             \
+     .most_rounds = 3, .trials = CLEARING_TRIALS(EVGPU_BUF_DEVICE), .targets = {CLEARING_COSTS}}, \
+    {prefix "clear-host", "A download into new host scratch, one at a time", place,             \
+     .most_rounds = 3, .trials = CLEARING_TRIALS(EVGPU_BUF_HOST),                               \
+     .targets = {CLEARING_COSTS,                                                                \
+                 {"16 MiB keep the loop at most 50 us longer", SUBMIT_US, MINUS, AT_MOST, 50,   \
+                  .trial = 2}}}
+
 static const struct row load_rows[] = {
     DEADLINE_ROW("deadline", PLACE_CPU),
     URGENT_ROW("urgent", PLACE_CPU),
     ALL_DUE_ROW("all-due", PLACE_CPU, 0.7, ALL_DUE("loss", DEVICE_IS_LOST)),
     CONTAINER_ROW("container", PLACE_CPU),
+    CLEARING_ROWS("", PLACE_CPU),
 
     BIG_COPY_ROW("big-copy", PLACE_STAND_IN),
     EVBUFFER_ROW("evbuffer", PLACE_STAND_IN),
@@ -89,6 +110,7 @@ static const struct row load_rows[] = {
     ALL_DUE_ROW("gpu-all-due", PLACE_GPU, 4),
     POOL_ROW("gpu-pool", PLACE_GPU),
     CONTAINER_ROW("gpu-container", PLACE_GPU),
+    CLEARING_ROWS("gpu-", PLACE_GPU),
 };
 /* clang-format on */
 

@@ -59,8 +59,8 @@ static void start_chain(struct server *server, struct evhttp_request *request)
     size_t size = server->trial->size;
     uint32_t last = work_words(server->trial) - 1;
     struct evgpu_chain *chain = evgpu_chain_new(server->session.dev);
-    struct evgpu_buf *in = evgpu_scratch(chain, EVGPU_BUF_HOST, size);
-    struct evgpu_buf *out = evgpu_scratch(chain, EVGPU_BUF_HOST, size);
+    struct evgpu_buf *in = evgpu_scratch(chain, EVGPU_BUF_HOST | EVGPU_BUF_UNCLEARED, size);
+    struct evgpu_buf *out = evgpu_scratch(chain, EVGPU_BUF_HOST | EVGPU_BUF_UNCLEARED, size);
     struct exchange *exchange = server->free_exchanges;
     uint32_t *words;
 

@@ -17,7 +17,7 @@ enum { BARRIER_LIFTS, WRITER_ENDS, OFFLOADS_END, TIME_RUNS_OUT, DEVICE_IS_LOST }
 trial_fn all_due_run, idle_loss_run;
 
 trial_fn deadline_run, urgent_run;
-trial_fn pool_run, container_run;
+trial_fn pool_run, container_run, clearing_run;
 
 enum { STRIDED, LISTED, FLAT };
 trial_fn frame_run, list_run;
