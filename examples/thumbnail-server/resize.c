@@ -106,7 +106,9 @@ void resize_add_steps(const struct resizer *resizer, struct evgpu_chain *chain,
         step_y = -step_y;
     }
 
-    struct evgpu_buf *narrow = evgpu_scratch(chain, EVGPU_BUF_DEVICE, resize_scratch_bytes(resize));
+    /* The first kernel writes all of it. */
+    struct evgpu_buf *narrow =
+        evgpu_scratch(chain, EVGPU_BUF_DEVICE | EVGPU_BUF_UNCLEARED, resize_scratch_bytes(resize));
     struct evgpu_grid grid = grid_for(to.width, resize->decoded.height);
     uint32_t span = resize->reduction * to.width;
     uint64_t inverse = inverse_of(from.width);

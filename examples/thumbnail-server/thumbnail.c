@@ -97,8 +97,9 @@ static void on_room(struct request *request)
     struct evgpu_chain *chain = evgpu_chain_new(request->loop->device);
     struct evgpu_buf *photo = evgpu_scratch(chain, EVGPU_BUF_HOST, large);
     struct evgpu_buf *input = evgpu_scratch(chain, EVGPU_BUF_DEVICE, large);
-    struct evgpu_buf *output = evgpu_scratch(chain, EVGPU_BUF_DEVICE, small);
-    struct evgpu_buf *thumbnail = evgpu_scratch(chain, EVGPU_BUF_HOST, small);
+    /* A kernel and a download write every byte of these two, whatever the client has sent. */
+    struct evgpu_buf *output = evgpu_scratch(chain, EVGPU_BUF_DEVICE | EVGPU_BUF_UNCLEARED, small);
+    struct evgpu_buf *thumbnail = evgpu_scratch(chain, EVGPU_BUF_HOST | EVGPU_BUF_UNCLEARED, small);
     struct evgpu_arg to_decode[] = {EVGPU_OUT(photo)};
     struct evgpu_arg to_encode[] = {EVGPU_IN(thumbnail)};
 
