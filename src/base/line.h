@@ -12,7 +12,8 @@
 
 /* A rank is one word, and the lower goes first. From the top: 8 bits of priority, inverted; a bit
  * for one that is passed over, since it would be too late; a serial number; and a bit that is set
- * while its owner is in a line's tree. */
+ * while its owner is in a line's tree. Of those that are passed over the youngest has the best
+ * chance, so their serial numbers are inverted too. */
 #define RANK_SHIFT 56
 #define RANK_LATE ((uint64_t)1 << 55)
 #define RANK_IN_TREE ((uint64_t)1)
@@ -43,9 +44,20 @@ static inline int rank_priority(uint64_t rank)
     return MAX_PRIORITY + 1 - (int)(rank >> RANK_SHIFT);
 }
 
+/* Both leave out RANK_IN_TREE. */
+static inline uint64_t rank_on_time(uint64_t rank)
+{
+    return (rank & RANK_LATE ? rank ^ (2 * RANK_LATE - 1) : rank) & ~RANK_IN_TREE;
+}
+
+static inline uint64_t rank_late(uint64_t rank)
+{
+    return rank_on_time(rank) ^ (2 * RANK_LATE - 2);
+}
+
 static inline uint64_t rank_serial(uint64_t rank)
 {
-    return (rank & (RANK_LATE - 1)) >> 1;
+    return (rank_on_time(rank) & (RANK_LATE - 1)) >> 1;
 }
 
 static inline uint64_t rank_with_priority(uint64_t rank, int priority)

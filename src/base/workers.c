@@ -69,7 +69,7 @@ static struct job *next_job(struct workers *workers, uint64_t *time)
 
         if (!job->latest || job->ticket.rank & RANK_LATE || job->latest >= clock_now())
             return job;
-        make_due(workers, job, (job->ticket.rank | RANK_LATE) & ~RANK_IN_TREE);
+        make_due(workers, job, rank_late(job->ticket.rank));
     }
     *time = first ? first->key : NEVER;
     return NULL;

@@ -148,7 +148,7 @@ static inline int chain_priority(const struct evgpu_chain *chain)
 /* For a line other than the scheduler's. */
 static inline uint64_t chain_rank(const struct evgpu_chain *chain)
 {
-    return chain->ticket.rank & ~(RANK_IN_TREE | RANK_LATE);
+    return rank_on_time(chain->ticket.rank);
 }
 
 static inline void chain_make_due(struct evgpu_chain *chain)

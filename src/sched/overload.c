@@ -5,12 +5,20 @@
 #include "sched/overload.h"
 
 #define OVERLOAD_MEMORY SECOND
+#define OVERLOAD_MARGIN 3
 #define STEPS_ADDED_UP 64 /* the rest of a long chain is taken to be like those */
 
 /* With a margin. */
 static uint64_t allow(uint64_t time)
 {
     return time + time / 3;
+}
+
+/* For a time that depends on other chains, and so varies more. In overload there are chains to
+ * spare, and one that only just fits is a poor choice. */
+static uint64_t allow_in_a_crowd(const struct evgpu_device *dev, uint64_t time, uint64_t now)
+{
+    return now <= dev->streams.overloaded_until ? OVERLOAD_MARGIN * time : allow(time);
 }
 
 static uint64_t time_from(const struct step *step, uint64_t now)
@@ -25,15 +33,22 @@ static uint64_t time_from(const struct step *step, uint64_t now)
     return time * left / max_u64(count, 1);
 }
 
+/* 0 if it is never passed over. */
+static uint64_t deadline_of(const struct evgpu_chain *chain)
+{
+    return chain->needed ? 0 : chain->op.timeout.key;
+}
+
 uint64_t evg_latest_start(const struct step *step)
 {
-    const struct evgpu_chain *chain = chain_of(step);
-    uint64_t deadline = chain->op.timeout.key;
+    uint64_t deadline = deadline_of(chain_of(step));
 
-    if (!deadline || chain->needed)
+    if (!deadline)
         return 0;
-    return deadline -
-           min_u64(deadline - 1, allow(time_from(step, loop_now(device_loop(step->dev)))));
+
+    uint64_t now = loop_now(device_loop(step->dev));
+
+    return deadline - min_u64(deadline - 1, allow_in_a_crowd(step->dev, time_from(step, now), now));
 }
 
 void evg_note_overload(struct evgpu_device *dev)
@@ -69,11 +84,15 @@ bool evg_holds_back(struct step *step, const struct evgpu_stream *stream)
     }
 
     /* While it has to wait anyway, the stream's backlog says nothing about its own turn. */
-    uint64_t latest = stream_has_room(stream, chain_priority(chain)) ? evg_latest_start(step) : 0;
-
-    if (!latest || now + (stream_load(stream) ? allow(time_ahead(stream, now)) : 0) <= latest)
+    if (!deadline_of(chain) || !stream_has_room(stream, chain_priority(chain)))
         return false;
-    chain->ticket.rank |= RANK_LATE;
-    evg_note_overload(dev);
+
+    uint64_t ahead = stream_load(stream) ? time_ahead(stream, now) : 0;
+
+    if (now + allow_in_a_crowd(dev, ahead, now) + allow(time_from(step, now)) <= deadline_of(chain))
+        return false;
+    chain->ticket.rank = rank_late(chain->ticket.rank);
+    if (!dev->streams.overloaded_until) /* only timeouts prolong it, or it would feed itself */
+        evg_note_overload(dev);
     return stream_load(stream);
 }

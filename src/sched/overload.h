@@ -6,7 +6,8 @@
 
 /* A chain of the device's has timed out, or would have. */
 void evg_note_overload(struct evgpu_device *dev);
-/* The time after which it is no use to start the step; 0 if there is none. */
+/* The time after which a step that waits for a worker or a piece is passed over; 0 if there is
+ * none. */
 uint64_t evg_latest_start(const struct step *step);
 bool evg_holds_back(struct step *step, const struct evgpu_stream *stream);
 

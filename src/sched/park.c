@@ -22,7 +22,7 @@ void evg_chain_reconsider(struct evgpu_chain *chain)
         return;
     if (chain->cursor)
         evg_chain_wake(chain); /* first, since a line is ordered by the rank */
-    chain->ticket.rank &= ~RANK_LATE;
+    chain->ticket.rank = rank_on_time(chain->ticket.rank);
 }
 
 /* A barred chain waits for the barrier, so the loan goes on to that. */

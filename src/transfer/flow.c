@@ -192,7 +192,7 @@ static void deal(struct supply *supply, struct list *ended)
         if (evg_flow_stops(flow) || flow->pieces >= max_pieces(flow))
             step_aside(flow, ended);
         else if (has_turned_late(flow))
-            rerank(flow, flow->ticket.rank | RANK_LATE);
+            rerank(flow, rank_late(flow->ticket.rank));
         else if (flow->route == ROUTE_STREAM && supply->shares + flow->shares > CHANNEL_SHARES)
             return;
         else

@@ -47,7 +47,7 @@ static void plan_relay(struct piece *piece, struct list *relays)
                                  .ended = end_relay,
                                  .rest = piece->stretch,
                                  .route = ROUTE_UP,
-                                 .ticket.rank = flow->ticket.rank & ~(RANK_IN_TREE | RANK_LATE)};
+                                 .ticket.rank = rank_on_time(flow->ticket.rank)};
     list_append(relays, &piece->link);
 }
 

@@ -54,6 +54,8 @@ OVERLOAD = [
     Plant("arrival-goes-before-its-timeout", "evg_note_overload", returns(),
           "cpu overload/"
           "once_one_has_timed_out_a_busy_stream_takes_none_that_would_be_late_behind_it"),
+    Plant("oldest-late-chain-first", "rank_late", returns("rank_on_time(rank) | RANK_LATE"),
+          "cpu overload/of_chains_that_would_all_be_late_the_youngest_goes_first"),
     Plant("new-key-has-no-time", "evg_waiting_learn", call("evg_estimate_learn", nth=1),
           "cpu overload/a_key_that_has_never_run_is_taken_to_be_as_slow_as_the_others"),
     Plant("one-timeout-shrinks-all", "shrink", condition("timed_count", "queue->patience"),

@@ -56,18 +56,25 @@ static struct outcome *submit_hopeless(struct evgpu_chain *chain, step_fn *step,
 
 /* ---- Chains in line for one stream, or for one worker ---- */
 
+/* Gives the gate that frees the stream or the worker. */
+static struct gate *open_busy(step_fn *step, uint32_t depth)
+{
+    struct gate *busy = gate_new();
+
+    fixture_open(OPTS(.worker_threads = 1),
+                 DEVICE_OPTS(.compute_streams = 1, .stream_depth = depth));
+    teach(step);
+    submit(step(chain_new(), busy));
+    reach(busy);
+    return busy;
+}
+
 enum twist { NONE, MORE_TIME, NEEDED };
 
 /* Whether a hopeless chain lets a younger one go first. */
 static bool is_passed_over(step_fn *step, enum twist twist)
 {
-    struct gate *busy = gate_new(), *hopeless = gate_new(), *younger = gate_new();
-
-    fixture_open(OPTS(.worker_threads = 1), DEVICE_OPTS(.compute_streams = 1, .stream_depth = 1));
-    teach(step);
-    submit(step(chain_new(), busy));
-    reach(busy);
-
+    struct gate *busy = open_busy(step, 1), *hopeless = gate_new(), *younger = gate_new();
     struct evgpu_buf *x = host_buf(SMALL);
     struct evgpu_chain *chain = step(chain_new(), hopeless);
 
@@ -109,6 +116,29 @@ TEST_BARE(overload, a_chain_keeps_its_turn_if_it_gets_more_time_or_another_waits
     for (enum twist twist = MORE_TIME; twist <= NEEDED; twist++) {
         cr_assert(!is_passed_over(step_gate, twist));
         cr_assert(!is_passed_over(step_host_gate, twist));
+    }
+}
+
+TEST_BARE(overload, of_chains_that_would_all_be_late_the_youngest_goes_first)
+{
+    for (int i = 0; i < 2; i++) {
+        step_fn *step = i ? step_gate : step_host_gate;
+        struct gate *busy = open_busy(step, 2), *older = gate_new(), *younger = gate_new();
+
+        /* After a timeout, a busy stream takes no chain before its own timeout is known. */
+        ends_with(submit_within(step_host_gate(chain_behind(busy), busy), 0), EVGPU_ETIMEDOUT);
+
+        struct outcome *chains[] = {submit_hopeless(chain_new(), step, older),
+                                    submit_hopeless(chain_new(), step, younger)};
+
+        settle();
+        gate_open(busy);
+        RUN_UNTIL(gate_entered(older) || gate_entered(younger));
+        needs_what_was_taught();
+        cr_assert_eq(gate_entered(older), 0);
+        cancel(chains[0]);
+        cancel(chains[1]);
+        fixture_close();
     }
 }
 
