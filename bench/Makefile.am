@@ -62,7 +62,8 @@ endif
 
 if HAVE_CUDA
 libbench_la_SOURCES += device/cuda_driver.c device/cuda_driver.h peers/cuda.c \
-	workloads/ahead.c workloads/big_copy.c workloads/break_even.c workloads/waiting.c
+	workloads/ahead.c workloads/big_copy.c workloads/break_even.c workloads/library.c \
+	workloads/waiting.c
 AM_CPPFLAGS += $(CUDA_CPPFLAGS)
 endif
 

@@ -40,6 +40,8 @@ static struct evgpu_chain *add_batch(struct evgpu_chain *chain, size_t count)
 
     if (count > self.most_items)
         trial_fail("wrong result: a batch of %zu", count);
+    if (self.trial.uneven)
+        us = (size_t)((double)us * (0.1 + 1.8 * drand48()));
     if (us)
         session_sleep(&self.session, chain, (uint32_t)us);
     else

@@ -36,10 +36,13 @@
      .most_rounds = 3, .set_up_seconds = 0.1,                                                   \
      .trials = {SINGLES("a launch", times, .way = AS_CHAINS),                                   \
                 SINGLES("4 KiB", times, .way = AS_CHAINS, .size = 4 * KIB),                     \
-                SINGLES("512 KiB", times, .way = AS_CHAINS, .size = 512 * KIB)},                \
+                SINGLES("512 KiB", times, .way = AS_CHAINS, .size = 512 * KIB),                 \
+                SINGLES("uneven", times, .way = AS_CHAINS, .uneven = true)},                    \
      .targets = {KEEPS_SERVING("in time: at least 0.9 of capacity", 0),                               \
                  KEEPS_SERVING("the same with 4 KiB up and down", 1),                                 \
-                 KEEPS_SERVING("the same with 512 KiB", 2)}}
+                 KEEPS_SERVING("the same with 512 KiB", 2),                                    \
+                 {"none: the same with kernels of 0.1 to 1.9 times that", GOODPUT, ALONE,       \
+                  REPORTED, .trial = 3, .unit = SINGLE_CAPACITY}}}
 #define KEYS_ROW(name, place)                                                                   \
     {name, "Batches of one item and 4.1 ms, a 60 ms timeout, 10 times capacity", place,         \
      .most_rounds = 3, .set_up_seconds = 0.1,                                                   \
@@ -56,6 +59,11 @@
 /* Batches of 8, so that those of the shorter line are full too. */
 #define WAITING(text, count)                                                                    \
     VARIANT(text, EVGPU, .workload = BATCHED, .depth = count, .keys = 1000, .batch = 8)
+
+#define LIBRARY_WORK "150 library calls and 150 launches, as a graph and as a plain chain"
+#define LIBRARY_TRIALS                                                                          \
+    {SCENE(library_run, "graph", .steps = 150, .way = RECORDED),                                \
+     SCENE(library_run, "chain", .steps = 150, .way = PLAIN)}
 
 static const struct row batching_rows[] = {
     OVERLOAD_ROW("overload-3", PLACE_CPU, 3),
@@ -80,6 +88,13 @@ static const struct row batching_rows[] = {
      .trials = {TRIAL(GRAPH, MODEL, .depth = 4), TRIAL(EVGPU, MODEL, .depth = 4)},
      .targets = {{"at most 4 driver calls a run", DRIVER_CALLS_PER_CHAIN, ALONE, AT_MOST, 4},
                  {"the loop's time at most 0.1 of the chain's", SUBMIT_US, OVER, AT_MOST, 0.1}}},
+
+    {"library-graph", LIBRARY_WORK, PLACE_STAND_IN, .most_rounds = 3, .trials = LIBRARY_TRIALS,
+     .targets = {{"at most 4 driver calls a run", DRIVER_CALLS_PER_CHAIN, ALONE, AT_MOST, 4},
+                 {"none: the plain chain's", DRIVER_CALLS_PER_CHAIN, ALONE, REPORTED, .trial = 1}}},
+
+    {"gpu-library-graph", LIBRARY_WORK, PLACE_GPU, .most_rounds = 3, .trials = LIBRARY_TRIALS,
+     .targets = {{"none: the graph's rate over the plain chain's", RATE, OVER, REPORTED}}},
 
     {"gpu-graph", "76 empty launches of 7 arguments as a graph, 16 in flight", PLACE_GPU,
      .trials = {TRIAL(GRAPH, MODEL, .depth = 16), TRIAL(EVGPU, MODEL, .depth = 16),

@@ -55,6 +55,7 @@
 #define unattended_run NULL
 #define cancel_run NULL
 #define irregular_run NULL
+#define library_run NULL
 #define waiting_run NULL
 #endif
 #ifndef HAVE_LIBUV

@@ -30,6 +30,8 @@ trial_fn file_run;
 /* These call the CUDA driver themselves, so a build without it has none of them. */
 enum { OUR_KERNEL, CALLERS_STREAM, CALLERS_EVENT };
 trial_fn waiting_run;
+enum { PLAIN, RECORDED };
+trial_fn library_run;
 trial_fn big_copy_run, break_even_run, irregular_run, unattended_run, cancel_run;
 
 #endif
