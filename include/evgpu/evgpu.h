@@ -130,7 +130,8 @@ int evgpu_cancel(struct evgpu *gpu, evgpu_id id);
  * before evgpu_free() begins, or else before id's done returns. */
 int evgpu_request_cancel(struct evgpu *gpu, evgpu_id id);
 /* Cancels id with EVGPU_ETIMEDOUT if it is still pending this long from now. Replaces an
- * earlier timeout. EVGPU_ENOENT if it has ended, or was cancelled or timed out. */
+ * earlier timeout. EVGPU_ENOENT if it has ended, or was cancelled or timed out. A chain that would
+ * time out before it ended is passed over while another of its priority could run in its place. */
 int evgpu_set_timeout(struct evgpu *gpu, evgpu_id id, uint64_t microseconds);
 
 /* ---- Devices and streams ---- */
@@ -154,7 +155,8 @@ int evgpu_device_count(const char *kind);
 /* name: "cuda:0", "cuda", "opencl:0", "opencl" or "cpu". NULL takes $EVGPU_DEVICE, else the
  * first CUDA GPU, else, on a machine that has none, the CPU. A broken driver is an error, as
  * is a GPU if evgpu was built without CUDA. Each call gives a separate device, with its own streams
- * and limits. Blocks. */
+ * and limits. The default limits of a process's devices fit their memory together, so they change
+ * as others open and close. Blocks. */
 int evgpu_device_open(struct evgpu *gpu, const char *name, const struct evgpu_device_opts *opts,
                       struct evgpu_device **out);
 const char *evgpu_device_name(const struct evgpu_device *dev);     /* "cuda:0" */
@@ -219,8 +221,8 @@ enum {
 
 /* Succeeds at once below the limit, which counts sizes rounded up to 256, unless scattered
  * buffers keep all the memory that the pool may take: that is EVGPU_EAGAIN too. If the pool has
- * to grow, chains that use the buffer wait for that. Aligned to 256; host
- * buffers are pinned. Size 0 is allowed, and still orders the steps that declare it. */
+ * to grow, chains that use the buffer wait for that. Aligned to 256; host buffers are pinned.
+ * Size 0 is allowed, and still orders the steps that declare it. */
 int evgpu_buf_new(struct evgpu_device *dev, unsigned flags, size_t size, struct evgpu_buf **out);
 /* Borrows the caller's memory until release (which may be NULL) is called. A status of
  * EVGPU_ELOST there means that the device faulted while using it. */
@@ -497,10 +499,9 @@ void evgpu_fill(struct evgpu_chain *chain, struct evgpu_buf *dst, size_t offset,
  * host's addresses. */
 void evgpu_launch(struct evgpu_chain *chain, struct evgpu_kernel *kernel,
                   const struct evgpu_grid *grid, const struct evgpu_arg *args, size_t count);
-/* From here on buf is as if new. A device buffer from the pool gets other memory if there
- * is room, so that the next write need not wait for earlier readers; both blocks count
- * against the limit until those have ended. One that is partitioned, shareable or a graph's
- * keeps its memory. */
+/* From here on buf is as if new. A device buffer from the pool gets other memory if that can be
+ * spared, so that the next write need not wait for earlier readers; both blocks count against the
+ * limit until those have ended. One that is partitioned, shareable or a graph's keeps its memory. */
 void evgpu_discard(struct evgpu_chain *chain, struct evgpu_buf *buf);
 /* The same for whole parts of a partitioned buffer; any other range is EVGPU_EINVAL. */
 void evgpu_discard_range(struct evgpu_chain *chain, struct evgpu_buf *buf, size_t offset,
