@@ -109,6 +109,8 @@ enum figure {
     UNATTENDED,
     FIRST_UNATTENDED,
     RUN_AFTER_CANCEL,
+    ITEMS_A_BATCH,
+    IDLE_PERCENT,
     FIGURES
 };
 

@@ -52,6 +52,8 @@ static const char *const figure_keys[FIGURES] = {
     [UNATTENDED] = "run_unattended",
     [FIRST_UNATTENDED] = "first_run_unattended",
     [RUN_AFTER_CANCEL] = "run_after_cancel",
+    [ITEMS_A_BATCH] = "items_per_batch",
+    [IDLE_PERCENT] = "idle_percent",
 };
 
 static const struct {

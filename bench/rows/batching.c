@@ -1,5 +1,7 @@
-/* The rows of graphs, of the batcher and of overload. */
+/* The rows of graphs, of the batcher, of overload and of decoding. */
 #include "rows/notation.h"
+
+#include <evgpu/evgpu.h>
 
 /* clang-format off */
 #define MODEL .workload = LONG, .steps = 76
@@ -65,6 +67,19 @@
     {SCENE(library_run, "graph", .steps = 150, .way = RECORDED),                                \
      SCENE(library_run, "chain", .steps = 150, .way = PLAIN)}
 
+#define DECODING(text, sequences, pages, slots, ...)                                            \
+    SCENE(decoding_run, text, .depth = sequences, .steps = pages, .way = slots, __VA_ARGS__)
+#define KEPT_ROW(name, place)                                                                   \
+    {name, "16 kept sequences, in steps of 2 ms", place, .most_rounds = 3,                      \
+     .set_up_seconds = 0.1,                                                                     \
+     .trials = {DECODING("two slots", 16, 8, 2, .kernel_us = 2000),                             \
+                DECODING("one slot", 16, 8, 1, .kernel_us = 2000)},                             \
+     .targets = {{"two slots: all 16 in each batch", ITEMS_A_BATCH, ALONE, AT_LEAST, 16},       \
+                 {"a step takes no longer than with one", NS_PER_CHAIN, OVER, AT_MOST, 1}}}
+#define BETWEEN_STEPS_WORK "256 kept sequences of 64 pages, in steps of 2 ms"
+#define BETWEEN_STEPS {DECODING(NULL, 256, 64, 2, .kernel_us = 2000, .seconds = 0.5)}
+#define IDLE_SHARE {"the device is idle under 2% of the time", IDLE_PERCENT, ALONE, UNDER, 2}
+
 static const struct row batching_rows[] = {
     OVERLOAD_ROW("overload-3", PLACE_CPU, 3),
     OVERLOAD_ROW("overload-10", PLACE_CPU, 10),
@@ -83,6 +98,19 @@ static const struct row batching_rows[] = {
      .trials = {WAITING("1,000,000", 1000000), WAITING("10,000", 10000)},
      .targets = {{"time per item within 3 times", NS_PER_CHAIN, OVER, AT_MOST, 3}}},
 
+    {"groups", "Empty steps of 256 sequences, from 8 to 512 pages each", PLACE_CPU,
+     .most_rounds = 3, .set_up_seconds = 0.1,
+     .trials = {DECODING("512 pages", 256, 512, 2, .wait = EVGPU_WAIT_SLEEP),
+                DECODING("8 pages", 256, 8, 2, .wait = EVGPU_WAIT_SLEEP)},
+     .targets = {{"the loop's time for a step under 1.5 times", SUBMIT_US, OVER, UNDER, 1.5}}},
+    KEPT_ROW("kept", PLACE_CPU),
+
+    {"decoding", BETWEEN_STEPS_WORK, PLACE_STAND_IN, .most_rounds = 3, .set_up_seconds = 0.1,
+     .trials = BETWEEN_STEPS,
+     .targets = {IDLE_SHARE,
+                 {"at most 6 driver calls a step", DRIVER_CALLS_PER_CHAIN, ALONE, AT_MOST, 6},
+                 {"none: those without queries", CALLS_WITHOUT_QUERIES, ALONE, REPORTED}}},
+
     {"graph", "76 launches of 7 arguments, as a graph and as a plain chain", PLACE_STAND_IN,
      .most_rounds = 3,
      .trials = {TRIAL(GRAPH, MODEL, .depth = 4), TRIAL(EVGPU, MODEL, .depth = 4)},
@@ -91,6 +119,7 @@ static const struct row batching_rows[] = {
 
     {"library-graph", LIBRARY_WORK, PLACE_STAND_IN, .most_rounds = 3, .trials = LIBRARY_TRIALS,
      .targets = {{"at most 4 driver calls a run", DRIVER_CALLS_PER_CHAIN, ALONE, AT_MOST, 4},
+                 {"none: those without queries", CALLS_WITHOUT_QUERIES, ALONE, REPORTED},
                  {"none: the plain chain's", DRIVER_CALLS_PER_CHAIN, ALONE, REPORTED, .trial = 1}}},
 
     {"gpu-library-graph", LIBRARY_WORK, PLACE_GPU, .most_rounds = 3, .trials = LIBRARY_TRIALS,
@@ -108,6 +137,10 @@ static const struct row batching_rows[] = {
      .trials = {RUN(break_even_run, NULL, CUDA_GRAPH, .workload = SCENARIO, .steps = 32,
                     .seconds = 2)},
      .targets = {{"none: the length from which a graph pays", GRAPH_PAYS_FROM, ALONE, REPORTED}}},
+
+    KEPT_ROW("gpu-kept", PLACE_GPU),
+    {"gpu-decoding", BETWEEN_STEPS_WORK, PLACE_GPU, .most_rounds = 3, .set_up_seconds = 0.1,
+     .trials = BETWEEN_STEPS, .targets = {IDLE_SHARE}},
 
     OVERLOAD_ROW("gpu-overload-3", PLACE_GPU, 3),
     OVERLOAD_ROW("gpu-overload-10", PLACE_GPU, 10),

@@ -22,7 +22,7 @@ trial_fn pool_run, container_run, clearing_run;
 enum { STRIDED, LISTED, FLAT };
 trial_fn frame_run, list_run;
 
-trial_fn parts_run, weights_run, async_run;
+trial_fn parts_run, weights_run, async_run, decoding_run;
 
 enum { UPWARD, DOWNWARD };
 trial_fn file_run;
