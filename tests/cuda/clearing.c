@@ -24,19 +24,34 @@ static void run_request(unsigned flags, size_t size)
     holds(host, 2);
 }
 
-STANDIN_TEST(clearing, costs_an_upload_launch_and_download_in_place_no_call)
+static uint64_t events_and_waits(void)
 {
-    uint64_t events = 0, waits = 0;
+    return driver_count("cuEventRecord") + driver_count("cuStreamWaitEvent");
+}
 
-    for (unsigned flags = 0; flags <= EVGPU_BUF_UNCLEARED; flags += EVGPU_BUF_UNCLEARED) {
-        run_request(flags, 4 * KIB);
-        run_request(flags, MIB);
-        events = driver_count("cuEventRecord") - events;
-        waits = driver_count("cuStreamWaitEvent") - waits;
-    }
+/* On a new handle, since what it has learnt of a kernel changes the number of events. */
+static uint64_t events_and_waits_of_requests(unsigned flags)
+{
+    driver_set("");
+    fixture_open(NULL, NULL);
+
+    uint64_t before = events_and_waits();
+
+    run_request(flags, 4 * KIB);
+    run_request(flags, MIB);
+
+    uint64_t count = events_and_waits() - before;
+
+    fixture_close();
+    return count;
+}
+
+TEST_BARE(clearing, costs_an_upload_launch_and_download_in_place_no_call)
+{
+    uint64_t uncleared = events_and_waits_of_requests(EVGPU_BUF_UNCLEARED);
+
+    cr_assert_eq(events_and_waits_of_requests(0), uncleared);
     cr_assert_eq(fills(), 0);
-    cr_assert(2 * events == driver_count("cuEventRecord") &&
-              2 * waits == driver_count("cuStreamWaitEvent"));
 }
 
 STANDIN_TEST(clearing, is_not_needed_before_anything_else_that_covers_the_buffer)

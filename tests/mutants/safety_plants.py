@@ -23,10 +23,11 @@ CLEARING = [
           "cuda clearing/costs_an_upload_launch_and_download_in_place_no_call"),
     Plant("host-memory-not-cleared", "memory/pool/occupy", call("evg_dirt_clear"), HOST),
     Plant("washer-clears-nothing", "memory/wash/run", call("memset"), HOST),
-    Plant("recalled-block-counts-as-washed", "memory/wash/skip", call("evg_dirt_add"), HOST),
+    Plant("recalled-block-counts-as-washed", "memory/wash/skip", call("evg_dirt_add"),
+          "cpu cleared/a_host_buffer_whose_memory_the_worker_did_not_get_to"),
     Plant("loop-clears-big-buffers", "is_worth_washing", returns("false"),
           "cpu cleared/a_big_host_buffer_by_a_worker_and_a_small_one_by_the_loop"),
-    Plant("host-discard-leaves-the-bytes", "evgpu_discard", call("buf_is_cleared", "false"),
+    Plant("host-discard-leaves-the-bytes", "steps/discard/add", call("buf_is_cleared", "false"),
           "cpu cleared/a_host_buffer_by_a_discard_in_its_turn"),
 ]
 

@@ -439,6 +439,23 @@ TEST_WITH(cleared, a_host_buffer_of_any_size_at_once_whoever_had_its_memory, .ho
         evgpu_buf_unref(live[i]);
 }
 
+/* An uncleared buffer does not wait for the worker, but takes its queue back. */
+TEST(cleared, a_host_buffer_whose_memory_the_worker_did_not_get_to)
+{
+    struct evgpu_buf *bufs[16];
+
+    for (int round = 0; round < 3; round++) {
+        for (size_t i = 0; i < COUNT(bufs); i++) {
+            bufs[i] = host_buf(MIB);
+            assert_ink_then_zeros(evgpu_buf_data(bufs[i]), MIB, 0, "reused");
+            memset(evgpu_buf_data(bufs[i]), DIRT, MIB);
+        }
+        for (size_t i = 0; i < COUNT(bufs); i++)
+            drop(bufs[i]);
+        drop(pool_buf(EVGPU_BUF_HOST | EVGPU_BUF_UNCLEARED, 8 * MIB));
+    }
+}
+
 TEST(cleared, a_big_host_buffer_by_a_worker_and_a_small_one_by_the_loop)
 {
     drop(host_words(100 * KIB, 7));
