@@ -166,6 +166,9 @@ void evg_idle_add(struct idle_slabs *idle, struct slab *slab)
     evg_tree_add(slab->idle_tree, &slab->idle_node, slab->be.size);
     list_append(&idle->by_age, &slab->idle_link);
     idle->size += slab->be.size;
+    if (slab->coming)
+        idle->coming -= slab->be.size;
+    slab->coming = false;
     if (first || is_over_budget(idle))
         schedule_reaper(idle);
     unlock(idle);

@@ -14,6 +14,7 @@ struct idle_slabs {
     /* Active and idle slabs beyond this many bytes are not worth sparing a busy GPU for. */
     _Atomic uint64_t budget;
     const _Atomic uint64_t *active_size;
+    _Atomic uint64_t coming;   /* bytes of slabs that are no longer active, and are being washed */
     pthread_mutex_t releasing; /* held while a slab is given back, so never by a running loop */
 
     pthread_mutex_t lock;        /* guards what follows; never held across a driver call */
@@ -51,7 +52,7 @@ static inline uint64_t idle_allowance(const struct idle_slabs *idle)
 {
     uint64_t budget = atomic_load(&idle->budget);
 
-    return budget - min_u64(budget, atomic_load(idle->active_size));
+    return budget - min_u64(budget, atomic_load(idle->active_size) + atomic_load(&idle->coming));
 }
 
 #endif

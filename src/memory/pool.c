@@ -209,8 +209,10 @@ static int grow_for(struct pool *pool, struct block *block, bool single, struct 
 /* Whether there is room for fresh pages beside those that are being washed. */
 static bool may_grow_meanwhile(const struct pool *pool, const struct block *block)
 {
-    return slab_set_active_size(&pool->slabs) + pool->washer.size + block->size <=
-           min_u64(pool->slabs.idle.budget, 2 * max_u64(pool->peak, block->size) + pool->slab_size);
+    return slab_size_for(pool, block->size, needs_own_slab(pool, block->size)) <=
+               idle_allowance(&pool->slabs.idle) &&
+           slab_set_active_size(&pool->slabs) + pool->washer.size + block->size <=
+               2 * max_u64(pool->peak, block->size) + pool->slab_size;
 }
 
 static bool cut_from_washer(struct pool *pool, struct block *block, bool single)

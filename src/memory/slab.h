@@ -28,6 +28,7 @@ struct slab {
     bool reserve;        /* it stays when it is empty */
     bool single;         /* it has one block, and what is left of it is offered to no other */
     bool idle;           /* it is empty, and has been handed to the set's idle slabs */
+    bool coming;         /* it is counted among those that are on their way there */
     bool imported;       /* another slab's memory, which this set does not count */
     struct share *share; /* NULL unless its block is shareable */
     uint64_t *dirt;      /* see dirt.h; NULL unless it is in the host's memory */

@@ -226,8 +226,9 @@ void evg_slab_withdraw(struct range *range)
 
     INVARIANT(slab->single && slab->state == SLAB_READY && !slab->share);
     evg_range_give_back(range);
+    slab->set->idle.coming += slab->be.size;
     slab->set->active_size -= slab->be.size;
-    slab->idle = true;
+    slab->idle = slab->coming = true;
 }
 
 void evg_slab_regrow(struct slab *slab)
