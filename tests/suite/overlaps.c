@@ -50,6 +50,15 @@ static struct evgpu_chain *step_write(struct evgpu_chain *chain, struct evgpu_bu
     return step_copy(chain, buf, device_words(evgpu_buf_size(buf), value));
 }
 
+/* By a step, even if it is on the host. */
+static void reads_as(struct evgpu_buf *buf, uint32_t value)
+{
+    struct evgpu_buf *seen = device_buf(evgpu_buf_size(buf));
+
+    run(step_copy(chain_new(), seen, buf));
+    holds(seen, value);
+}
+
 /* Until the gate opens. */
 static struct outcome *write_late(struct evgpu_buf *buf, uint32_t value, struct gate *gate)
 {
@@ -65,8 +74,8 @@ static void read_after_write(void)
 
     struct outcome *reader = submit(step_copy(chain_new(), seen, piece(4, 5)));
 
-    holds(piece(0, 1), 1);
-    holds(piece(5, 8), 1);
+    reads_as(piece(0, 1), 1);
+    reads_as(piece(5, 8), 1);
     still_waits(reader);
     gate_open(gate);
     holds(seen, 2);
@@ -84,7 +93,7 @@ static void write_after_read_and_write(void)
 
     submit(step_copy(chain_behind(reading), seen, piece(0, 2)));
     write_late(piece(6, 8), 2, writing);
-    holds(piece(1, 3), 1);
+    reads_as(piece(1, 3), 1);
 
     struct outcome *writer = submit(step_write(chain_new(), piece(1, 8), 3));
 
@@ -92,7 +101,7 @@ static void write_after_read_and_write(void)
     still_waits(writer);
     gate_open(reading);
     holds(seen, 1);
-    holds(piece(6, 8), 3);
+    reads_as(piece(6, 8), 3);
 }
 
 TEST_BARE(overlaps, a_write_waits_for_reads_and_writes_but_reads_share)
@@ -114,9 +123,9 @@ static void spoiling(void)
     drain();
     gives(evgpu_buf_status(across), EVGPU_EDEPEND);
     gives(evgpu_buf_status(piece(1, 3)), EVGPU_EDEPEND);
-    holds(piece(6, 8), 1);
+    reads_as(piece(6, 8), 1);
     run(step_write(chain_new(), written, 3));
-    holds(inside, 3);
+    reads_as(inside, 3);
     gives(evgpu_buf_mark_valid(across), 0);
     gives(evgpu_buf_status(across), 0);
 }
@@ -199,7 +208,7 @@ static void copy_onto_itself(void)
 
     evgpu_copy_range(chain, low, 0, high, 0, SMALL);
     run(chain);
-    holds(piece(0, 1), 2);
+    reads_as(piece(0, 1), 2);
 }
 
 TEST_BARE(overlaps, a_copy_between_two_is_refused_where_it_would_overwrite_its_source)

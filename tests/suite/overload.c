@@ -165,9 +165,10 @@ TEST_WITH(overload, once_one_has_timed_out_a_busy_stream_takes_none_that_would_b
     cancel(late);
 }
 
+/* It starts in a dispatch, so after its timeout has been set. */
 static struct evgpu_chain *upload(size_t size)
 {
-    return step_copy(chain_new(), device_buf(size),
+    return step_copy(step_return(chain_new(), 0), device_buf(size),
                      wrap(EVGPU_BUF_HOST, memory_new(size), size, NULL));
 }
 
@@ -182,10 +183,12 @@ TEST(overload, a_copy_whose_chain_would_be_late_lets_a_younger_one_have_the_stag
     RUN_UNTIL(standin()->count("cuMemcpyHtoDAsync") >= 2);
     settle();
 
-    struct evgpu_chain *chain = upload(8 * MIB);
+    struct evgpu_chain *chain = upload(16 * MIB);
     struct outcome *uploaded = notify(chain), *hopeless = submit_hopeless(chain, step_gate, gate);
-    struct outcome *younger = submit(upload(8 * MIB));
+    struct outcome *younger = submit(upload(2 * MIB));
 
+    RUN_UNTIL(stats().steps_running == 3 && stats().steps_waiting == SLOW_STEPS);
+    settle();
     needs_what_was_taught();
     standin()->set("pause=none");
     succeeds(uploaded);
