@@ -152,7 +152,12 @@ TEST_WITH(overload, once_one_has_timed_out_a_busy_stream_takes_none_that_would_b
     teach(step_gate);
     for (int i = 0; i < 100; i++)
         step_gate(backlog, busy);
-    ends_with(submit_within(backlog, 0), EVGPU_ETIMEDOUT);
+
+    struct outcome *first = submit(backlog);
+
+    reach(busy);
+    gives(evgpu_set_timeout(gpu, first->id, 0), 0);
+    ends_with(first, EVGPU_ETIMEDOUT);
 
     uint64_t running = stats().steps_running;
     struct outcome *late = submit_within(step_empty(chain_new()), 100 * SLOW_US);
