@@ -31,7 +31,7 @@
     VARIANT(text, EVGPU, .workload = BATCHED, .kernel_us = BATCH_KERNEL_US,                     \
             .compute_streams = 1, .deadline_us = 60000, .rate = times * SINGLE_CAPACITY,        \
             .depth = DEPTH_WITH_DEADLINES, .seconds = 0.5, .batch = 1, __VA_ARGS__)
-#define KEEPS_SERVING(text, number)                                                                   \
+#define KEEPS_SERVING(text, number)                                                             \
     {text, GOODPUT, ALONE, AT_LEAST, 0.9, .trial = number, .unit = SINGLE_CAPACITY}
 #define CHAIN_OVERLOAD_ROW(name, place, times)                                                  \
     {name, "Plain chains of 4.1 ms, a 60 ms timeout, " #times " times capacity", place,         \
@@ -40,17 +40,17 @@
                 SINGLES("4 KiB", times, .way = AS_CHAINS, .size = 4 * KIB),                     \
                 SINGLES("512 KiB", times, .way = AS_CHAINS, .size = 512 * KIB),                 \
                 SINGLES("uneven", times, .way = AS_CHAINS, .uneven = true)},                    \
-     .targets = {KEEPS_SERVING("in time: at least 0.9 of capacity", 0),                               \
-                 KEEPS_SERVING("the same with 4 KiB up and down", 1),                                 \
-                 KEEPS_SERVING("the same with 512 KiB", 2),                                    \
+     .targets = {KEEPS_SERVING("in time: at least 0.9 of capacity", 0),                         \
+                 KEEPS_SERVING("at least 0.9 with 4 KiB up and down", 1),                       \
+                 KEEPS_SERVING("at least 0.9 with 512 KiB", 2),                                 \
                  {"none: the same with kernels of 0.1 to 1.9 times that", GOODPUT, ALONE,       \
                   REPORTED, .trial = 3, .unit = SINGLE_CAPACITY}}}
 #define KEYS_ROW(name, place)                                                                   \
     {name, "Batches of one item and 4.1 ms, a 60 ms timeout, 10 times capacity", place,         \
      .most_rounds = 3, .set_up_seconds = 0.1,                                                   \
      .trials = {SINGLES("500 keys", 10, .keys = 500), SINGLES("one key", 10, .keys = 1)},       \
-     .targets = {KEEPS_SERVING("500 keys: at least 0.9 of capacity in time", 0),                      \
-                 KEEPS_SERVING("the same with one key", 1)}}
+     .targets = {KEEPS_SERVING("500 keys: at least 0.9 of capacity in time", 0),                \
+                 KEEPS_SERVING("one key: at least 0.9 too", 1)}}
 
 #define LONE_ITEM_ROW(name, place)                                                              \
     {name, "One item on an idle device", place,                                                 \
@@ -74,7 +74,7 @@
      .set_up_seconds = 0.1,                                                                     \
      .trials = {DECODING("two slots", 16, 8, 2, .kernel_us = 2000),                             \
                 DECODING("one slot", 16, 8, 1, .kernel_us = 2000)},                             \
-     .targets = {{"two slots: all 16 in each batch", ITEMS_A_BATCH, ALONE, AT_LEAST, 16},       \
+     .targets = {{"two slots: at least 16 in a batch", ITEMS_A_BATCH, ALONE, AT_LEAST, 16},     \
                  {"a step takes no longer than with one", NS_PER_CHAIN, OVER, AT_MOST, 1}}}
 #define BETWEEN_STEPS_WORK "256 kept sequences of 64 pages, in steps of 2 ms"
 #define BETWEEN_STEPS {DECODING(NULL, 256, 64, 2, .kernel_us = 2000, .seconds = 0.5)}

@@ -127,7 +127,7 @@ class Targets(unittest.TestCase):
                          max(median(result, "dispatch_p99_9_us") for result in found["results"]))
 
     def test_other_cpu_scenarios(self):
-        rows = ["deadline", "urgent", "container", "weights"]
+        rows = ["deadline", "urgent", "container", "weights", "clear-device", "clear-host"]
         self.assertEqual({target["row"] for target in self.measured(*rows)["targets"]}, set(rows))
 
     @needs_stand_in
@@ -159,6 +159,14 @@ class Targets(unittest.TestCase):
             self.assertAlmostEqual(result["offered_per_second"] / capacity, 3)
             self.assertAlmostEqual(median(result, "goodput_per_second") / capacity,
                                    median(target, "figure"))
+
+    @needs_stand_in
+    def test_library_calls_and_decoding(self):
+        found = self.measured("--stand-in", STAND_IN, "library-graph", "decoding")
+        decoding, graph, chain = found["results"]
+        self.assertEqual(median(decoding, "items_per_batch"), 256)
+        self.assertEqual([graph["row"], chain["row"]], ["library-graph"] * 2)
+        self.assertGreater(median(found["targets"][-1], "figure"), 300)
 
     def test_folder_that_is_missing_and_not_utf8(self):
         found = report("targets", "file-read", env={"TMPDIR": os.fsdecode(b"/no/\xff")})
