@@ -501,8 +501,7 @@ void evgpu_launch(struct evgpu_chain *chain, struct evgpu_kernel *kernel,
                   const struct evgpu_grid *grid, const struct evgpu_arg *args, size_t count);
 /* From here on buf is as if new. A device buffer from the pool gets other memory if that can be
  * spared, so that the next write need not wait for earlier readers; both blocks count against the
- * limit until those have ended. One that is partitioned, shareable or a graph's keeps its memory.
- */
+ * limit until those end. One that is partitioned, shareable or a graph's keeps its memory. */
 void evgpu_discard(struct evgpu_chain *chain, struct evgpu_buf *buf);
 /* The same for whole parts of a partitioned buffer; any other range is EVGPU_EINVAL. */
 void evgpu_discard_range(struct evgpu_chain *chain, struct evgpu_buf *buf, size_t offset,

@@ -33,7 +33,7 @@ static void others_pass(bool up)
     skip_unless(!target_is_opencl(), "PoCL's own threads copy, and it has its own signal handlers");
     disk = gate_new();
     pages = mmap(NULL, STALLED * SIZE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    signal(SIGSEGV, wait_for_the_disk);
+    sigaction(SIGSEGV, &(struct sigaction){.sa_handler = wait_for_the_disk}, NULL);
     for (unsigned i = 0; i < STALLED; i++) {
         stalled[i] = submit(transfer(pages + i * SIZE, up));
         RUN_UNTIL(gate_entered(disk) == 2 * (i + 1));
