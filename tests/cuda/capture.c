@@ -3,16 +3,18 @@
 
 #include "raw.h"
 
-#define CAPTURE(test, name) \
-    static void name(void); \
-    test(capture, name)     \
-    {                       \
-        raw_open(0);        \
-        module();           \
-        name();             \
-        free_handle();      \
-        raw_close();        \
-    }                       \
+#define CAPTURE(name) CAPTURE_AS(TEST, name)
+#define STANDIN_CAPTURE(name) CAPTURE_AS(STANDIN_TEST, name)
+#define CAPTURE_AS(test, name) \
+    static void name(void);    \
+    test(capture, name)        \
+    {                          \
+        raw_open(0);           \
+        module();              \
+        name();                \
+        free_handle();         \
+        raw_close();           \
+    }                          \
     static void name(void)
 
 /* A library that adds 1 to args[1], into args[0], and has a quirk. */
@@ -96,13 +98,13 @@ static struct library after_five_runs(int quirk)
     return library;
 }
 
-CAPTURE(TEST, the_second_run_captures_and_later_ones_call_nothing)
+CAPTURE(the_second_run_captures_and_later_ones_call_nothing)
 {
     cr_assert_eq(after_five_runs(PLAIN).calls, 2);
     cr_assert_eq(after_five_runs(FORKS).calls, 2);
 }
 
-CAPTURE(TEST, a_library_that_cannot_be_captured_is_called_in_every_run)
+CAPTURE(a_library_that_cannot_be_captured_is_called_in_every_run)
 {
     static const int quirks[] = {SYNCS, ALLOCATES, REFUSES, IDLES, STRAYS};
 
@@ -110,7 +112,7 @@ CAPTURE(TEST, a_library_that_cannot_be_captured_is_called_in_every_run)
         cr_assert_eq(after_five_runs(quirks[i]).calls, 6, "quirk %d", quirks[i]);
 }
 
-CAPTURE(STANDIN_TEST, no_run_fails_whichever_call_of_the_capture_is_refused)
+STANDIN_CAPTURE(no_run_fails_whichever_call_of_the_capture_is_refused)
 {
     static const char *const calls[] = {
         "cuStreamCreateWithPriority", "cuStreamBeginCapture",
@@ -131,7 +133,7 @@ CAPTURE(STANDIN_TEST, no_run_fails_whichever_call_of_the_capture_is_refused)
     cr_assert_eq(driver_count("cuGraphLaunch"), 0);
 }
 
-CAPTURE(STANDIN_TEST, a_fault_during_the_capture_loses_the_device)
+STANDIN_CAPTURE(a_fault_during_the_capture_loses_the_device)
 {
     struct library library = {0};
     struct evgpu_graph *graph = record_pairs(device_words(KIB, 0), &library, 2);
@@ -142,7 +144,7 @@ CAPTURE(STANDIN_TEST, a_fault_during_the_capture_loses_the_device)
     cr_assert_eq(library.calls, 3);
 }
 
-CAPTURE(STANDIN_TEST, a_run_of_150_calls_and_150_launches_takes_at_most_four_driver_calls)
+STANDIN_CAPTURE(a_run_of_150_calls_and_150_launches_takes_at_most_four_driver_calls)
 {
     struct library library = {0};
     struct evgpu_buf *x = device_words(KIB, 0);
