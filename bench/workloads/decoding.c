@@ -1,5 +1,6 @@
 /* The scenario of decoding: sequences that stay in the batcher, and read all of their pages in
- * every step. A step is an upload, a kernel that sleeps, a download and a call. */
+ * every step. A step is a kernel that sleeps, with its rows in place in pinned memory, and a call.
+ */
 #include "workloads/scene.h"
 
 #include <evgpu/batch.h>
@@ -62,14 +63,13 @@ static struct evgpu_chain *build(const struct evgpu_batch *batch, void *unused)
     struct evgpu_chain *chain = scene_chain();
     size_t count = batch->count;
     struct evgpu_buf *host = evgpu_scratch(chain, EVGPU_BUF_HOST, count * sizeof(uint32_t));
-    struct evgpu_buf *rows = evgpu_scratch(chain, EVGPU_BUF_DEVICE, count * sizeof(uint32_t));
     uint32_t *numbers = evgpu_buf_data(host);
 
     (void)unused;
     if (!numbers)
         trial_fail("out of memory");
     args[0] = EVGPU_VALUE(scene.trial->kernel_us);
-    args[1] = EVGPU_RANGE(hidden_read | EVGPU_ARG_WRITE, rows, 0, EVGPU_TO_END);
+    args[1] = EVGPU_RANGE(hidden_read | EVGPU_ARG_WRITE, host, 0, EVGPU_TO_END);
     for (size_t i = 0; i < count; i++) {
         struct sequence *sequence = batch->items[i];
         size_t number = (size_t)(sequence - sequences);
@@ -83,10 +83,8 @@ static struct evgpu_chain *build(const struct evgpu_batch *batch, void *unused)
             scene_check(evgpu_batch_keep(batch, i, 1));
     }
     scene.session.launches++;
-    evgpu_copy(chain, rows, host);
     evgpu_launch(chain, scene.session.kernels[KERNEL_SLEEP], &scene.session.grid, args,
                  2 + 2 * count);
-    evgpu_copy(chain, host, rows);
     evgpu_call(chain, (struct evgpu_arg[]){EVGPU_IN(host), EVGPU_VALUE(count), EVGPU_OUT(turn)}, 3,
                hand_out, NULL);
     return chain;

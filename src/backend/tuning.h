@@ -15,6 +15,8 @@
 #define UNKNOWN_TIME (STREAM_TIME / 64)
 /* A waiter may ask repeatedly, rather than sleep, if the end is expected within this time. */
 #define NEAR_END (3 * UNKNOWN_TIME)
+/* Between the queries of that spin: little beside the wake-up that it saves. */
+#define QUERY_GAP (5 * MICROSECOND)
 
 /* How often the watchdog looks at a busy stream for a fault that woke nobody, and at an idle device
  * whose loss somebody wants to hear of. Each trades wake-ups for delay. Guesses. */

@@ -31,6 +31,7 @@ struct question {
     struct waiter *waiter;
     const struct marker *marker;
     struct be_result answer;
+    uint64_t asked_at;
 };
 
 static bool is_answered(void *arg)
@@ -39,6 +40,18 @@ static bool is_answered(void *arg)
 
     question->answer = evg_marker_query(question->waiter, question->marker);
     return question->answer.status != BE_PENDING;
+}
+
+/* For a spin. Each query takes a lock in the driver that the submitter needs too. */
+static bool is_answered_in_time(void *arg)
+{
+    struct question *question = arg;
+    uint64_t now = clock_now();
+
+    if (now < question->asked_at + QUERY_GAP)
+        return false;
+    question->asked_at = now;
+    return is_answered(question);
 }
 
 static bool gives_up(const struct waiter *waiter)
@@ -55,15 +68,13 @@ static bool await_end(struct question *question)
     const struct backend *backend = waiter->engine->dev->backend;
     uint64_t began = max_u64(marker->queued_at, waiter->last_end);
 
-    if (is_answered(question))
-        return true;
     if (waiter->engine->policy->mode == EVGPU_WAIT_SPIN) {
         while (!is_answered(question) && !gives_up(waiter))
             sched_yield();
         return true;
     }
     if (began + marker->expected < clock_now() + NEAR_END &&
-        evg_spin(&waiter->asking, is_answered, question))
+        (is_answered_in_time(question) || evg_spin(&waiter->asking, is_answered_in_time, question)))
         return true;
     atomic_store(&waiter->state, ASLEEP);
     question->answer = backend->sync(marker->handle);
@@ -209,7 +220,7 @@ static void *serve(void *arg)
             clock_sleep(MILLISECOND);
     }
     for (struct marker *oldest; (oldest = await_oldest(waiter));) {
-        struct question question = {waiter, oldest, BE_OK};
+        struct question question = {waiter, oldest, BE_OK, 0};
 
         if (!await_end(&question)) {
             destroy(waiter, dev->backend);
