@@ -34,8 +34,9 @@ bool evg_fits_stream(struct step *step, const struct evgpu_stream *stream)
     step->task.command.entries = (uint8_t)commands;
     if (step->chosen || bytes_of(step) <= PACED_SIZE)
         return true;
-    if (stream->flows)
-        return false; /* or it would go before older ones */
+    if (stream->flows || (step->role != ROLE_COMPUTE && stream != step->dev->streams.urgent &&
+                          step->dev->streams.transfer[step->role]->flows))
+        return false; /* or it would go before older ones that need the same copy engine */
 
     size_t piece = piece_size_for(step);
 

@@ -14,9 +14,12 @@ static void learn_size(struct pacer *pacer, const struct piece *piece)
     uint64_t time = max_u64(heard->ran.end - heard->ran.start, 1);
     uint64_t ideal = heard->alone ? piece->stretch.size * PIECE_TIME / time : 2 * size;
     uint64_t largest = flow->link >= LINK_LOCAL ? MAX_PIECE * DEVICE_SPEEDUP : MAX_PIECE;
+    /* A short copy says little about the link, unless it shows that pieces are far too big. */
+    bool slow = heard->alone && time > 4 * PIECE_TIME;
 
     if (flow->route != ROUTE_STREAM || flow->command->kind != BE_COPY ||
-        piece->stretch.size < size / 2 || (!heard->alone && flow->channel->in_flight_shares))
+        (piece->stretch.size < size / 2 && !slow) ||
+        (!heard->alone && flow->channel->in_flight_shares))
         return;
     size = clamp_u64(round_up((size + min_u64(ideal, 2 * size)) / 2, 64 * KIB), MIN_PIECE, largest);
     atomic_store_explicit(&pacer->piece_size[flow->link], size, memory_order_relaxed);

@@ -478,3 +478,26 @@ TEST(small_copies, an_upload_sees_what_its_chain_downloaded_through_another_wrap
     succeeds(done);
     holds(y, 9);
 }
+
+TEST(flows, a_download_behind_its_kernel_lines_up_behind_those_that_wait_as_flows)
+{
+    skip_unless(target_is_standin(), "needs the stand-in's paused downloads");
+
+    struct evgpu_buf *big = device_words(80 * MIB, 1), *x = device_words(MIB, 2);
+    struct evgpu_buf *first = host_buf(80 * MIB), *second = host_buf(MIB);
+    struct gate *gate = gate_new();
+
+    run(step_copy(step_copy(chain_new(), first, big), second, x));
+    standin()->set("pause=download");
+    submit(step_copy(chain_new(), first, big));
+
+    uint64_t waits = stats().waits_issued;
+    struct outcome *done = submit(step_copy(step_set(chain_new(), x, 3, gate), second, x));
+
+    reach(gate);
+    cr_assert_eq(stats().waits_issued, waits, "it went on the kernel's companion");
+    gate_open(gate);
+    standin()->set("pause=");
+    succeeds(done);
+    holds(second, 3);
+}
