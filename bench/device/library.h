@@ -1,5 +1,5 @@
-/* The calls of the first release that a session and the evgpu peer make. They go through this
- * table, so that the same code can drive another build of the library. */
+/* The calls that a session and the evgpu peer make. They go through this table, so that the same
+ * code can drive another build of the library, from release 0.2 on. */
 #ifndef BENCH_LIBRARY_H
 #define BENCH_LIBRARY_H
 

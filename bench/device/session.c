@@ -59,16 +59,10 @@ void session_open(struct session *session, const struct trial *trial, struct loo
 {
     struct evgpu_module_desc desc = work_module();
     struct evgpu_module *module = NULL;
-    int status;
 
     open_device(session, trial);
     session_check(session, evgpu.event_attach(session->gpu, loop->native));
-    status = evgpu.module_load(session->dev, &desc, &module);
-    if (status == EVGPU_EINVAL && trial->baseline) {
-        desc.size = offsetof(struct evgpu_module_desc, signatures); /* all that 0.1 knows */
-        status = evgpu.module_load(session->dev, &desc, &module);
-    }
-    session_check(session, status);
+    session_check(session, evgpu.module_load(session->dev, &desc, &module));
     for (int i = 0; i < KERNELS; i++)
         session->kernels[i] = evgpu.module_kernel(module, desc.kernels[i].name);
     if (trial->workload == TRACKED) {

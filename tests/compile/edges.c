@@ -353,18 +353,3 @@ TEST(descriptions, with_a_wrong_signature_or_runtime_are_refused)
     desc.cpu_runtime = &runtime;
     fails(evgpu_module_load(dev, &desc, &none), EVGPU_EINVAL, "only some");
 }
-
-TEST(descriptions, of_the_first_release_s_size_still_load)
-{
-    size_t size = offsetof(struct evgpu_module_desc, signatures);
-    struct evgpu_module_desc *old = memcpy(memory_new(sizeof *old), &edges_module, size);
-    struct evgpu_module *loaded;
-    struct evgpu_arg out = EVGPU_OUT(device_buf(4));
-    struct evgpu_grid grid = {.blocks = {1}, .threads = {8}, .shared_bytes = 64 * KIB};
-
-    old->size = size;
-    memset((char *)old + size, 0xff, sizeof *old - size);
-    gives(evgpu_module_load(dev, old, &loaded), 0);
-    run(launch(loaded, "big_shared", grid, out));
-    holds(out.buf, 7);
-}

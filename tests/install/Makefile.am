@@ -7,4 +7,4 @@ endif
 endif
 
 EXTRA_DIST += tarball.sh clone.sh distcheck.sh packages.sh commands.sh common.sh \
-	CMakeLists.txt plugin-host.c kernels.sh app.c 0.1
+	CMakeLists.txt plugin-host.c kernels.sh app.c

@@ -1,6 +1,5 @@
 #!/usr/bin/env bash
-# The installed evgpu-compile serves the manual's examples word for word, from make and from CMake,
-# and a program that copied release 0.1's files for kernels still runs.
+# The installed evgpu-compile serves the manual's examples word for word, from make and from CMake.
 # shellcheck source=tests/install/common.sh
 . "${top_srcdir:?}/tests/install/common.sh"
 need cmake c++
@@ -59,12 +58,6 @@ make -q || fail "make has more to do"
 "$prefix/bin/evgpu-compile" --no-cuda --cpu sum=sum_cpu kernels.cu -o kernels.o
 cc app.c sum_cpu.c kernels.o "${flags[@]}" -lm -o tuned
 sums ./tuned cpu
-
-cp "$top_srcdir"/tests/install/0.1/* .
-./embed-kernels kernels.cu >kernels.embed.h
-cc -Wall -Wextra -Werror -O2 app.c module.c "${flags[@]}" -o old
-sums ./old cpu
-sums_on_opencl ./old
 
 make -s -C "$top_builddir/src" uninstall "${folders[@]}" >/dev/null
 [[ $(find "$prefix" ! -type d) == */evgpu.pc ]] || fail "uninstall left $(find "$prefix" ! -type d)"

@@ -77,15 +77,6 @@ OPENCL_TEST(source, what_is_missing_or_cannot_be_passed_is_named)
     fails(load(source, "reverse", 1u << 30), EVGPU_EINVAL, "1073741824");
 }
 
-OPENCL_TEST(source, a_description_from_before_opencl_has_no_source)
-{
-    struct evgpu_module_desc desc = *test_module_desc();
-
-    desc.size = offsetof(struct evgpu_module_desc, opencl_source);
-    fails(evgpu_module_load(dev, &desc, &loaded), EVGPU_ENOTSUP, "opencl_source");
-    gives(evgpu_module_load(open_device("cpu", NULL), &desc, &loaded), 0);
-}
-
 OPENCL_TEST(arguments, buffers_scalars_vectors_and_structs_arrive)
 {
     struct evgpu_buf *out = device_buf(4), *in = device_words(4, 1000);

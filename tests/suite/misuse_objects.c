@@ -1,5 +1,6 @@
 /* Bad arguments to the calls that make handles, devices, streams and buffers: each gets a status
  * and a sentence that names the cause. */
+#include <evgpu/batch.h>
 #include <evgpu/cuda_interop.h>
 #include <stddef.h>
 #include <stdlib.h>
@@ -37,6 +38,48 @@ TEST_BARE(options, a_short_struct_is_read_no_further_than_its_size)
     struct evgpu_device_opts cut = {.size = 4, .compute_streams = 9999, .device_limit = 1};
     dev = open_device(NULL, &cut);
     cr_assert_gt(stats().device_limit, 1);
+}
+
+/* The first size bytes of a struct, followed by garbage where later releases have more fields. */
+static void *cut_to(uint32_t size, const void *whole)
+{
+    char *bytes = memset(memory_new(size + 64), 0xff, size + 64);
+
+    memcpy(bytes, whole, size);
+    return memcpy(bytes, &size, sizeof size);
+}
+
+static struct evgpu_chain *empty_batch(const struct evgpu_batch *batch, void *cost)
+{
+    *(uint64_t *)cost = batch->cost;
+    return chain_new();
+}
+
+/* The sizes are those that its programs were compiled with. Each struct's last field is used. */
+TEST(options, the_structs_of_release_0_2_work)
+{
+    struct evgpu_device_stats *of_device = cut_to(216, &(struct evgpu_device_stats){0});
+    struct evgpu_batcher_stats *of_batcher = cut_to(64, &(struct evgpu_batcher_stats){0});
+    struct evgpu_batcher_opts *batching = cut_to(32, &(struct evgpu_batcher_opts){.delay_us = 1});
+    struct evgpu_item_opts *item = cut_to(24, &(struct evgpu_item_opts){.cost = 7});
+    struct outcome *done = outcome_once();
+    struct evgpu *other;
+    struct evgpu_module *loaded;
+    struct evgpu_batcher *batcher;
+    uint64_t cost = 0;
+
+    gives(evgpu_new(cut_to(16, OPTS(.worker_threads = 1)), &other), 0);
+    evgpu_free(other);
+    dev = open_device(NULL, cut_to(48, DEVICE_OPTS(.host_limit = 3 * MIB)));
+    gives(evgpu_module_load(dev, cut_to(64, test_module_desc()), &loaded), 0);
+    gives(evgpu_batcher_new(gpu, batching, empty_batch, &cost, &batcher), 0);
+    succeeds(accepted(done, evgpu_batcher_add(batcher, item, record, done)));
+    cr_assert_eq(cost, 7);
+
+    gives(evgpu_device_stats(dev, of_device), 0);
+    cr_assert(of_device->host_limit == 3 * MIB && ((uint8_t *)of_device)[216] == 0xff);
+    gives(evgpu_batcher_stats(batcher, of_batcher), 0);
+    cr_assert(of_batcher->batches == 1 && ((uint8_t *)of_batcher)[64] == 0xff);
 }
 
 TEST_BARE(options, a_long_struct_is_taken_only_if_its_unknown_fields_are_zero)

@@ -127,18 +127,6 @@ TEST(module, a_freed_one_serves_the_launches_that_were_added_before)
     holds(x, 3);
 }
 
-TEST(module, a_description_from_before_opencl_source_still_loads)
-{
-    struct evgpu_module_desc desc = *test_module_desc();
-
-    desc.size = offsetof(struct evgpu_module_desc, opencl_source);
-    const struct evgpu_module_desc *old = copy_of(&desc, desc.size);
-    if (target_is_opencl())
-        is_refused(old, EVGPU_ENOTSUP, "opencl");
-    else
-        sets_words(load(old));
-}
-
 TEST(module, a_longer_description_loads_if_its_unknown_fields_are_zero)
 {
     struct {
