@@ -1,30 +1,22 @@
 /* Seeded choices, and bytes that can be made again and recognised. */
 #include "program.h"
 
+#include "support/random.h"
+
 #include <string.h>
-
-/* SplitMix64. */
-static uint64_t next(struct rng *rng)
-{
-    uint64_t z = rng->state += 0x9e3779b97f4a7c15U;
-
-    z = (z ^ z >> 30) * 0xbf58476d1ce4e5b9U;
-    z = (z ^ z >> 27) * 0x94d049bb133111ebU;
-    return z ^ z >> 31;
-}
 
 struct rng rng_new(uint64_t seed, uint64_t sequence)
 {
     struct rng rng = {seed};
 
-    rng.state = next(&rng) + sequence;
-    rng.state = next(&rng);
+    rng.state = random_next(&rng.state) + sequence;
+    rng.state = random_next(&rng.state);
     return rng;
 }
 
 uint32_t below(struct rng *rng, uint32_t bound)
 {
-    return (uint32_t)((next(rng) >> 32) * bound >> 32);
+    return (uint32_t)((random_next(&rng->state) >> 32) * bound >> 32);
 }
 
 bool one_in(struct rng *rng, uint32_t odds)
@@ -39,10 +31,10 @@ void pattern(unsigned char *bytes, uint32_t size, uint32_t salt)
     uint64_t word;
 
     for (; size >= sizeof word; size -= sizeof word, bytes += sizeof word) {
-        word = next(&rng);
+        word = random_next(&rng.state);
         memcpy(bytes, &word, sizeof word);
     }
-    for (word = next(&rng); size > 0; size--, word >>= 8)
+    for (word = random_next(&rng.state); size > 0; size--, word >>= 8)
         *bytes++ = (unsigned char)word;
 }
 
@@ -57,5 +49,5 @@ uint32_t digest(const unsigned char *bytes, uint32_t size)
     }
     for (; size > 0; size--)
         sum.state = sum.state * 0x100000001b3U + *bytes++;
-    return (uint32_t)next(&sum);
+    return (uint32_t)random_next(&sum.state);
 }

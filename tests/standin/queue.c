@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "driver.h"
+#include "support/random.h"
 
 enum { LATE_NS = 2000000, JITTER_NS = 100000, JITTER_ONE_IN = 32 };
 
@@ -17,14 +18,10 @@ struct sleeper {
 
 struct queue *all_queues, *busy_queues;
 
-/* SplitMix64, whose state is the seed option itself. */
+/* The generator's state is the seed option itself. */
 uint64_t draw(uint64_t bound)
 {
-    uint64_t z = options.seed += 0x9e3779b97f4a7c15;
-
-    z = (z ^ z >> 30) * 0xbf58476d1ce4e5b9;
-    z = (z ^ z >> 27) * 0x94d049bb133111eb;
-    return (z ^ z >> 31) % bound;
+    return random_next(&options.seed) % bound;
 }
 
 struct queue *queue_new(CUcontext context, bool blocking)

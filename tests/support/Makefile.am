@@ -7,7 +7,7 @@ include $(top_srcdir)/build-aux/kernels.mk
 AM_CPPFLAGS += -DTWIN_FOLDER='"$(abs_builddir)"' $(CRITERION_CFLAGS)
 
 noinst_LTLIBRARIES = libkernels.la
-libkernels_la_SOURCES = gate.c gate.h kernels.c kernels.h target.c target.h
+libkernels_la_SOURCES = gate.c gate.h kernels.c kernels.h random.h target.c target.h
 libkernels_la_LIBADD = test_kernels.module.lo -lm $(DL_LIBS)
 
 if HAVE_CRITERION

@@ -11,6 +11,7 @@
 
 #include "gate.h"
 #include "kernels.h"
+#include "random.h"
 #include "target.h"
 
 #define COUNT(array) (sizeof(array) / sizeof((array)[0]))
@@ -173,7 +174,6 @@ void *fetch(struct evgpu_buf *buf);
 /* Bytes that depend on the seed and on their place. */
 void pattern_write(void *memory, size_t size, uint64_t seed);
 bool pattern_found(const void *memory, size_t size, uint64_t seed);
-uint64_t random_next(uint64_t *state);
 
 /* ---- Chains on dev. Those that return a chain leave it to be submitted. ---- */
 

@@ -57,16 +57,6 @@ void *fetch(struct evgpu_buf *buf)
     return evgpu_buf_data(copy);
 }
 
-/* SplitMix64. */
-uint64_t random_next(uint64_t *state)
-{
-    uint64_t bits = *state += 0x9e3779b97f4a7c15;
-
-    bits = (bits ^ bits >> 30) * 0xbf58476d1ce4e5b9;
-    bits = (bits ^ bits >> 27) * 0x94d049bb133111eb;
-    return bits ^ bits >> 31;
-}
-
 void pattern_write(void *memory, size_t size, uint64_t seed)
 {
     uint64_t bits;
