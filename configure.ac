@@ -66,6 +66,9 @@ dnl The system's comes first, because that is the one that the system's packages
 AC_PATH_PROG([PYTHON], [python3], [], [/usr/bin$PATH_SEPARATOR$PATH])
 AM_CONDITIONAL([HAVE_PYTHON], [test -n "$PYTHON"])
 AM_CONDITIONAL([HAVE_PYTHON_PIL], [test -n "$PYTHON" && "$PYTHON" -c 'import PIL' 2>/dev/null])
+have_tappy="no (needs python3-tap), so a file of Python tests counts as one"
+"$PYTHON" -c 'import tap.runner' 2>/dev/null && have_tappy=yes
+AM_CONDITIONAL([HAVE_TAPPY], [test "$have_tappy" = yes])
 
 dnl All but the library has kernels, which evgpu-compile builds with the C compiler's C++ side.
 have_compile="no (needs python3 and g++), so only the library is built"
@@ -141,6 +144,7 @@ evgpu $PACKAGE_VERSION, to be installed under $prefix
   libuv             $have_LIBUV
   StarPU            $have_STARPU
   Criterion         $have_CRITERION
+  tappy             $have_tappy
   Jansson           $have_JANSSON
   Python            ${PYTHON:-no (needs python3)}
 

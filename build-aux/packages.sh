@@ -12,7 +12,7 @@ packages_for() {
     pip) echo python3-pip ;;
     abi) echo abigail-tools python3 ;;
     test) echo libcriterion-dev libjansson-dev libutf8proc-dev python3-numpy openssl curl \
-        libasio-dev ;;
+        libasio-dev python3-tap ;;
     all) echo nginx-light spin git cmake clang abigail-tools python3-pip ;;
     lint) echo clang-14 clang-format-14 clang-tidy-14 shellcheck flake8 mypy ;;
     coverage) echo gcovr ;;

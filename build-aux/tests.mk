@@ -19,7 +19,9 @@ TAP_DRIVER = env AM_TAP_AWK='$(AWK)' $(SHELL) $(top_srcdir)/build-aux/tap-driver
 # Criterion and unittest leave each test's result beside the log, for count-tests.
 AM_TESTS_ENVIRONMENT += export TAP_FILE='$(abs_builddir)/$(@:.log=).tap'; rm -f "$$TAP_FILE"; \
 	export CRITERION_OUTPUTS="tap:$$TAP_FILE";
+if HAVE_TAPPY
 AM_PY_LOG_FLAGS = $(top_srcdir)/build-aux/unittest-tap.py
+endif
 CLEANFILES += *.tap
 
 # For ./run, which runs the tests of all folders and builds from one queue.

@@ -1,5 +1,5 @@
-"""unittest-tap.py FILE [ARGUMENT ...]: runs a file of unittest tests as Python would, and also
-writes each result to the file that $TAP_FILE names."""
+"""unittest-tap.py FILE [ARGUMENT ...]: runs a file of unittest tests as Python would, and has tappy
+write each result to the file that $TAP_FILE names."""
 
 import os
 import runpy
@@ -7,29 +7,13 @@ import sys
 import unittest
 from pathlib import Path
 
+from tap.runner import TAPTestResult
+from tap.tracker import Tracker
 
-class TapResult(unittest.TextTestResult):
-    def startTestRun(self) -> None:
-        self.started: list[str] = []
-
-    def startTest(self, test: unittest.TestCase) -> None:
-        super().startTest(test)
-        self.started.append(test.id())
-
-    def stopTestRun(self) -> None:
-        # A subtest fails its test. A class or a module can fail or be skipped without starting.
-        failed = [test for test, _ in self.failures + self.errors] + self.unexpectedSuccesses
-        lines = {name: f"ok - {name}" for name in self.started}
-        for test, why in self.skipped:
-            lines[test.id()] = f"ok - {test.id()} # SKIP {' '.join(why.split())}"
-        for test in failed:
-            name = getattr(test, "test_case", test).id()
-            lines[name] = f"not ok - {name}"
-        TAP_FILE.write_text("\n".join([f"1..{len(lines)}", *lines.values(), ""]))
-
-
-TAP_FILE = Path(os.environ["TAP_FILE"]).absolute()
-setattr(unittest.TextTestRunner, "resultclass", TapResult)
-del sys.argv[0]
-sys.path[0] = str(Path(sys.argv[0]).resolve().parent)
-runpy.run_path(sys.argv[0], run_name="__main__")
+with open(os.environ["TAP_FILE"], "w", buffering=1, errors="backslashreplace") as stream:
+    TAPTestResult.tracker = Tracker(streaming=True, stream=stream)
+    TAPTestResult.FORMAT = "{method_name}"
+    setattr(unittest.TextTestRunner, "resultclass", TAPTestResult)
+    del sys.argv[0]
+    sys.path[0] = str(Path(sys.argv[0]).resolve().parent)
+    runpy.run_path(sys.argv[0], run_name="__main__")
