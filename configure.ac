@@ -50,6 +50,7 @@ EVGPU_OPTIONAL([STARPU], [starpu-1.4, starpu-1.3], [libstarpu-dev])
 EVGPU_OPTIONAL([JANSSON], [jansson], [libjansson-dev])
 EVGPU_OPTIONAL([UTF8PROC], [libutf8proc], [libutf8proc-dev])
 EVGPU_OPTIONAL([CRITERION], [criterion], [libcriterion-dev])
+EVGPU_LIBFUZZER
 
 AS_IF([test "$have_LIBEVENT_HTTP$have_LIBJPEG$have_LIBEXIF$have_LCMS" = yesyesyesyes],
     [have_server=yes], [have_server="no (needs libjpeg, libexif and lcms2)"])
@@ -144,6 +145,7 @@ evgpu $PACKAGE_VERSION, to be installed under $prefix
   libuv             $have_LIBUV
   StarPU            $have_STARPU
   Criterion         $have_CRITERION
+  libFuzzer         $have_libfuzzer
   tappy             $have_tappy
   Jansson           $have_JANSSON
   Python            ${PYTHON:-no (needs python3)}

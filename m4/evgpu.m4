@@ -59,6 +59,17 @@ AC_DEFUN([EVGPU_CHECKED_BUILDS], [
     ])
 ])
 
+dnl The fuzzers are built by clang, whichever compiler builds the rest.
+AC_DEFUN([EVGPU_LIBFUZZER], [
+    AC_ARG_VAR([CLANG], [clang, for the fuzzers])
+    AC_CHECK_PROG([CLANG], [clang], [clang], [false])
+    AS_IF([test -n "$checked_flags"], [have_libfuzzer="not in a checked build"],
+        [echo 'int LLVMFuzzerTestOneInput(void) { return 0; }' |
+            $CLANG -fsanitize=fuzzer -x c - -o conftest 2>&AS_MESSAGE_LOG_FD], [have_libfuzzer=yes],
+        [have_libfuzzer="no (needs clang and libclang-rt-dev)"])
+    AM_CONDITIONAL([HAVE_LIBFUZZER], [test "$have_libfuzzer" = yes])
+])
+
 dnl The library needs two headers to build (HAVE_CUDA_HEADERS) and the driver to run. Kernels, and
 dnl so the programs and tests that use CUDA, also need nvcc (HAVE_CUDA).
 AC_DEFUN([EVGPU_CUDA], [

@@ -30,30 +30,43 @@ MODEL_PARSERS = $(patsubst %,$(top_srcdir)/examples/embedding-server/%.c,folder 
 endif
 PARSERS = backend/cuda/image.c backend/registry.c base/machine.c base/trace.c
 
-# The static library, because the parsers are not exported.
-check_PROGRAMS = seeded
-seeded_SOURCES = seeded.c fuzz.h $(TARGET_FILES)
-seeded_LDADD = $(MODEL_LIBRARY) $(LIBEVGPU) $(TARGET_LIBS)
-seeded_LDFLAGS = -no-install -static
+# The parsers are compiled again, by clang, to guide libFuzzer. The static libraries, in which they
+# are not hidden, give only what they refer to.
+FUZZED = $(addprefix tests/fuzz/,$(TARGET_FILES)) $(addprefix src/,$(PARSERS)) \
+	$(MODEL_PARSERS:$(top_srcdir)/%=%)
+FUZZ_FLAGS = -g1 -O1 -pthread -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all
 
-# The parsers are compiled again, to guide libFuzzer; the archive gives only what they refer to.
-guided: $(TARGET_FILES) $(addprefix $(top_srcdir)/src/,$(PARSERS)) $(MODEL_PARSERS) fuzz.h
-	$(AM_V_GEN)clang -std=gnu11 -g -O1 -fsanitize=fuzzer,address,undefined \
-		-fno-sanitize-recover=all $(DEFS) $(DEFAULT_INCLUDES) $(AM_CPPFLAGS) $(CPPFLAGS) -o $@ \
-		$(filter %.c,$^) $(top_builddir)/src/.libs/libevgpu.a $(TARGET_LIBS) $(DL_LIBS)
-CLEANFILES += guided
+objects/%.o: $(top_srcdir)/%.c
+	@$(MKDIR_P) $(@D)
+	$(AM_V_GEN)$(CLANG) -std=gnu11 $(FUZZ_FLAGS) $(DEFS) -I$(top_builddir) $(AM_CPPFLAGS) \
+		$(CPPFLAGS) -Wall -MMD -MP -c -o $@ $<
+-include $(wildcard $(FUZZED:%.c=objects/%.d))
+
+fuzzer: $(FUZZED:%.c=objects/%.o) $(MODEL_LIBRARY) $(LIBEVGPU)
+	$(AM_V_GEN)$(LIBTOOL) --silent --tag=CC --mode=link $(CLANG) -static -no-install \
+		$(FUZZ_FLAGS) -o $@ $^ $(TARGET_LIBS)
+
+if HAVE_LIBFUZZER
+check_SCRIPTS = fuzzer
+endif
+CLEANFILES += fuzzer
 
 clean-local:
-	rm -rf corpus
+	rm -rf corpus objects
 
 TEST_EXTENSIONS = .test .py
 PY_LOG_COMPILER = $(PYTHON)
-# The parsers run on one thread, so ThreadSanitizer would add nothing.
+TESTS =
+# The fuzzer has sanitizers of its own, and cannot link with other instrumented code.
+if !SANITIZER_ANY
+if !COVERAGE
+TESTS += fuzz.test
+endif
+endif
 if !SANITIZER_THREAD
-TESTS = fuzz.test
 if HAVE_PYTHON
 TESTS += test_command_lines.py
 endif
 endif
 TEST_LOG_DRIVER = $(TAP_DRIVER)
-EXTRA_DIST += fuzz.test test_command_lines.py
+EXTRA_DIST += fuzz.test test_command_lines.py $(notdir $(wildcard $(srcdir)/*.[ch]))

@@ -1,4 +1,6 @@
-/* The list of targets, their guarded memory, and libFuzzer's way in: $EVGPU_FUZZ_TARGET. */
+/* The list of targets, their guarded memory, and libFuzzer's way in. $EVGPU_FUZZ_TARGET names the
+ * target, whose samples are added to the corpus: the folder that is the last argument. Without that
+ * variable, the program lists each target with its slowness. */
 #include "config.h"
 
 #include "fuzz.h"
@@ -8,7 +10,7 @@
 
 enum { SPAN = 1 << 16 }; /* a whole number of pages on any machine */
 
-const struct target *target_at(size_t index)
+static const struct target *target_at(size_t index)
 {
     static const struct target *const targets[] = {&device_name_target,
                                                    &quota_target,
@@ -37,7 +39,7 @@ const struct target *target_at(size_t index)
     return targets[index];
 }
 
-const struct target *find_target(const char *name)
+static const struct target *find_target(const char *name)
 {
     size_t index = 0;
 
@@ -67,18 +69,50 @@ char *as_text(const uint8_t *input, size_t size)
     return text;
 }
 
-int LLVMFuzzerTestOneInput(const uint8_t *input, size_t size);
+static const struct target *chosen;
+static long inputs, accepted;
+
+static void print_counts(void)
+{
+    printf("%ld inputs, %ld of them valid\n", inputs, accepted);
+}
+
+static void write_samples(const char *corpus)
+{
+    for (size_t i = 0; chosen->sample(i).bytes; i++) {
+        char path[4096];
+
+        snprintf(path, sizeof path, "%s/sample-%zu", corpus, i);
+        FILE *file = fopen(path, "w");
+
+        if (!file)
+            return; /* the argument is no folder, but an input to replay */
+        CHECK(fwrite(chosen->sample(i).bytes, chosen->sample(i).size, 1, file) == 1);
+        CHECK(fclose(file) == 0);
+    }
+}
+
+int LLVMFuzzerInitialize(const int *argc, char ***argv)
+{
+    const char *name = getenv("EVGPU_FUZZ_TARGET");
+
+    if (!name) {
+        for (size_t i = 0; target_at(i); i++)
+            printf("%s %ld\n", target_at(i)->name, target_at(i)->slowness);
+        exit(0);
+    }
+    chosen = find_target(name);
+    CHECK(chosen);
+    write_samples((*argv)[*argc - 1]);
+    atexit(print_counts);
+    return 0;
+}
 
 int LLVMFuzzerTestOneInput(const uint8_t *input, size_t size)
 {
-    static const struct target *target;
-
-    if (!target) {
-        const char *name = getenv("EVGPU_FUZZ_TARGET");
-        target = name ? find_target(name) : NULL;
-        CHECK(target);
+    if (size <= MAX_INPUT) {
+        inputs++;
+        accepted += chosen->check(input, size);
     }
-    if (size <= MAX_INPUT)
-        target->check(input, size);
     return 0;
 }

@@ -1,5 +1,5 @@
 /* The parsers under test. Each target holds one up to a second opinion that shares no code with
- * it, and aborts when the two differ. Both drivers, seeded.c and libFuzzer, run the same ones. */
+ * it, and aborts when the two differ. libFuzzer drives them. */
 #ifndef FUZZ_H
 #define FUZZ_H
 
@@ -23,15 +23,12 @@ struct target {
     int (*check)(const uint8_t *input, size_t size);
     /* Good inputs to start from; one with no bytes follows the last. */
     struct sample (*sample)(size_t index);
-    long slowness; /* the seeded fuzzer gives it this many times fewer inputs */
+    long slowness; /* the quick form gives it this many times fewer inputs */
 };
 
 extern const struct target image_target, device_name_target, quota_target, json_target, form_target,
     profile_target, request_target, reply_target, folder_target, safetensors_target, tokens_target,
     framing_target;
-
-const struct target *find_target(const char *name); /* NULL if there is none */
-const struct target *target_at(size_t index);       /* NULL after the last */
 
 /* Room for size bytes that ends at an unmapped page, so that an overrun crashes in any build.
  * There are two such places; each call reuses the one that it names. */
