@@ -3,11 +3,13 @@
 #ifndef FUZZ_H
 #define FUZZ_H
 
+#include <limits.h>
 #include <stddef.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 
+#undef MAX_INPUT /* that of terminals, which is 255 */
 enum { MAX_INPUT = 1024 };
 
 struct sample {
