@@ -44,7 +44,9 @@ struct evgpu_chain;
 struct evgpu_graph;
 struct evgpu_completion;
 
-/* A status is 0, one of these, or whatever a step of the caller's own returned. */
+/* A status is 0, one of these, or whatever a step of the caller's own returned. Any call may give
+ * EVGPU_EINVAL, and any that makes something EVGPU_ENOMEM. New work gets EVGPU_ECLOSED while the
+ * handle is being freed, and EVGPU_ELOST on a lost device. A step's comes from evgpu_submit(). */
 enum {
     EVGPU_EINVAL = -10001,  /* bad argument */
     EVGPU_ENOMEM = -10002,  /* out of memory, or more than the limit could ever hold */
@@ -66,10 +68,13 @@ enum {
 typedef int64_t evgpu_id;
 typedef void (*evgpu_cb)(int status, void *arg);
 
+/* The version of the library that is running, such as "0.3.0". Any thread. */
 const char *evgpu_version(void);
+/* A few words that name a status, in a string that lasts. Any thread. */
 const char *evgpu_strerror(int status);
-/* A sentence on the call that just failed, or on the status being delivered.
- * With NULL: on this thread's last failed call that had no handle, such as evgpu_new(). */
+/* A sentence on the call that just failed, or on the status being delivered. With NULL: on this
+ * thread's last failed call that had no handle, such as evgpu_new(). It lasts only until the next
+ * call. */
 const char *evgpu_last_error(const struct evgpu *gpu);
 
 /* ---- The loop ---- */
@@ -89,16 +94,19 @@ struct evgpu_opts {
     uint32_t worker_threads; /* for evgpu_offload() */
 };
 
-/* The threads of the handle and of its devices get the cores that the caller has now. */
+/* Makes a handle. Any thread. The threads of the handle and of its devices get the cores that the
+ * caller has now. */
 int evgpu_new(const struct evgpu_opts *opts, struct evgpu **out);
-/* Cancels what is pending, runs the callbacks still owed, and frees the devices, streams
- * and modules; meanwhile new work gets EVGPU_ECLOSED. Blocks while a device is busy:
- * evgpu_when_idle() avoids that. Inside a callback it takes effect at the end of that
- * evgpu_dispatch(), which returns EVGPU_ECLOSED. */
+/* Cancels what is pending, runs the callbacks still owed, and frees the devices, streams and
+ * modules; meanwhile new work gets EVGPU_ECLOSED. Blocks while a device is busy: evgpu_when_idle()
+ * avoids that. Inside a callback it refuses new work at once, and does the rest at the end of that
+ * evgpu_dispatch(), which returns EVGPU_ECLOSED. In a forked child it releases nothing of the
+ * parent's. */
 void evgpu_free(struct evgpu *gpu);
 
-/* Readable whenever evgpu_dispatch() has work, timeouts included. Level- and
- * edge-triggered pollers both work with one dispatch per wake-up. */
+/* Readable whenever evgpu_dispatch() has work, timeouts included. Level- and edge-triggered pollers
+ * both work with one dispatch per wake-up. The handle owns the descriptor: do not read or close
+ * it. */
 int evgpu_fd(const struct evgpu *gpu);
 /* Moves waiting work along, runs due callbacks and returns how many. What is left over
  * makes the descriptor readable anew. EVGPU_EBUSY inside a callback. */
@@ -121,17 +129,18 @@ enum {
 typedef void (*evgpu_state_fn)(int state, void *arg);
 int evgpu_on_state(struct evgpu *gpu, evgpu_state_fn fn, void *arg);
 
-/* Returns 0 exactly when done will get EVGPU_ECANCELED, else EVGPU_ENOENT. Steps that the
- * device already has still run, though a big copy or fill may stop part way, which spoils its
- * target; the rest are skipped. done does not wait for the device, only for a running offload,
- * enqueue or module load, so it hands back no memory: see evgpu_on_release(). */
+/* Cancels pending work. Returns 0 exactly when done will get EVGPU_ECANCELED, else EVGPU_ENOENT.
+ * Steps that the device already has still run, though a big copy or fill may stop part way, which
+ * spoils its target; the rest are skipped. done does not wait for the device, only for a running
+ * offload, enqueue or module load, so it hands back no memory: see evgpu_on_release(). */
 int evgpu_cancel(struct evgpu *gpu, evgpu_id id);
 /* Any thread. Has a later dispatch cancel id, if it is still pending then. The call has to return
  * before evgpu_free() begins, or else before id's done returns. */
 int evgpu_request_cancel(struct evgpu *gpu, evgpu_id id);
-/* Cancels id with EVGPU_ETIMEDOUT if it is still pending this long from now. Replaces an
- * earlier timeout. EVGPU_ENOENT if it has ended, or was cancelled or timed out. A chain that would
- * time out before it ended is passed over while another of its priority could run in its place. */
+/* Cancels id with EVGPU_ETIMEDOUT if it is still pending this long from now. Replaces an earlier
+ * timeout. EVGPU_ENOENT if it has ended, or was cancelled or timed out. A chain that would time out
+ * before it ended is passed over while another of its priority could run in its place. Work that
+ * has ended by the time that the loop looks keeps its own status. */
 int evgpu_set_timeout(struct evgpu *gpu, evgpu_id id, uint64_t microseconds);
 
 /* ---- Devices and streams ---- */
@@ -152,17 +161,21 @@ struct evgpu_device_opts {
  * EVGPU_ENODEV with a broken one, which evgpu_last_error(NULL) explains. It makes no context, but
  * starts the driver, which a child forked later then cannot use. Any thread. Blocks. */
 int evgpu_device_count(const char *kind);
-/* name: "cuda:0", "cuda", "opencl:0", "opencl" or "cpu". NULL takes $EVGPU_DEVICE, else the
- * first CUDA GPU, else, on a machine that has none, the CPU. A broken driver is an error, as
- * is a GPU if evgpu was built without CUDA. Each call gives a separate device, with its own streams
- * and limits. The default limits of a process's devices fit their memory together, so they change
- * as others open and close. Blocks. */
+/* Opens a device, or gives EVGPU_ENODEV or EVGPU_EDRIVER. name: "cuda:0", "cuda", "opencl:0",
+ * "opencl" or "cpu". NULL takes $EVGPU_DEVICE, else the first CUDA GPU, else, on a machine that has
+ * none, the CPU. A broken driver is an error, as is a GPU if evgpu was built without CUDA. Each
+ * call gives a separate device, with its own streams and limits. The default limits of a process's
+ * devices fit their memory together, so they change as others open and close. Blocks. */
 int evgpu_device_open(struct evgpu *gpu, const char *name, const struct evgpu_device_opts *opts,
                       struct evgpu_device **out);
-const char *evgpu_device_name(const struct evgpu_device *dev);     /* "cuda:0" */
-const char *evgpu_device_describe(const struct evgpu_device *dev); /* model; why no GPU */
-int evgpu_device_status(const struct evgpu_device *dev);           /* 0 or EVGPU_ELOST */
-/* Called once if the device is or gets lost, before its chains end with EVGPU_ELOST. */
+/* The device's name, such as "cuda:0". It lasts until evgpu_free(). */
+const char *evgpu_device_name(const struct evgpu_device *dev);
+/* A line for a log: the device's model, and why it is no GPU. It lasts until evgpu_free(). */
+const char *evgpu_device_describe(const struct evgpu_device *dev);
+/* 0, or EVGPU_ELOST once the device has faulted. */
+int evgpu_device_status(const struct evgpu_device *dev);
+/* Called once if the device is or gets lost, before its chains end with EVGPU_ELOST. Replaces an
+ * earlier cb. */
 void evgpu_device_on_lost(struct evgpu_device *dev, evgpu_cb cb, void *arg);
 
 struct evgpu_device_stats {
@@ -184,19 +197,23 @@ struct evgpu_device_stats {
     uint64_t host_used, host_peak, host_pooled, host_limit;
 };
 
-/* Set stats->size first. Fields that this library does not know become 0. */
+/* Reads a device's counters. Set stats->size first. Fields that this library does not know become
+ * 0. */
 int evgpu_device_stats(const struct evgpu_device *dev, struct evgpu_device_stats *stats);
 
-/* Calls done when buffers of these total sizes (each rounded up to 256) and one more chain
- * fit the limits, as they then do until done takes the room or returns. Waiters are served
- * in order; a direct allocation may overtake them. */
+/* Calls done when buffers of these total sizes (each rounded up to 256) and one more chain fit the
+ * limits, as they then do until done takes the room or returns. Waiters are served in order; a
+ * direct allocation may overtake them. EVGPU_ENOMEM if the sizes could never fit, in done too if a
+ * default limit falls. */
 evgpu_id evgpu_when_room(struct evgpu_device *dev, uint64_t device_bytes, uint64_t host_bytes,
                          evgpu_cb done, void *arg);
 
-/* A stream is a place to run, not a promise of order: a running step holds up only its own
- * stream and its dependants, as far as the hardware allows. Above 0 is more urgent. Blocks. */
+/* Makes a stream, or gives EVGPU_EDRIVER. A stream is a place to run, not a promise of order: a
+ * running step holds up only its own stream and its dependants, as far as the hardware allows.
+ * Above 0 is more urgent. Blocks. */
 int evgpu_stream_new(struct evgpu_device *dev, int priority, struct evgpu_stream **out);
-void evgpu_stream_free(struct evgpu_stream *stream); /* takes effect once its work has ended */
+/* Frees a stream, once its work has ended. */
+void evgpu_stream_free(struct evgpu_stream *stream);
 
 /* ---- Buffers ----
  * Order is kept per buffer. Wraps on one handle whose memory overlaps are ordered and spoiled
@@ -219,13 +236,15 @@ enum {
     EVGPU_BUF_UNCLEARED = 1 << 5
 };
 
-/* Succeeds at once below the limit, which counts sizes rounded up to 256, unless scattered
- * buffers keep all the memory that the pool may take: that is EVGPU_EAGAIN too. If the pool has
- * to grow, chains that use the buffer wait for that. Aligned to 256; host buffers are pinned.
- * Size 0 is allowed, and still orders the steps that declare it. */
+/* Takes a buffer from one of the device's pools, or gives EVGPU_EAGAIN at the pool's limit.
+ * Succeeds at once below the limit, which counts sizes rounded up to 256, unless scattered buffers
+ * keep all the memory that the pool may take: that is EVGPU_EAGAIN too. If the pool has to grow,
+ * chains that use the buffer wait for that. Aligned to 256; host buffers are pinned. Size 0 is
+ * allowed, and still orders the steps that declare it. */
 int evgpu_buf_new(struct evgpu_device *dev, unsigned flags, size_t size, struct evgpu_buf **out);
 /* Borrows the caller's memory until release (which may be NULL) is called. A status of
- * EVGPU_ELOST there means that the device faulted while using it. */
+ * EVGPU_ELOST there means that the device faulted while using it. Device memory is EVGPU_ENOTSUP
+ * on OpenCL. */
 int evgpu_buf_wrap(struct evgpu_device *dev, unsigned flags, void *memory, size_t size,
                    evgpu_cb release, void *arg, struct evgpu_buf **out);
 /* size bytes of a seekable file, from offset on, for copies to and from memory and as a hidden
@@ -235,12 +254,15 @@ int evgpu_buf_wrap(struct evgpu_device *dev, unsigned flags, void *memory, size_
  * write) fails the copy, with EVGPU_EIO. */
 int evgpu_buf_from_fd(struct evgpu_device *dev, unsigned flags, int fd, uint64_t offset,
                       size_t size, evgpu_cb release, void *arg, struct evgpu_buf **out);
+/* Takes one more reference, and returns buf. */
 struct evgpu_buf *evgpu_buf_ref(struct evgpu_buf *buf);
-/* Safe at any time: a chain holds what its steps use. A buffer may outlive the handle; host
- * bytes then stay valid, and release runs inside the last unref. */
+/* Drops a reference. Safe at any time: a chain holds what its steps use. A buffer may outlive the
+ * handle; host bytes then stay valid, and release runs inside the last unref. */
 void evgpu_buf_unref(struct evgpu_buf *buf);
-size_t evgpu_buf_size(const struct evgpu_buf *buf); /* any thread */
-void *evgpu_buf_data(const struct evgpu_buf *buf);  /* any thread; NULL for a device buffer */
+/* The buffer's size in bytes. Any thread. */
+size_t evgpu_buf_size(const struct evgpu_buf *buf);
+/* A host buffer's bytes, or NULL for a device buffer. Any thread. */
+void *evgpu_buf_data(const struct evgpu_buf *buf);
 /* Names the buffer in error sentences. Copied, and cut to 63 bytes. */
 void evgpu_buf_set_label(struct evgpu_buf *buf, const char *label);
 /* A device buffer's address, for code that evgpu does not order. From now on it is as if wrapped: a
@@ -289,7 +311,8 @@ int evgpu_buf_freeze(struct evgpu_buf *buf);
  * another thread's, which has to keep its reference and its handle during this call. The two
  * devices have the same name. Each such buffer keeps the memory until it or its own handle is
  * freed, so the first may go before the rest. Only the first counts against a limit, until it is
- * freed. EVGPU_ENOTSUP on OpenCL. */
+ * freed. EVGPU_ENOTSUP on OpenCL. EVGPU_ECLOSED and EVGPU_ELOST may also concern frozen's handle
+ * and device. */
 int evgpu_buf_import(struct evgpu_device *dev, const struct evgpu_buf *frozen,
                      struct evgpu_buf **out);
 
@@ -388,15 +411,20 @@ struct evgpu_module_desc {
     const struct evgpu_cpu_runtime *cpu_runtime;
 };
 
-/* Keeps no pointer into desc. Blocks. */
+/* Loads a module's kernels. The image is trusted code. EVGPU_EINVAL for a bad image or a missing
+ * kernel, EVGPU_ENOTSUP if there is no image or source for the device, or EVGPU_EDRIVER. Keeps no
+ * pointer into desc. Blocks. */
 int evgpu_module_load(struct evgpu_device *dev, const struct evgpu_module_desc *desc,
                       struct evgpu_module **out);
-/* For use while serving. Borrows desc and out until done; writes *out only just before done(0). */
+/* evgpu_module_load() for use while serving: done gets its status. Borrows desc and out until done;
+ * writes *out only just before done(0). */
 evgpu_id evgpu_module_load_async(struct evgpu_device *dev, const struct evgpu_module_desc *desc,
                                  struct evgpu_module **out, evgpu_cb done, void *arg);
-/* A C++ kernel's name is like "nn::scale<float, 4>". Spaces do not count. */
+/* The kernel of that name, which the module owns, or else NULL, which a launch then reports. A C++
+ * kernel's name is like "nn::scale<float, 4>". Spaces do not count. */
 struct evgpu_kernel *evgpu_module_kernel(struct evgpu_module *module, const char *name);
-void evgpu_module_free(struct evgpu_module *module); /* takes effect once its launches have ended */
+/* Frees a module, once its launches have ended. */
+void evgpu_module_free(struct evgpu_module *module);
 
 enum {
     EVGPU_ARG_READ = 1 << 8,
@@ -442,10 +470,13 @@ struct evgpu_arg {
  * chain that ends with 0 saw the right data. A skipped step keeps its place in the order:
  * what it holds may not be let go before the work that it had to wait for has ended. */
 
+/* An empty chain on dev, or NULL if there is no memory. */
 struct evgpu_chain *evgpu_chain_new(struct evgpu_device *dev);
-void evgpu_chain_free(struct evgpu_chain *chain); /* only one that was never submitted */
+/* Frees a chain that was never submitted. */
+void evgpu_chain_free(struct evgpu_chain *chain);
 
-/* A buffer that the chain owns: valid until its done returns, longer with evgpu_buf_ref(). */
+/* A buffer that the chain owns: valid until its done returns, longer with evgpu_buf_ref(). At the
+ * pool's limit it is NULL, and evgpu_submit() gives EVGPU_EAGAIN. */
 struct evgpu_buf *evgpu_scratch(struct evgpu_chain *chain, unsigned flags, size_t size);
 
 enum { EVGPU_STEP_UPLOAD = 1 << 16, EVGPU_STEP_COMPUTE = 1 << 17, EVGPU_STEP_DOWNLOAD = 1 << 18 };
@@ -457,6 +488,8 @@ enum {
     EVGPU_CHAIN_AFTER_ALL = 1 << 20, /* starts when every earlier chain's steps have ended */
     EVGPU_CHAIN_BEFORE_ALL = 1 << 21 /* every later chain starts when this one's have */
 };
+
+/* Makes the chain a barrier. Replaces the flags that it had. */
 void evgpu_chain_set_flags(struct evgpu_chain *chain, unsigned flags);
 
 /* Where steps that are ready compete for a stream or a worker, the most urgent chain goes first,
@@ -467,13 +500,15 @@ void evgpu_chain_set_priority(struct evgpu_chain *chain, int priority);
 /* Names the chain in a trace, to a profiler and in its error sentences. Copied; at most 63 bytes.
  */
 void evgpu_chain_set_label(struct evgpu_chain *chain, const char *label);
-/* Just before done(0), sets *nanoseconds to the time that the chain's steps ran on streams,
- * by the device's own clock. Waiting, host steps and staged copies do not count. */
+/* Just before done(0), sets *nanoseconds to the time that the chain's steps ran on streams, by the
+ * device's own clock. Waiting, host steps and staged copies do not count. Borrows nanoseconds until
+ * done. */
 void evgpu_chain_measure(struct evgpu_chain *chain, uint64_t *nanoseconds);
 
-/* Upload, download, or a copy within the host or within or between devices, by what the
- * buffers are; all but the first two are compute steps, as is a fill of either kind of
- * buffer. evgpu_copy() needs equal sizes. The two ranges may not share memory. */
+/* Upload, download, or a copy within the host or within or between devices, by what the buffers
+ * are; all but the first two are compute steps, as is a fill of either kind of buffer. evgpu_copy()
+ * needs equal sizes. The two ranges may not share memory. A size of EVGPU_TO_END is the rest of the
+ * source. */
 void evgpu_copy(struct evgpu_chain *chain, struct evgpu_buf *dst, struct evgpu_buf *src);
 void evgpu_copy_range(struct evgpu_chain *chain, struct evgpu_buf *dst, size_t dst_offset,
                       struct evgpu_buf *src, size_t src_offset, size_t size);
@@ -487,33 +522,36 @@ struct evgpu_span {
  * sound only a buffer or part that one span covers: otherwise discard first. */
 void evgpu_copy_list(struct evgpu_chain *chain, struct evgpu_buf *dst, struct evgpu_buf *src,
                      const struct evgpu_span *spans, size_t count);
-/* The same for rows spans: first_row, and each next one a pitch further on. */
+/* evgpu_copy_list() for rows spans: first_row, and each next one a pitch further on. */
 void evgpu_copy_2d(struct evgpu_chain *chain, struct evgpu_buf *dst, size_t dst_pitch,
                    struct evgpu_buf *src, size_t src_pitch, const struct evgpu_span *first_row,
                    size_t rows);
 
+/* Sets a range of a host or device buffer to byte. */
 void evgpu_fill(struct evgpu_chain *chain, struct evgpu_buf *dst, size_t offset, size_t size,
                 uint8_t byte);
-/* Its buffers are the chain's device's: device buffers, and pinned host buffers, which the kernel
- * reaches in place. Those are EVGPU_ENOTSUP on OpenCL, and on a GPU that does not see them at the
- * host's addresses. */
+/* Runs a kernel. Its buffers are the chain's device's: device buffers, and pinned host buffers,
+ * which the kernel reaches in place. Those are EVGPU_ENOTSUP on OpenCL, and on a GPU that does not
+ * see them at the host's addresses. The grid and the kernel's signature are checked. For a module
+ * made by hand without one, only OpenCL and CUDA 12.4 or later can check the arguments. */
 void evgpu_launch(struct evgpu_chain *chain, struct evgpu_kernel *kernel,
                   const struct evgpu_grid *grid, const struct evgpu_arg *args, size_t count);
 /* From here on buf is as if new. A device buffer from the pool gets other memory if that can be
  * spared, so that the next write need not wait for earlier readers; both blocks count against the
  * limit until those end. One that is partitioned, shareable or a graph's keeps its memory. */
 void evgpu_discard(struct evgpu_chain *chain, struct evgpu_buf *buf);
-/* The same for whole parts of a partitioned buffer; any other range is EVGPU_EINVAL. */
+/* evgpu_discard() for whole parts of a partitioned buffer; any other range is EVGPU_EINVAL. */
 void evgpu_discard_range(struct evgpu_chain *chain, struct evgpu_buf *buf, size_t offset,
                          size_t size);
 
 /* Host steps. Only work that depends on one waits for it. A device buffer among the
- * arguments gives its device address. A result other than 0 fails the chain with it. */
+ * arguments gives its device address, or EVGPU_ENOTSUP on OpenCL. A result other than 0 fails the
+ * chain with it. */
 typedef int (*evgpu_host_fn)(void *const *args, void *arg);
-/* Runs on the loop, as a callback does. */
+/* A host step: fn runs on the loop, as a callback does. */
 void evgpu_call(struct evgpu_chain *chain, const struct evgpu_arg *args, size_t count,
                 evgpu_host_fn fn, void *arg);
-/* Runs on a worker thread. */
+/* A host step: fn runs on a worker thread. */
 void evgpu_offload(struct evgpu_chain *chain, const struct evgpu_arg *args, size_t count,
                    evgpu_host_fn fn, void *arg);
 
@@ -536,8 +574,8 @@ int evgpu_fail(int status, const char *why);
 typedef void (*evgpu_start_fn)(struct evgpu_completion *completion, void *const *args, void *arg);
 void evgpu_call_async(struct evgpu_chain *chain, const struct evgpu_arg *args, size_t count,
                       evgpu_start_fn start, evgpu_cb on_cancel, void *arg);
-/* Exactly once for each start, from any thread, inside start or on_cancel too. It runs no
- * callback. A status other than 0 fails the chain with it. */
+/* Ends a step of evgpu_call_async(). Exactly once for each start, from any thread, inside start or
+ * on_cancel too. It runs no callback. A status other than 0 fails the chain with it. */
 void evgpu_complete(struct evgpu_completion *completion, int status);
 
 /* Reports on the steps so far without holding up the rest. Called once, before done, when
@@ -549,20 +587,24 @@ void evgpu_notify(struct evgpu_chain *chain, evgpu_cb cb, void *arg);
  * is called after done. */
 void evgpu_on_release(struct evgpu_chain *chain, evgpu_cb cb, void *arg);
 
-/* Takes the chain whole or not at all, and consumes it either way. done may be NULL. */
+/* Takes the chain whole or not at all, and consumes it either way. done may be NULL. EVGPU_EAGAIN
+ * at max_chains, EVGPU_EBUSY if it writes a buffer that an evbuffer has, and EVGPU_ENOMEM for a
+ * NULL chain. done gets 0, a step's own result, EVGPU_ECANCELED, EVGPU_ETIMEDOUT, EVGPU_EDEPEND,
+ * EVGPU_ENOMEM, EVGPU_EDRIVER, EVGPU_EIO or EVGPU_ELOST. */
 evgpu_id evgpu_submit(struct evgpu_chain *chain, evgpu_cb done, void *arg);
 
 /* ---- Graphs ----
  * Steps recorded once and run many times, as one step. On CUDA it is a CUDA graph. */
 
-/* In place of evgpu_submit(), and consumes the chain either way. It may hold launches, enqueues,
- * discards, and copies and fills within its device's memory. Any other step, evgpu_notify(),
- * evgpu_on_release() and any setting but a label are EVGPU_EINVAL. Values and buffers are fixed, so
- * what varies goes in a buffer. The graph holds its buffers and modules, which does not make them
- * busy. The chain's scratch, which has to be device memory, is as if new for each run, and
- * EVGPU_EINVAL anywhere else. The first run may wait for the graph to be built. */
+/* Records a chain as a graph. In place of evgpu_submit(), and consumes the chain either way. It may
+ * hold launches, enqueues, discards, and copies and fills within its device's memory. Any other
+ * step, evgpu_notify(), evgpu_on_release() and any setting but a label are EVGPU_EINVAL. Values and
+ * buffers are fixed, so what varies goes in a buffer. The graph holds its buffers and modules,
+ * which does not make them busy. The chain's scratch, which has to be device memory, is as if new
+ * for each run, and EVGPU_EINVAL anywhere else. The first run may wait for the graph to be
+ * built. */
 int evgpu_graph_new(struct evgpu_chain *chain, struct evgpu_graph **out);
-/* Takes effect once no chain has it. evgpu_free() frees those that are left. */
+/* Frees a graph, once no chain has it. evgpu_free() frees those that are left. */
 void evgpu_graph_free(struct evgpu_graph *graph);
 /* One compute step on the graph's device, ordered, skipped and spoiled as a whole: once begun, it
  * runs to its end. It writes what the recorded steps write, and reads what they read before
