@@ -30,7 +30,7 @@ libbench_la_SOURCES = kernels.h \
 	peers/peer.h peers/ring.c peers/threaded_file.c peers/threaded_file.h \
 	peers/catalog.c peers/catalog.h \
 	workloads/backlog.c workloads/dispatch.c workloads/http.c workloads/harness.c \
-	workloads/clearing.c workloads/decoding.c \
+	workloads/clearing.c workloads/decoding.c workloads/pinned.c \
 	workloads/memory.c workloads/order.c workloads/scene.c workloads/scene.h \
 	workloads/file.c workloads/lists.c workloads/parts.c workloads/sharing.c workloads/async.c \
 	workloads/workloads.h workloads/wrk.c workloads/wrk.h \

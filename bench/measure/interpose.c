@@ -3,10 +3,10 @@
 #include "measure/interpose.h"
 
 #include <dlfcn.h>
+#include <errno.h>
 #include <malloc.h>
 #include <math.h>
 #include <stdatomic.h>
-#include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/epoll.h>
@@ -37,6 +37,15 @@ double interpose_epoll_ctls(void)
     return NAN;
 }
 
+bool interpose_has_jemalloc(void)
+{
+    return false;
+}
+
+void interpose_hide_jemalloc(void)
+{
+}
+
 #else
 
 #define EXPORTED __attribute__((visibility("default")))
@@ -44,7 +53,7 @@ double interpose_epoll_ctls(void)
 static atomic_uint_fast64_t mallocs, epoll_ctls;
 
 /* Written only while the process has one thread. */
-static bool counting, finding, found;
+static bool counting, finding, found, hiding;
 static struct {
     void *(*malloc)(size_t);
     void *(*calloc)(size_t, size_t);
@@ -52,6 +61,7 @@ static struct {
     void *(*memalign)(size_t, size_t);
     void *(*aligned_alloc)(size_t, size_t);
     int (*posix_memalign)(void **, size_t, size_t);
+    int (*mallctl)(const char *, void *, size_t *, void *, size_t);
 } next;
 
 void interpose_count_mallocs(void)
@@ -95,6 +105,7 @@ static bool enter(void)
         find(&next.memalign, "memalign");
         find(&next.aligned_alloc, "aligned_alloc");
         find(&next.posix_memalign, "posix_memalign");
+        find(&next.mallctl, "mallctl");
         found = true;
     }
     if (counting)
@@ -130,6 +141,24 @@ EXPORTED void *aligned_alloc(size_t alignment, size_t size)
 EXPORTED int posix_memalign(void **memptr, size_t alignment, size_t size)
 {
     return enter() ? next.posix_memalign(memptr, alignment, size) : -1;
+}
+
+bool interpose_has_jemalloc(void)
+{
+    return enter() && next.mallctl;
+}
+
+void interpose_hide_jemalloc(void)
+{
+    hiding = true;
+}
+
+/* A host pool that is refused an arena uses the range allocator. */
+EXPORTED int mallctl(const char *name, void *old, size_t *old_size, void *value, size_t size)
+{
+    if (hiding || !interpose_has_jemalloc())
+        return ENOENT;
+    return next.mallctl(name, old, old_size, value, size);
 }
 
 #endif

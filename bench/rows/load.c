@@ -64,6 +64,20 @@
      .targets = {{"the pool keeps under 384 MiB", POOLED_MIB, ALONE, UNDER, 384},               \
                  {"at least 400 MiB of granted room works", ROOM_MIB, ALONE, AT_LEAST, 400}}}
 
+#define PINNED_BUFFERS(text, allocator, in_flight)                                              \
+    SCENE(pinned_run, text, .way = allocator, .depth = in_flight, .steps = 16384)
+#define JEMALLOC_ROW(name, place)                                                               \
+    {name, "Requests with pinned buffers of 64 B to 32 KiB, with jemalloc over without", place, \
+     .shrinks = true, .set_up_seconds = 0.3,                                                    \
+     .trials = {PINNED_BUFFERS("jemalloc", JEMALLOC_ARENA, 256),                                \
+                PINNED_BUFFERS("without", RANGE_ALLOCATOR, 256),                                \
+                PINNED_BUFFERS("buffers alone, jemalloc", JEMALLOC_ARENA, 0),                   \
+                PINNED_BUFFERS("buffers alone, without", RANGE_ALLOCATOR, 0)},                  \
+     .targets = {{"none: requests a second", RATE, OVER, REPORTED, .rivals = 1 << 1},           \
+                 {"none: p99", P99, OVER, REPORTED, .rivals = 1 << 1},                          \
+                 {"none: pinned memory", POOLED_MIB, OVER, REPORTED, .rivals = 1 << 1},         \
+                 {"none: buffers a second, with no chains", RATE, OVER, REPORTED, .trial = 2}}}
+
 #define CONTAINER_ROW(name, place)                                                              \
     {name, "A container of 512 MiB", place, .most_rounds = 1,                                   \
      .trials = {SCENE(container_run, NULL, .size = 512 * MIB)},                                 \
@@ -91,6 +105,7 @@ static const struct row load_rows[] = {
     DEADLINE_ROW("deadline", PLACE_CPU),
     URGENT_ROW("urgent", PLACE_CPU),
     ALL_DUE_ROW("all-due", PLACE_CPU, 0.7, ALL_DUE("loss", DEVICE_IS_LOST)),
+    JEMALLOC_ROW("jemalloc", PLACE_CPU),
     CONTAINER_ROW("container", PLACE_CPU),
     CLEARING_ROWS("", PLACE_CPU),
 
@@ -109,6 +124,7 @@ static const struct row load_rows[] = {
     URGENT_ROW("gpu-urgent", PLACE_GPU),
     ALL_DUE_ROW("gpu-all-due", PLACE_GPU, 4),
     POOL_ROW("gpu-pool", PLACE_GPU),
+    JEMALLOC_ROW("gpu-jemalloc", PLACE_GPU),
     CONTAINER_ROW("gpu-container", PLACE_GPU),
     CLEARING_ROWS("gpu-", PLACE_GPU),
 };

@@ -19,6 +19,9 @@ trial_fn all_due_run, idle_loss_run;
 trial_fn deadline_run, urgent_run;
 trial_fn pool_run, container_run, clearing_run;
 
+enum { JEMALLOC_ARENA, RANGE_ALLOCATOR };
+trial_fn pinned_run;
+
 enum { STRIDED, LISTED, FLAT };
 trial_fn frame_run, list_run;
 

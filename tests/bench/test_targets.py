@@ -126,6 +126,15 @@ class Targets(unittest.TestCase):
         self.assertEqual(median(found["targets"][0], "figure"),
                          max(median(result, "dispatch_p99_9_us") for result in found["results"]))
 
+    @unittest.skipIf(SANITIZER or not has("JEMALLOC_JEMALLOC_H"), "needs jemalloc as malloc")
+    def test_jemalloc_is_set_against_the_range_allocator(self):
+        # A trial fails if its pool has the other allocator.
+        found = self.measured("jemalloc")
+        rates = [median(result, "chains_per_second") for result in found["results"]]
+        ratios = [median(target, "figure") for target in found["targets"]]
+        self.assertAlmostEqual(ratios[0] / (rates[0] / rates[1]), 1)
+        self.assertAlmostEqual(ratios[3] / (rates[2] / rates[3]), 1)
+
     def test_other_cpu_scenarios(self):
         rows = ["deadline", "urgent", "container", "weights", "clear-device", "clear-host"]
         self.assertEqual({target["row"] for target in self.measured(*rows)["targets"]}, set(rows))
