@@ -1,5 +1,5 @@
 ACLOCAL_AMFLAGS = -I m4
-SUBDIRS = src
+SUBDIRS = src man
 if HAVE_COMPILE
 SUBDIRS += examples bench tests
 else
@@ -8,9 +8,16 @@ check-local:
 endif
 
 pkgconfig_DATA = evgpu.pc
+if HAVE_JEMALLOC
+pkgconfig_DATA += evgpu-jemalloc.pc
+endif
 
-EXTRA_DIST = README.md CHANGELOG.md docs autogen.sh run .ci/run .clang-format .clang-tidy \
-	.flake8 mypy.ini \
+cmakedir = $(libdir)/cmake/evgpu
+dist_cmake_DATA = cmake/evgpu-config.cmake
+cmake_DATA = cmake/evgpu-config-version.cmake
+
+EXTRA_DIST = README.md CHANGELOG.md CONTRIBUTING.md docs autogen.sh run .ci/run \
+	.clang-format .clang-tidy .flake8 mypy.ini \
 	build-aux/count-tests build-aux/lint build-aux/lsan.supp build-aux/packages.sh \
 	build-aux/run-test build-aux/test-env.sh build-aux/unittest-tap.py
 

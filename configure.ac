@@ -88,6 +88,9 @@ AM_CONDITIONAL([HAVE_CXX_TESTS], [test "$have_cxx20$have_asio$have_CRITERION" = 
 AC_CONFIG_FILES([
     Makefile
     evgpu.pc
+    evgpu-jemalloc.pc
+    cmake/evgpu-config-version.cmake
+    man/Makefile
     src/Makefile
     src/compile/Makefile
     bench/Makefile

@@ -13,7 +13,8 @@ packages_for() {
     abi) echo abigail-tools python3 ;;
     test) echo libcriterion-dev libjansson-dev libutf8proc-dev python3-numpy openssl curl \
         libasio-dev python3-tap ;;
-    all) echo nginx-light spin git cmake clang libclang-rt-dev abigail-tools python3-pip ;;
+    all) echo nginx-light spin git cmake clang libclang-rt-dev abigail-tools python3-pip \
+        man-db mandoc ;;
     lint) echo clang-14 clang-format-14 clang-tidy-14 shellcheck flake8 mypy ;;
     coverage) echo gcovr ;;
     torture) echo g++-aarch64-linux-gnu qemu-user valgrind ;;

@@ -1,9 +1,13 @@
-# How a CMake project finds an installed evgpu.
-cmake_minimum_required(VERSION 3.13)
-project(hello C)
+# The two examples, as a user's project would build them from an installed evgpu.
+cmake_minimum_required(VERSION 3.20)
+project(examples C CXX)
 
-find_package(PkgConfig REQUIRED)
-pkg_check_modules(EVGPU REQUIRED IMPORTED_TARGET evgpu)
+find_package(evgpu 0.3 REQUIRED)
 
 add_executable(hello hello.c)
-target_link_libraries(hello PkgConfig::EVGPU)
+target_link_libraries(hello PRIVATE evgpu::evgpu)
+
+add_executable(coroutines coroutines.cpp)
+target_compile_features(coroutines PRIVATE cxx_std_20)
+target_link_libraries(coroutines PRIVATE evgpu::evgpu)
+evgpu_target_kernels(coroutines squares.cu)

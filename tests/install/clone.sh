@@ -4,7 +4,7 @@
 # shellcheck source=tests/install/common.sh
 . "${top_srcdir:?}/tests/install/common.sh"
 [[ ${EVGPU_TORTURE-} == 1 ]] || skip "part of the long form: ./run torture"
-need git gcc cmake autoreconf
+need git gcc g++ cmake man autoreconf
 in_git || skip "the source is not a git checkout"
 
 git clone -q "file://$top_srcdir" "$work/clone"
@@ -12,7 +12,7 @@ cd "$work/clone"
 ./autogen.sh 2>/dev/null >/dev/null
 build_and_install . "$work/prefix" CC=gcc
 make -s -j"$(nproc)" check TESTS= >/dev/null
-check_installed "$PWD" "$work/prefix" gcc
+check_installed "$PWD" "$work/prefix" gcc g++
 check_uninstall "$work/prefix"
 
 rm configure.out

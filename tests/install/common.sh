@@ -58,6 +58,29 @@ build_and_install() {
     make -s install >/dev/null
 }
 
+# install_this_build PREFIX: the library and the packages' files of the build that runs the test, so
+# that nothing is compiled again.
+install_this_build() {
+    local folders=("prefix=$1" "exec_prefix=$1" "bindir=$1/bin" "libdir=$1/lib"
+        "includedir=$1/include" "datadir=$1/share" "pkgconfigdir=$1/lib/pkgconfig" DESTDIR=)
+    {
+        make -s -C "$top_builddir/src" install "${folders[@]}" &&
+            make -s -C "$top_builddir" install-data-am "${folders[@]}"
+    } >/dev/null 2>"$work/said" || fail "make install: $(cat "$work/said")"
+    {
+        printf '%s\n' "${folders[@]:0:5}"
+        grep -Ev '^(prefix|exec_prefix|bindir|libdir|includedir)=' "$top_builddir/evgpu.pc"
+    } >"$1/lib/pkgconfig/evgpu.pc"
+}
+
+expect_squares() {
+    local said
+    said=$(EVGPU_DEVICE=cpu "$@") || fail "$* exited with $?"
+    [[ $(wc -l <<<"$said") == 20 && $said == *"20000 squares add up to 2666866670000"* ]] ||
+        fail "$* printed: $said"
+    echo "ok: $*"
+}
+
 expect_hello() {
     local said
     said=$(EVGPU_DEVICE=cpu "$@") || fail "$* exited with $?"
@@ -65,26 +88,35 @@ expect_hello() {
     echo "ok: $*"
 }
 
-# check_installed SOURCE PREFIX COMPILER
+# check_installed SOURCE PREFIX C_COMPILER CXX_COMPILER
 check_installed() (
-    local source=$1 prefix=$2 cc=$3 flags
+    local source=$1 prefix=$2 cc=$3 cxx=$4 flags
     export PKG_CONFIG_PATH=$prefix/lib/pkgconfig
     cd "$(mktemp -d -p "$work")"
-    cp "$source/examples/hello/hello.c" "$source/tests/install/CMakeLists.txt" .
+    cp "$source"/examples/{hello/hello.c,cxx/coroutines.cpp,loops/squares.cu} .
+    cp "$source/tests/install/CMakeLists.txt" .
 
     read -ra flags < <(pkg-config --cflags --libs evgpu)
     "$cc" hello.c "${flags[@]}" -o hello-shared
     [[ $(readelf -d hello-shared) == *libevgpu.so.* ]] || fail "hello-shared needs no libevgpu.so"
     LD_LIBRARY_PATH=$prefix/lib expect_hello ./hello-shared
 
+    "$prefix/bin/evgpu-compile" squares.cu
+    "$cxx" -std=c++20 coroutines.cpp squares.o "${flags[@]}" -o coroutines
+    LD_LIBRARY_PATH=$prefix/lib expect_squares ./coroutines
+
     read -ra flags < <(pkg-config --static --cflags --libs evgpu)
     "$cc" hello.c -Wl,-Bstatic "${flags[@]}" -Wl,-Bdynamic -o hello-static
     [[ $(readelf -d hello-static) != *libev* ]] || fail "hello-static needs a shared library"
     expect_hello ./hello-static
 
-    cmake -S . -B by-cmake -DCMAKE_C_COMPILER="$cc" >/dev/null
+    PKG_CONFIG_PATH='' cmake -S . -B by-cmake -DCMAKE_PREFIX_PATH="$prefix" \
+        -DCMAKE_C_COMPILER="$cc" -DCMAKE_CXX_COMPILER="$cxx" >/dev/null
     cmake --build by-cmake >/dev/null
     expect_hello by-cmake/hello
+    expect_squares by-cmake/coroutines
+
+    [[ $(MANPATH=$prefix/share/man man -w evgpu_submit) == "$prefix"/* ]] || fail "no man page"
 
     "$cc" -D_GNU_SOURCE -I"$prefix/include" "$source/tests/install/plugin-host.c" -ldl -o plugin-host
     ./plugin-host "$prefix/lib/libevgpu.so" "$(pkg-config --modversion evgpu)"

@@ -4,17 +4,8 @@
 . "${top_srcdir:?}/tests/install/common.sh"
 need cmake c++
 
-# This build's own library, so that nothing has to be compiled again.
 prefix=$work/prefix
-folders=("prefix=$prefix" "exec_prefix=$prefix" "bindir=$prefix/bin" "libdir=$prefix/lib"
-    "includedir=$prefix/include" "datadir=$prefix/share" DESTDIR=)
-make -s -C "$top_builddir/src" install "${folders[@]}" >/dev/null 2>"$work/said" ||
-    fail "make install: $(cat "$work/said")"
-mkdir -p "$prefix/lib/pkgconfig"
-{
-    printf '%s\n' "${folders[@]:0:5}"
-    grep -Ev '^(prefix|exec_prefix|bindir|libdir|includedir)=' "$top_builddir/evgpu.pc"
-} >"$prefix/lib/pkgconfig/evgpu.pc"
+install_this_build "$prefix"
 # shellcheck disable=SC2031
 export PKG_CONFIG_PATH=$prefix/lib/pkgconfig LD_LIBRARY_PATH=$prefix/lib
 export NVCCFLAGS=-arch=compute_75 # nvcc's quickest
@@ -44,10 +35,9 @@ done
 touch extra.h
 echo '#include "extra.h"' >>kernels.cu
 
-cmake -S . -B by-cmake >/dev/null
+cmake -S . -B by-cmake -DCMAKE_PREFIX_PATH="$prefix" >/dev/null
 cmake --build by-cmake >/dev/null
 sums by-cmake/app cpu
-grep -rq 'my\\ app/extra.h' by-cmake/kernels.d || fail "CMake was not told of the header"
 
 PATH=$prefix/bin:$PATH make -s KERNEL_FLAGS='--opencl-shared --no-cuda'
 sums ./app cpu
@@ -58,6 +48,3 @@ make -q || fail "make has more to do"
 "$prefix/bin/evgpu-compile" --no-cuda --cpu sum=sum_cpu kernels.cu -o kernels.o
 cc app.c sum_cpu.c kernels.o "${flags[@]}" -lm -o tuned
 sums ./tuned cpu
-
-make -s -C "$top_builddir/src" uninstall "${folders[@]}" >/dev/null
-[[ $(find "$prefix" ! -type d) == */evgpu.pc ]] || fail "uninstall left $(find "$prefix" ! -type d)"

@@ -4,7 +4,7 @@
 toolkit_nvcc=${NVCC-}
 # shellcheck source=tests/install/common.sh
 . "${top_srcdir:?}/tests/install/common.sh"
-need clang cmake flock
+need clang clang++ cmake man flock
 
 unpack_tarball
 if in_git; then
@@ -19,7 +19,7 @@ cd "$work/clang"
 export CUDA_HOME=$work/no-toolkit
 build_and_install "$unpacked" "$work/prefix" CC=clang CFLAGS=-O0 --disable-dependency-tracking
 grep -q 'CUDA devices *no (no CUDA toolkit' configure.out || fail "configure was silent on CUDA"
-check_installed "$unpacked" "$work/prefix" clang
+check_installed "$unpacked" "$work/prefix" clang clang++
 check_uninstall "$work/prefix"
 
 ! "$unpacked/configure" --with-cuda 2>refusal >/dev/null || fail "--with-cuda found no fault"
@@ -51,4 +51,4 @@ make -s -j"$(nproc)" check "${nested_tests[@]}" ||
 unset CUDA_HOME
 cd "$work/gcc"
 build_and_install "$unpacked" "$work/prefix" CC=gcc
-check_installed "$unpacked" "$work/prefix" gcc
+check_installed "$unpacked" "$work/prefix" gcc g++
