@@ -497,7 +497,7 @@ TEST(flows, a_download_behind_its_kernel_lines_up_behind_those_that_wait_as_flow
     reach(gate);
     cr_assert_eq(stats().waits_issued, waits, "it went on the kernel's companion");
     gate_open(gate);
-    standin()->set("pause=");
+    standin()->set("pause=none");
     succeeds(done);
     holds(second, 3);
 }
