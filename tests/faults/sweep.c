@@ -61,6 +61,8 @@ static void make_brief(struct config *config)
     config->dawdle_odds = 0;
     config->big = false;
     config->priority_odds = config->list_odds = config->part_odds = 3;
+    config->uncleared_odds = 6;
+    config->overlap_odds = 2;
     config->variable_odds = config->graph_odds = 2;
     config->file_odds = config->share_odds = config->async_odds = config->item_odds = 6;
 }

@@ -59,6 +59,29 @@ static bool is_for_variable(const struct world *world, uint32_t slot)
     return world->variable.wanted && slot == world->config.shared - 1;
 }
 
+/* False if no other slot has a store to wrap again. */
+static bool overlap_buffer(struct world *world, struct rng *rng, uint32_t slot)
+{
+    uint32_t other = below(rng, MAX_SHARED), vacant = 0;
+    struct evgpu_buf *buf = NULL;
+    struct shape shape;
+
+    for (uint32_t tries = 0; !world->shape[other].store; other = (other + 1) % MAX_SHARED)
+        if (++tries == MAX_SHARED)
+            return false;
+    if (!succeeded(world, wrap_again(world, rng, other, &shape, &buf), "wrapping memory again"))
+        return true;
+    for (uint32_t i = 0; i < MAX_SHARED; i++)
+        vacant |= (uint32_t)!world->buf[i] << i;
+
+    struct entry *entry = put(world, ENTRY_WRAP, slot, &shape, buf);
+
+    entry->range.slot = other;
+    entry->vacant = vacant;
+    world->tally->overlaps++;
+    return true;
+}
+
 /* The old one goes first, so that the new one would get its block if that were freed early. */
 void replace_buffer(struct world *world, struct rng *rng, uint32_t slot)
 {
@@ -71,10 +94,13 @@ void replace_buffer(struct world *world, struct rng *rng, uint32_t slot)
         return;
     }
     drop_buffer(world, slot);
-    int status = make_buffer(world, &shape, salt, &buf);
-    if (status == EVGPU_EAGAIN || !succeeded(world, status, "making a buffer"))
-        return;
-    put(world, ENTRY_BUFFER, slot, &shape, buf)->salt = salt;
+    if (!one_in(rng, world->config.overlap_odds) || !overlap_buffer(world, rng, slot)) {
+        int status = make_buffer(world, &shape, salt, &buf);
+
+        if (status == EVGPU_EAGAIN || !succeeded(world, status, "making a buffer"))
+            return;
+        put(world, ENTRY_BUFFER, slot, &shape, buf)->salt = salt;
+    }
     if (slot < PARTED_SLOTS && one_in(rng, world->config.part_odds))
         partition_buffer(world, rng, slot);
 }
@@ -105,18 +131,32 @@ static struct use whole(const struct world *world, uint32_t slot)
     return (struct use){.slot = slot, .size = world->shape[slot].size};
 }
 
+uint32_t lent_parts(const struct world *world)
+{
+    uint32_t parts = 0;
+
+    for (uint32_t slot = 0; slot < MAX_SHARED && world->lent.buf; slot++)
+        parts |= world->buf[slot] == world->lent.buf
+                     ? world->lent.parts
+                     : parts_at(&world->shape[slot], slot, world->lent.extent, false);
+    return parts;
+}
+
 static void allow_busy(struct world *world, uint32_t slot, bool has_cause)
 {
     REQUIRE(world, NULL,
-            has_cause || world->buf[slot] == world->lent.buf || world->in_callback ||
+            has_cause || lent_parts(world) & slot_parts(slot) || world->in_callback ||
                 (!world->closed && evgpu_pending(world->gpu)),
             "b%u is busy, but nothing is pending", slot);
 }
 
-static bool awaits_peek(const struct world *world, const struct evgpu_buf *buf)
+static bool awaits_peek(const struct world *world, uint32_t slot)
 {
+    uint32_t store = world->shape[slot].store;
+
     for (const struct entry *at = world->journal; at < world->journal + world->entries; at++)
-        if (at->kind == ENTRY_CHAIN && !at->done_at && at->chain.peeked == buf)
+        if (at->kind == ENTRY_CHAIN && !at->done_at &&
+            (at->chain.peeked == world->buf[slot] || (store && at->chain.peeked_store == store)))
             return true;
     return false;
 }
@@ -134,19 +174,22 @@ void probe_buffer(struct world *world, struct rng *rng, uint32_t slot)
         allow_busy(world, slot, false);
         return;
     }
-    REQUIRE(world, NULL, buf != world->lent.buf, "b%u is in an evbuffer, but not busy", slot);
+    REQUIRE(world, NULL, !(lent_parts(world) & slot_parts(slot)),
+            "b%u is in an evbuffer, but not busy", slot);
     record_probe(world, whole(world, slot), status);
-    if (status != EVGPU_EDEPEND || one_in(rng, 3) || awaits_peek(world, buf))
+    if (status != EVGPU_EDEPEND || one_in(rng, 3) || awaits_peek(world, slot))
         return;
 
     struct entry *entry = add_entry(world, ENTRY_MEND);
     entry->slot = slot;
     entry->salt = below(rng, UINT32_MAX);
     shape->blank = on_device(shape);
+    shape->written = false;
     entry->shape = *shape;
-    if (in_file(shape))
+    entry->shape.blank |= !writable(shape) || one_in(rng, 3); /* it is left as it is */
+    if (!entry->shape.blank && in_file(shape))
         write_file(world, buf, entry->salt);
-    if (addressable(shape))
+    else if (!entry->shape.blank)
         pattern(evgpu_buf_data(buf), shape->size, entry->salt);
     entry->status = evgpu_buf_mark_valid(buf);
     REQUIRE(world, entry, entry->status == 0, "an idle buffer could not be marked valid");
@@ -194,6 +237,12 @@ void lend_buffer(struct world *world, struct rng *rng, uint32_t slot)
     world->lent.size = range.size;
     world->lent.parts = parts_touched(shape, &range);
     world->lent.digest = digest(evbuffer_pullup(output, -1), range.size);
+
+    struct use first = part_range(shape, (uint32_t)__builtin_ctz(world->lent.parts));
+    struct use last = part_range(shape, 31 - (uint32_t)__builtin_clz(world->lent.parts));
+
+    world->lent.extent = extent_of(shape, &first);
+    world->lent.extent.to = extent_of(shape, &last).to;
 }
 
 void partition_buffer(struct world *world, struct rng *rng, uint32_t slot)
@@ -202,7 +251,10 @@ void partition_buffer(struct world *world, struct rng *rng, uint32_t slot)
     struct evgpu_buf *buf = world->buf[slot];
     uint32_t least = (shape.size + MAX_PARTS - 1) / MAX_PARTS;
 
-    if (!shape.size || awaits_peek(world, buf))
+    if (!shape.size || awaits_peek(world, slot))
+        return;
+    /* An unfinished write to another wrap would spoil or mend only some of the new parts. */
+    if (shape.store && world->config.overlap_odds && evgpu_buf_status(buf) == EVGPU_EBUSY)
         return;
     shape.part_size = least + (one_in(rng, 2) ? 0 : below(rng, shape.size));
     bool held = buf == world->lent.buf || graphs_use(world, slot, false);

@@ -16,11 +16,6 @@ struct draft {
     struct entry *const *graphs; /* NULL if it is to be recorded as one itself */
 };
 
-static uint32_t smaller(uint32_t a, uint32_t b)
-{
-    return a < b ? a : b;
-}
-
 typedef bool (*filter)(const struct draft *draft, const struct shape *shape);
 
 static bool for_kernel(const struct draft *draft, const struct shape *shape)
@@ -124,6 +119,9 @@ static bool draft_copy(struct draft *draft, struct step *step)
         to->offset = one_in(draft->rng, 2) ? 0 : size - to->size;
         from->offset = to->offset ? 0 : size - to->size;
     }
+    if (extents_overlap(extent_of(&draft->shape[to->slot], to),
+                        extent_of(&draft->shape[from->slot], from)))
+        return false;
     if (to->size && one_in(draft->rng, draft->config->list_odds))
         draft_rows(draft, step);
     return true;
@@ -134,10 +132,22 @@ static void draft_hidden(struct draft *draft, struct step *step, filter fits)
     struct use *extra = &step->use[step->uses];
 
     if (one_in(draft->rng, 10) && pick_use(draft, fits, extra)) {
-        extra->hidden = extra->reads = true;
+        extra->hidden = true;
         extra->writes = writable(&draft->shape[extra->slot]) && one_in(draft->rng, 2);
+        extra->reads = !extra->writes || one_in(draft->rng, 2);
         step->uses++;
     }
+}
+
+/* Whether it has memory that an earlier use of the step has too. */
+static bool is_repeated(const struct draft *draft, const struct step *step, const struct use *use)
+{
+    uint32_t store = draft->shape[use->slot].store;
+
+    for (const struct use *other = step->use; other < use; other++)
+        if (other->slot == use->slot || (store && draft->shape[other->slot].store == store))
+            return true;
+    return false;
 }
 
 static void draft_mix(struct draft *draft, struct step *step)
@@ -145,7 +155,6 @@ static void draft_mix(struct draft *draft, struct step *step)
     struct rng *rng = draft->rng;
     bool launch = step->kind == STEP_LAUNCH;
     uint32_t wanted = PICK(rng, 0, 1, 1, 1, 2, 2, 3);
-    uint32_t seen = 0;
 
     step->blocks = launch ? PICK(rng, 1, 1, 1, 1, 1, 1, 1, 2, 3, MIX_BLOCKS, 0) : 1;
     while (step->uses < wanted &&
@@ -156,9 +165,10 @@ static void draft_mix(struct draft *draft, struct step *step)
         use->by_address = draft->shape[use->slot].part_size &&
                           (one_in(rng, 2) || (launch && use->offset % RANGE_ALIGNMENT));
         use->size = smaller(use->size, MAX_MIXED);
-        if (seen & 1U << use->slot && step->blocks > 1)
-            step->blocks = 1; /* blocks would race on a buffer that is passed twice */
-        seen |= 1U << use->slot;
+        if (use->writes && one_in(rng, 3))
+            use->spared = below(rng, use->size + 1);
+        if (step->blocks > 1 && is_repeated(draft, step, use))
+            step->blocks = 1; /* blocks would race */
     }
     draft_hidden(draft, step, launch ? for_kernel : for_hiding);
     uint32_t odds = draft->config->dawdle_odds;
@@ -204,7 +214,10 @@ static bool draft_work(struct draft *draft, struct step *step)
     case STEP_FILL:
         return draft_fill(draft, step, for_filling);
     case STEP_ENQUEUE:
-        return draft_fill(draft, step, for_kernel) && writable(&draft->shape[use->slot]);
+        if (!draft_fill(draft, step, for_kernel))
+            return false;
+        use->spared = one_in(draft->rng, 3) ? below(draft->rng, use->size + 1) : 0;
+        return writable(&draft->shape[use->slot]);
     case STEP_FOREIGN:
         return true;
     case STEP_GRAPH:
@@ -243,12 +256,14 @@ static void append(struct draft *draft, struct step *step)
         draft->chain->step[draft->chain->count++] = *step;
 }
 
-/* Bytes that were never written cannot be checked, nor can anything computed from them. */
+/* Unless they are cleared, bytes that were never written cannot be checked, nor can anything
+ * computed from them. */
 static void fill_blanks(struct draft *draft, const struct step *step)
 {
     for (const struct use *use = step->use; use < step->use + step->uses; use++) {
         struct shape *shape = &draft->shape[use->slot];
-        if (shape->blank && (use->reads || use->size < shape->size) && !one_in(draft->rng, 16)) {
+        if (shape->blank && (use->reads || use->size < shape->size || use->spared) &&
+            one_in(draft->rng, 16) == is_cleared(shape)) {
             struct step fill = blank_step(draft, STEP_FILL);
             fill.use[fill.uses++] = (struct use){use->slot, 0, shape->size, .writes = true};
             append(draft, &fill);
@@ -306,8 +321,9 @@ static void begin(struct draft *draft, const struct shape *shared, uint32_t most
     chain->adopt = NONE;
     while (chain->scratches < most_scratches && one_in(rng, config->scratch_odds)) {
         struct shape shape = generate_shape(rng, config);
-        shape = (struct shape){on_device(&shape) || !draft->graphs ? MEMORY_DEVICE : MEMORY_HOST,
-                               chain->device, shape.size, .blank = true};
+        shape =
+            (struct shape){on_device(&shape) || !draft->graphs ? MEMORY_DEVICE : MEMORY_HOST,
+                           chain->device, shape.size, .blank = true, .uncleared = shape.uncleared};
         draft->shape[MAX_SHARED + chain->scratches] = chain->scratch[chain->scratches] = shape;
         chain->scratches++;
     }

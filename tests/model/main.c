@@ -43,8 +43,9 @@ static bool met_everything(const struct tally *tally, bool can_import)
             return false;
     return tally->succeeded > tally->chains / 4 && tally->failed && tally->depended &&
            tally->cancelled && tally->timed_out && tally->refused && tally->inputs_checked &&
-           tally->reads_checked && tally->unreadable && tally->partitions &&
-           (tally->imports || !can_import) && tally->async_cancels && tally->items_checked;
+           tally->reads_checked && tally->zeros_checked && tally->overlaps && tally->unreadable &&
+           tally->partitions && (tally->imports || !can_import) && tally->async_cancels &&
+           tally->items_checked;
 }
 
 static int report(const struct run *run)

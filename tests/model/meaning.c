@@ -16,6 +16,20 @@ uint32_t slot_parts(uint32_t slot)
     return parts;
 }
 
+uint32_t slot_of_part(uint32_t bit)
+{
+    return bit < MAX_SLOTS ? bit : (bit - MAX_SLOTS) / (MAX_PARTS - 1);
+}
+
+struct use part_range(const struct shape *shape, uint32_t bit)
+{
+    uint32_t part = bit < MAX_SLOTS ? 0 : (bit - MAX_SLOTS) % (MAX_PARTS - 1) + 1;
+    uint32_t size = shape->part_size ? shape->part_size : shape->size;
+    uint32_t offset = smaller(part * size, shape->size);
+
+    return (struct use){slot_of_part(bit), offset, .size = smaller(size, shape->size - offset)};
+}
+
 static uint32_t parts_in(const struct shape *shape, const struct use *range, bool wholly)
 {
     uint32_t parts = 0;
@@ -36,13 +50,35 @@ uint32_t parts_touched(const struct shape *shape, const struct use *range)
     return parts_in(shape, range, false);
 }
 
+struct extent extent_of(const struct shape *shape, const struct use *range)
+{
+    uint32_t from = shape->base + range->offset;
+
+    return (struct extent){shape->store, from, from + range->size};
+}
+
+bool extents_overlap(struct extent a, struct extent b)
+{
+    return a.store && a.store == b.store && later(a.from, b.from) < smaller(a.to, b.to);
+}
+
+uint32_t parts_at(const struct shape *shape, uint32_t slot, struct extent extent, bool wholly)
+{
+    struct extent own = extent_of(shape, &(struct use){.size = shape->size});
+    uint32_t from = later(own.from, extent.from), to = smaller(own.to, extent.to);
+
+    if (!extents_overlap(own, extent))
+        return 0;
+    return parts_in(shape, &(struct use){slot, from - own.from, .size = to - from}, wholly);
+}
+
 struct mix_job step_job(const struct step *step)
 {
     struct mix_job job = {.salt = step->salt, .blocks = step->blocks, .dawdle_us = step->dawdle_us};
 
     for (uint32_t i = 0; i < step->uses && !step->use[i].hidden; i++) {
         job.read[i] = step->use[i].reads ? step->use[i].size : 0;
-        job.write[i] = step->use[i].writes ? step->use[i].size : 0;
+        job.write[i] = step->use[i].writes ? step->use[i].size - step->use[i].spared : 0;
     }
     return job;
 }
@@ -112,7 +148,7 @@ void trace_step(struct step *step, const struct shape *shapes)
 
 struct footprint chain_footprint(const struct chain *chain)
 {
-    const uint32_t shared = ~(((1U << MAX_SCRATCH) - 1) << MAX_SHARED);
+    const uint32_t shared = ~(uint32_t)SCRATCH_PARTS;
     struct footprint all = {0};
 
     for (const struct step *step = chain->step; step < chain->step + chain->count; step++) {

@@ -28,6 +28,10 @@ static void print_shape(FILE *out, uint32_t slot, const struct shape *shape)
 {
     fprintf(out, "b%u = %u bytes, %s, of device %u", slot, shape->size, memories[shape->memory],
             shape->device);
+    if (shape->uncleared)
+        fputs(", uncleared", out);
+    if (shape->store)
+        fprintf(out, ", at %u in store %u", shape->base, shape->store);
     if (shape->part_size)
         fprintf(out, ", in parts of %u", shape->part_size);
     if (shape->missing)
@@ -50,6 +54,9 @@ static void print_step(FILE *out, const struct step *step, uint32_t index)
                 : use->by_address ? "address "
                                   : "",
                 use->reads ? "r" : "", use->writes ? "w" : "", use->slot, use->offset, use->size);
+    for (const struct use *use = step->use; use < step->use + step->uses; use++)
+        if (use->spared)
+            fprintf(out, " but for %u bytes of b%u", use->spared, use->slot);
     if (step->kind == STEP_LAUNCH)
         fprintf(out, " in %u blocks", step->blocks);
     if (is_copy(step) && step->kind != STEP_COPY)
@@ -93,9 +100,9 @@ static void print_chain(FILE *out, const struct chain *chain)
 
 void print_entry(FILE *out, const struct entry *entry, size_t index)
 {
-    static const char *const kinds[] = {"chain",  "refused",   "new",       "mend",
-                                        "import", "probe",     "partition", "graph",
-                                        "item",   "when_room", "when_idle", "module load"};
+    static const char *const kinds[] = {"chain",     "refused",   "new",        "mend",  "import",
+                                        "wrap",      "probe",     "partition",  "graph", "item",
+                                        "when_room", "when_idle", "module load"};
 
     fprintf(out, "#%zu %s", index, kinds[entry->kind]);
     if (entry->cancelled_at)
@@ -110,7 +117,7 @@ void print_entry(FILE *out, const struct entry *entry, size_t index)
         fprintf(out, ", priority %d, key %" PRIx64 ", cost %" PRIu64 "%s\n", entry->chain.priority,
                 entry->item.key, entry->item.cost, entry->item.batch ? ", batched" : "");
     } else if (entry->kind == ENTRY_BUFFER || entry->kind == ENTRY_PARTITION ||
-               entry->kind == ENTRY_IMPORT) {
+               entry->kind == ENTRY_IMPORT || entry->kind == ENTRY_WRAP) {
         if (entry->kind == ENTRY_IMPORT)
             fprintf(out, " of b%u as", entry->range.slot);
         fputc(' ', out);

@@ -22,6 +22,7 @@ enum {
     PARTED_SLOTS = 2, /* the first slots, whose buffers may be partitioned */
     MAX_PARTS = 4,
     ALL_PARTS = MAX_SLOTS + PARTED_SLOTS * (MAX_PARTS - 1),
+    SCRATCH_PARTS = ((1 << MAX_SCRATCH) - 1) << MAX_SHARED,
     MAX_SPANS = 80, /* of a copy */
     MAX_GRAPHS = 2,
     VARIABLE_SIZE = 16,
@@ -31,6 +32,16 @@ enum {
     STEP_FAILURE = 42, /* what a step that is meant to fail returns */
     NONE = -1
 };
+
+static inline uint32_t smaller(uint32_t a, uint32_t b)
+{
+    return a < b ? a : b;
+}
+
+static inline uint32_t later(uint32_t a, uint32_t b)
+{
+    return a > b ? a : b;
+}
 
 struct rng {
     uint64_t state;
@@ -58,7 +69,7 @@ struct config {
     uint32_t cancel_odds, fail_odds, report_odds, host_odds, barrier_odds, dawdle_odds;
     uint32_t scratch_odds, discard_odds, borrow_odds, nested_odds, chore_odds;
     uint32_t priority_odds, file_odds, list_odds, part_odds, share_odds, async_odds;
-    uint32_t variable_odds, graph_odds, item_odds;
+    uint32_t variable_odds, graph_odds, item_odds, uncleared_odds, overlap_odds;
     bool tight, free_early;
     bool big; /* its copies are staged in chunks, or cut into pieces */
 };
@@ -84,10 +95,29 @@ struct shape {
     uint32_t device, size;
     bool blank;   /* nothing has been written to it yet */
     bool written; /* a step has written bytes since it was new or discarded */
-    bool frozen;
+    bool frozen, uncleared;
     uint32_t part_size; /* 0: it is not partitioned */
     uint32_t missing;   /* bytes at the end, which a read-only file lacks */
+    /* Memory or a file of the test's own is a store, and several buffers may wrap ranges of one.
+     * This is its number, or 0, and where the buffer starts in it. */
+    uint32_t store, base;
 };
+
+/* Bytes of a store. */
+struct extent {
+    uint32_t store, from, to;
+};
+
+static inline bool from_pool(const struct shape *shape)
+{
+    return shape->memory == MEMORY_DEVICE || shape->memory == MEMORY_SHAREABLE ||
+           shape->memory == MEMORY_HOST;
+}
+
+static inline bool is_cleared(const struct shape *shape)
+{
+    return from_pool(shape) && !shape->uncleared;
+}
 
 static inline bool on_device(const struct shape *shape)
 {
@@ -134,6 +164,7 @@ struct use {
     uint32_t slot, offset, size;
     bool reads, writes, hidden;
     bool by_address; /* passed as EVGPU_ADDRESS(), and declared in a hidden argument */
+    uint32_t spared; /* bytes at the end that it is declared to write, and leaves alone */
 };
 
 /* Sets of parts, by part_bit(). A buffer that is not partitioned is one part. */
@@ -202,6 +233,7 @@ struct chain {
     bool silent, nests, measured;
 
     struct evgpu_buf *peeked;
+    uint32_t peeked_store;
     uint64_t nanoseconds;
     struct step step[MAX_STEPS];
 };
@@ -212,13 +244,15 @@ enum entry_kind {
     ENTRY_BUFFER, /* a slot got a new buffer */
     ENTRY_MEND,
     ENTRY_IMPORT, /* a slot got the memory of another */
+    ENTRY_WRAP,   /* a slot got a range of another's store */
     ENTRY_PROBE,  /* the loop looked at a buffer that nothing was writing */
     ENTRY_PARTITION,
     ENTRY_GRAPH, /* a chain was recorded */
     ENTRY_ITEM,
     ENTRY_ROOM,
     ENTRY_IDLE,
-    ENTRY_MODULE
+    ENTRY_MODULE,
+    ENTRY_KINDS
 };
 
 /* A batch, kept in the entry of its first item. */
@@ -244,7 +278,9 @@ struct entry {
     struct world *world;
     uint32_t slot, salt, digest;
     struct shape shape;
-    struct use range; /* what a probe or an import concerns; reads: digest is of its bytes */
+    struct use
+        range;       /* what a probe, an import or a wrap concerns; reads: digest is of its bytes */
+    uint32_t vacant; /* the slots that held nothing when a wrap was made */
     struct item item;
     struct evgpu_graph *graph;
 
@@ -260,8 +296,8 @@ struct entry {
 struct tally {
     uint64_t episodes, devices_lost, chains, refused, steps[STEP_KINDS];
     uint64_t succeeded, failed, depended, cancelled, timed_out;
-    uint64_t inputs_checked, reads_checked;
-    uint64_t unreadable, partitions, imports, async_cancels, items_checked;
+    uint64_t inputs_checked, reads_checked, zeros_checked;
+    uint64_t unreadable, partitions, imports, overlaps, async_cancels, items_checked;
 };
 
 /* dice.c */
@@ -284,7 +320,13 @@ void generate_recording(struct rng *rng, const struct config *config, const stru
 /* meaning.c */
 uint32_t part_bit(uint32_t slot, uint32_t part);
 uint32_t slot_parts(uint32_t slot); /* all that a buffer there could have */
+uint32_t slot_of_part(uint32_t bit);
+struct use part_range(const struct shape *shape, uint32_t bit); /* empty if it has no such part */
 uint32_t parts_touched(const struct shape *shape, const struct use *range);
+struct extent extent_of(const struct shape *shape, const struct use *range);
+bool extents_overlap(struct extent a, struct extent b);
+/* The parts of the buffer in that slot that overlap the extent, or lie wholly in it. */
+uint32_t parts_at(const struct shape *shape, uint32_t slot, struct extent extent, bool wholly);
 struct mix_job step_job(const struct step *step);
 uint32_t step_spans(const struct step *step, struct evgpu_span spans[MAX_SPANS]);
 /* Sets its footprint, and whether it is unreadable, from the shapes of all slots. */

@@ -73,6 +73,8 @@ void generate_config(struct rng *rng, struct config *config, uint32_t devices)
     config->variable_odds = PICK(rng, 0, 0, 2);
     config->graph_odds = PICK(rng, 0, 0, 2, 6);
     config->item_odds = PICK(rng, 0, 0, 0, 2, 6);
+    config->uncleared_odds = PICK(rng, 0, 2, 8);
+    config->overlap_odds = PICK(rng, 0, 0, 1, 3);
     config->usual_size = 1 + below(rng, config->max_size);
     if (one_in(rng, 100))
         make_big(rng, config);
@@ -101,6 +103,7 @@ struct shape generate_shape(struct rng *rng, const struct config *config)
             shape.memory = MEMORY_PAGEABLE;
     }
     shape.frozen = shape.memory == MEMORY_IMPORTED;
-    shape.blank = on_device(&shape) && !shape.frozen;
+    shape.blank = on_device(&shape) ? !shape.frozen : from_pool(&shape) && one_in(rng, 2);
+    shape.uncleared = from_pool(&shape) && one_in(rng, config->uncleared_odds);
     return shape;
 }

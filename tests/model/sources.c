@@ -1,5 +1,4 @@
-/* Makes a buffer of each kind. Memory that the library hands back is scribbled on and freed at
- * once, and a file is closed, so that any later use shows. Runs on the loop. */
+/* Makes a buffer of each kind. Runs on the loop. */
 #include "world.h"
 
 #include <event2/buffer.h>
@@ -8,167 +7,6 @@
 #include <poll.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
-#include <sys/syscall.h>
-
-enum { MARGIN = 37 }; /* bytes of a file before its buffer's, and after */
-
-struct loan {
-    struct loan *next;
-    struct world *world;
-    struct shape shape;
-    void *memory;
-    struct evgpu_buf *buf; /* NULL once it has been released */
-    bool from_driver;
-    int fd;
-};
-
-/* By syscall(), since the fault sweeps make pread() and pwrite() fail. */
-static void transfer(const struct loan *loan, long call, void *bytes, size_t size, size_t offset)
-{
-    REQUIRE(loan->world, NULL, syscall(call, (long)loan->fd, bytes, size, offset) == (long)size,
-            "the test's file is too short");
-}
-
-static void close_file(const struct loan *loan)
-{
-    static const char zeros[2 * MARGIN];
-    char margins[2 * MARGIN] = {0};
-
-    transfer(loan, SYS_pread64, margins, MARGIN, 0);
-    if (!loan->shape.missing)
-        transfer(loan, SYS_pread64, margins + MARGIN, MARGIN, MARGIN + loan->shape.size);
-    REQUIRE(loan->world, NULL, memcmp(margins, zeros, sizeof zeros) == 0,
-            "a file was written outside its buffer");
-    REQUIRE(loan->world, NULL, lseek(loan->fd, 0, SEEK_CUR) == 0, "a file's position moved");
-    close(loan->fd);
-}
-
-static void end_loan(struct loan *loan)
-{
-    struct world *world = loan->world;
-    struct loan **link = &world->loans;
-
-    while (*link != loan)
-        link = &(*link)->next;
-    *link = loan->next;
-    if (in_file(&loan->shape)) {
-        close_file(loan);
-    } else if (loan->from_driver) {
-        driver_take_back(world->episode->device_names[loan->shape.device], &loan->shape,
-                         loan->memory);
-    } else {
-        explicit_bzero(loan->memory, loan->shape.size);
-        free(loan->memory);
-    }
-    free(loan);
-}
-
-static void on_returned(int status, void *arg)
-{
-    struct loan *loan = arg;
-    struct world *world = loan->world;
-
-    if (!world->closed)
-        enter_callback(world, NULL);
-    REQUIRE(world, NULL, loan->buf, "wrapped memory was released twice");
-    REQUIRE(world, NULL, status == 0 || excused(world, status), "a release got %d", status);
-    for (uint32_t slot = 0; slot < MAX_SHARED; slot++)
-        REQUIRE(world, NULL, world->buf[slot] != loan->buf, "b%u was released while held", slot);
-    loan->buf = NULL;
-    if (status == 0)
-        end_loan(loan);
-    if (!world->closed)
-        leave_callback(world, false);
-}
-
-void close_loans(struct world *world)
-{
-    while (world->loans) {
-        REQUIRE(world, NULL, !world->loans->buf, "wrapped memory was never released");
-        end_loan(world->loans);
-    }
-}
-
-static int wrap(struct world *world, struct shape *shape, uint32_t salt, struct evgpu_buf **out)
-{
-    static const unsigned flags[] = {[MEMORY_DEVICE_WRAPPED] = EVGPU_BUF_DEVICE,
-                                     [MEMORY_PAGEABLE] = EVGPU_BUF_HOST,
-                                     [MEMORY_PINNED] = EVGPU_BUF_HOST | EVGPU_BUF_PINNED,
-                                     [MEMORY_READONLY] = EVGPU_BUF_HOST | EVGPU_BUF_READONLY};
-    struct loan *loan = allocate(sizeof *loan);
-    bool from_driver = world->config.backend[shape->device] == BACKEND_CUDA &&
-                       (on_device(shape) || shape->memory == MEMORY_PINNED);
-
-    if (from_driver && world->episode->faulty) { /* only the library's calls are to fail */
-        from_driver = false;
-        *shape = (struct shape){MEMORY_PAGEABLE, shape->device, .size = shape->size};
-    }
-    *loan = (struct loan){world->loans, world, *shape, .from_driver = from_driver};
-    world->loans = loan;
-    if (from_driver)
-        REQUIRE(world, NULL,
-                driver_lend(world->episode->device_names[shape->device], shape, &loan->memory) == 0,
-                "the driver would not give the test memory of its own");
-    else
-        loan->memory = allocate(shape->size);
-    if (!on_device(shape))
-        pattern(loan->memory, shape->size, salt);
-
-    int status = evgpu_buf_wrap(world->device[shape->device].dev, flags[shape->memory],
-                                loan->memory, shape->size, on_returned, loan, out);
-    if (status)
-        end_loan(loan);
-    else
-        loan->buf = *out;
-    return status;
-}
-
-static const struct loan *loan_of(const struct world *world, const struct evgpu_buf *buf)
-{
-    const struct loan *loan = world->loans;
-
-    while (loan->buf != buf)
-        loan = loan->next;
-    return loan;
-}
-
-void read_file(const struct world *world, const struct evgpu_buf *buf, unsigned char *bytes)
-{
-    transfer(loan_of(world, buf), SYS_pread64, bytes, evgpu_buf_size(buf), MARGIN);
-}
-
-void write_file(const struct world *world, const struct evgpu_buf *buf, uint32_t salt)
-{
-    const struct loan *loan = loan_of(world, buf);
-    unsigned char *bytes = allocate(loan->shape.size);
-
-    pattern(bytes, loan->shape.size, salt);
-    transfer(loan, SYS_pwrite64, bytes, loan->shape.size - loan->shape.missing, MARGIN);
-    free(bytes);
-}
-
-static int from_file(struct world *world, const struct shape *shape, uint32_t salt,
-                     struct evgpu_buf **out)
-{
-    struct loan *loan = allocate(sizeof *loan);
-    off_t length = MARGIN + shape->size + (shape->missing ? -(off_t)shape->missing : MARGIN);
-
-    *loan = (struct loan){world->loans, world, *shape, .fd = memfd_create("model", MFD_CLOEXEC)};
-    world->loans = loan;
-    REQUIRE(world, NULL, ftruncate(loan->fd, length) == 0, "the test got no file of its own");
-
-    int status = evgpu_buf_from_fd(world->device[shape->device].dev,
-                                   writable(shape) ? 0 : EVGPU_BUF_READONLY, loan->fd, MARGIN,
-                                   shape->size, on_returned, loan, out);
-    if (status) {
-        end_loan(loan);
-        return status;
-    }
-    loan->buf = *out;
-    write_file(world, *out, salt);
-    return 0;
-}
 
 static void free_segment(const void *bytes, size_t size, void *arg)
 {
@@ -216,15 +54,25 @@ static int from_evbuffer(struct world *world, const struct shape *shape, uint32_
     return status;
 }
 
-static int from_pool(struct world *world, const struct shape *shape, uint32_t salt,
-                     struct evgpu_buf **out)
+unsigned pool_flags(const struct shape *shape)
+{
+    return (on_device(shape) ? EVGPU_BUF_DEVICE : EVGPU_BUF_HOST) |
+           (shape->memory == MEMORY_SHAREABLE ? EVGPU_BUF_SHAREABLE : 0) |
+           (shape->uncleared ? EVGPU_BUF_UNCLEARED : 0);
+}
+
+static bool is_zero(const unsigned char *bytes, uint32_t size)
+{
+    return !size || (!bytes[0] && !memcmp(bytes, bytes + 1, size - 1));
+}
+
+static int allocate_buffer(struct world *world, const struct shape *shape, uint32_t salt,
+                           struct evgpu_buf **out)
 {
     struct evgpu_device *dev = world->device[shape->device].dev;
     struct evgpu_device_stats stats = {.size = sizeof stats};
     bool device = on_device(shape);
-    unsigned flags = (device ? EVGPU_BUF_DEVICE : EVGPU_BUF_HOST) |
-                     (shape->memory == MEMORY_SHAREABLE ? EVGPU_BUF_SHAREABLE : 0);
-    int status = evgpu_buf_new(dev, flags, shape->size, out);
+    int status = evgpu_buf_new(dev, pool_flags(shape), shape->size, out);
 
     if (status == EVGPU_EAGAIN && evgpu_device_stats(dev, &stats) == 0) {
         uint64_t room =
@@ -232,7 +80,11 @@ static int from_pool(struct world *world, const struct shape *shape, uint32_t sa
         REQUIRE(world, NULL, shape->size > room, "%u bytes were refused below the limit",
                 shape->size);
     }
-    if (status == 0 && !device)
+    if (status || device)
+        return status;
+    REQUIRE(world, NULL, shape->uncleared || is_zero(evgpu_buf_data(*out), shape->size),
+            "a new host buffer of %u bytes is not zero", shape->size);
+    if (!shape->blank)
         pattern(evgpu_buf_data(*out), shape->size, salt);
     return status;
 }
@@ -295,15 +147,12 @@ int make_buffer(struct world *world, struct shape *shape, uint32_t salt, struct 
     case MEMORY_DEVICE:
     case MEMORY_SHAREABLE:
     case MEMORY_HOST:
-        return from_pool(world, shape, salt, out);
+        return allocate_buffer(world, shape, salt, out);
     case MEMORY_IMPORTED:
         return from_other_handle(world, shape, salt, out);
     case MEMORY_EVBUFFER:
         return from_evbuffer(world, shape, salt, out);
-    case MEMORY_FILE:
-    case MEMORY_FILE_READONLY:
-        return from_file(world, shape, salt, out);
     default:
-        return wrap(world, shape, salt, out);
+        return wrap_new_store(world, shape, salt, out);
     }
 }

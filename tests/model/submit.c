@@ -54,7 +54,8 @@ static int run_call(void *const *args, void *arg)
 static int run_enqueue(struct CUstream_st *stream, void *const *args, void *arg)
 {
     struct step *step = arg;
-    int status = driver_fill(args[0], (uint8_t)step->salt, step->use[0].size, stream);
+    int status =
+        driver_fill(args[0], (uint8_t)step->salt, step->use[0].size - step->use[0].spared, stream);
 
     step->witness[0].runs++;
     step->witness[0].end = MIX_TICK(&step->entry->world->clock);
@@ -266,8 +267,7 @@ static struct evgpu_chain *build(struct entry *entry, struct evgpu_buf **buf)
         buf[slot] = world->buf[slot];
     for (uint32_t i = 0; i < plan->scratches; i++) {
         const struct shape *shape = &plan->scratch[i];
-        buf[MAX_SHARED + i] =
-            evgpu_scratch(chain, on_device(shape) ? EVGPU_BUF_DEVICE : EVGPU_BUF_HOST, shape->size);
+        buf[MAX_SHARED + i] = evgpu_scratch(chain, pool_flags(shape), shape->size);
     }
     if (plan->flags)
         evgpu_chain_set_flags(chain, plan->flags);
@@ -291,10 +291,7 @@ static bool writes_lent(const struct world *world, const struct chain *plan)
 {
     struct footprint footprint = chain_footprint(plan);
 
-    for (uint32_t slot = 0; slot < MAX_SHARED && world->lent.buf; slot++)
-        if (world->buf[slot] == world->lent.buf)
-            return (footprint.writes | footprint.discards) & world->lent.parts;
-    return false;
+    return (footprint.writes | footprint.discards) & lent_parts(world);
 }
 
 static void check_verdict(struct entry *entry, evgpu_id id)
@@ -335,8 +332,10 @@ static void note_accepted(struct entry *entry, struct evgpu_buf *const *buf)
     world->open_chains += !plan->silent;
     if (plan->peek.reads)
         plan->peeked = buf[plan->peek.slot];
-    if (plan->peeked && plan->peek.slot < MAX_SHARED)
+    if (plan->peeked && plan->peek.slot < MAX_SHARED) {
         evgpu_buf_ref(plan->peeked);
+        plan->peeked_store = world->shape[plan->peek.slot].store;
+    }
     for (const struct step *step = plan->step; step < plan->step + plan->count; step++) {
         world->tally->steps[step->kind]++;
         world->owed += step->kind == STEP_NOTIFY || step->kind == STEP_RELEASE;

@@ -43,10 +43,12 @@ struct world {
     struct evgpu_buf *buf[MAX_SHARED];
     struct shape shape[MAX_SHARED];
     struct loan *loans; /* memory that the library has, or had when a device was lost */
+    uint32_t stores;    /* made so far */
     struct {
         struct evbuffer *output;
         struct evgpu_buf *buf;
         uint32_t size, digest, parts;
+        struct extent extent; /* of those parts */
     } lent;
     struct {
         struct evgpu_module *module; /* whose variable the last shared slot has, or NULL */
@@ -107,11 +109,20 @@ void replace_buffer(struct world *world, struct rng *rng, uint32_t slot);
 void probe_buffer(struct world *world, struct rng *rng, uint32_t slot);
 void lend_buffer(struct world *world, struct rng *rng, uint32_t slot);
 void take_back_buffer(struct world *world);
+uint32_t
+lent_parts(const struct world *world); /* those that an evbuffer keeps from being written */
 void partition_buffer(struct world *world, struct rng *rng, uint32_t slot);
 void share_buffer(struct world *world, struct rng *rng, uint32_t slot);
 
 /* sources.c. make_buffer() may change the shape, and gives EVGPU_EAGAIN for want of room. */
 int make_buffer(struct world *world, struct shape *shape, uint32_t salt, struct evgpu_buf **out);
+unsigned pool_flags(const struct shape *shape);
+
+/* stores.c. The first two are as make_buffer(), and choose the shape's store. */
+int wrap_new_store(struct world *world, struct shape *shape, uint32_t salt, struct evgpu_buf **out);
+/* Any range of the store that the buffer in that slot wraps. */
+int wrap_again(struct world *world, struct rng *rng, uint32_t slot, struct shape *shape,
+               struct evgpu_buf **out);
 void read_file(const struct world *world, const struct evgpu_buf *buf, unsigned char *bytes);
 void write_file(const struct world *world, const struct evgpu_buf *buf, uint32_t salt);
 void close_loans(struct world *world);
