@@ -94,10 +94,10 @@ static inline union ticket *line_first(const struct line *line)
     return listed && listed->rank < first->rank ? listed : first;
 }
 
-/* Whether that rank goes before all who are in the line. */
+/* Whether nobody in the line outranks that rank. */
 static inline bool line_lets_pass(const struct line *line, uint64_t rank)
 {
-    return LIKELY(line_empty(line)) || rank < line_first(line)->rank;
+    return LIKELY(line_empty(line)) || rank <= line_first(line)->rank;
 }
 
 /* Tickets of the default priority and the same rank stay in the order in which they joined. */

@@ -64,6 +64,22 @@ TEST_WITH(turns, a_chain_that_comes_just_as_there_is_room_goes_behind_older_ones
     cr_assert_lt(older->turn, younger->turn);
 }
 
+/* Each of the buffers needs a fill, and those have their chain's rank. */
+TEST_WITH(turns, a_chain_that_reads_many_new_buffers_gets_them_all_cleared, .stream_depth = 1)
+{
+    struct evgpu_chain *chain = chain_new();
+    struct evgpu_buf *unwritten[CHAINS];
+
+    drop(device_words(CHAINS * SMALL, 7));
+    for (size_t i = 0; i < CHAINS; i++) {
+        unwritten[i] = device_buf(SMALL);
+        step_copy(chain, host_buf(SMALL), unwritten[i]);
+    }
+    run(chain);
+    for (size_t i = 0; i < CHAINS; i++)
+        holds(unwritten[i], 0);
+}
+
 static int note_order(void *const *args, void *next)
 {
     **(int **)next = *(const int *)args[0];
