@@ -79,9 +79,8 @@ static bool may_be_stale(const struct use *use, uint32_t flags)
         return true;
     if (write_has_ended(history, history->writes))
         return buf_mark(use->buf, use->part) & MARK_STALE;
-    /* A discard that is pending may yet make it stale. */
-    return !(flags & ACCESS_READ) &&
-           (history->discarded || buf_mark(use->buf, use->part) & MARK_STALE);
+    /* A runner may be changing the mark, and the answer has to stay the same during a submit. */
+    return !(flags & ACCESS_READ) && (history->discarded || !history->written);
 }
 
 static bool needs_own_fill(const struct step *step, uint32_t use)

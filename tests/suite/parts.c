@@ -20,6 +20,29 @@ static struct evgpu_chain *filling(struct evgpu_chain *chain, struct evgpu_buf *
     return chain;
 }
 
+/* The fill's runner takes the parts' marks off while the second submit is looking at them. The
+ * sleep moves that moment through the submit. */
+TEST(parts, may_be_written_by_a_host_step_just_as_their_first_write_ends)
+{
+    enum { PARTS = 16384, ROUNDS = 40, ROUND_US = 25 };
+    unsigned calls = 0;
+
+    needs_addresses();
+    drop(device_words(PARTS * sizeof(uint32_t), 7));
+    for (unsigned round = 0; round < ROUNDS; round++) {
+        struct evgpu_buf *buf = device_buf(PARTS * sizeof(uint32_t));
+        struct evgpu_chain *first = chain_new(), *second = chain_new();
+
+        gives(evgpu_buf_partition(buf, sizeof(uint32_t)), 0);
+        test_launch_sleep(first, module(), round * ROUND_US);
+        evgpu_call(second, &EVGPU_OUT(buf), 1, count_step, &calls);
+        submit(filling(first, buf, 0, EVGPU_TO_END));
+        run(second);
+        drop(buf);
+    }
+    cr_assert_eq(calls, ROUNDS);
+}
+
 static struct outcome *read_part(struct evgpu_buf *buf, size_t part)
 {
     struct evgpu_chain *chain = chain_new();
