@@ -72,19 +72,43 @@ static void end_write_to_wrap(const struct use *use, const struct access *access
         evg_overlaps_mend(buf, part_of(use, access));
 }
 
+static void end_write(const struct use *use)
+{
+    const struct task *task = &use->step->task;
+    const struct access *access = &task->accesses[use - uses_of(use->step)];
+    struct history *history = use->history;
+
+    history->writes_ended = use->write;
+    if (access->flags & (ACCESS_STORES | ACCESS_DISCARDS) && !task->result)
+        history->written = access->flags & ACCESS_STORES;
+    if (history->version->buf->flags & BUF_WRAPPED)
+        end_write_to_wrap(use, access);
+}
+
+/* A step does not wait for one that has finished on another stream, and so may be retired before
+ * it. Their writes still have to take effect in order. */
+static void end_writes_up_to(const struct use *last)
+{
+    const struct history *history = last->history;
+
+    for (const struct list *link = history->writes_ended + 1 == last->write ? &last->link
+                                                                            : history->uses.next;
+         !write_has_ended(history, last->write); link = link->next) {
+        const struct use *use = CONTAINER_OF(link, struct use, link);
+
+        if (use->writes && !write_has_ended(history, use->write))
+            end_write(use);
+    }
+}
+
 void evg_uses_unlink(struct step *step)
 {
     for (uint32_t i = 0; i < step->task.access_count; i++) {
         struct use *use = &uses_of(step)[i];
-        struct history *history = use->history;
 
-        history->version->buf->active--;
-        if (use->writes && !write_has_ended(history, use->write))
-            history->writes_ended = use->write;
-        if (step->task.accesses[i].flags & (ACCESS_STORES | ACCESS_DISCARDS) && !step->task.result)
-            history->written = step->task.accesses[i].flags & ACCESS_STORES;
-        if (use->writes && history->version->buf->flags & BUF_WRAPPED)
-            end_write_to_wrap(use, &step->task.accesses[i]);
+        use->history->version->buf->active--;
+        if (use->writes)
+            end_writes_up_to(use);
         if (!use->held)
             drop_use(use);
     }

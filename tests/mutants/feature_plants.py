@@ -73,7 +73,7 @@ SHARING = [
           "cpu sharing/freezing_waits_for_writers_even_cancelled_ones_but_not_for_readers"),
     Plant("frozen-though-spoiled", "evg_buf_freeze", call("evg_check_sound", 0),
           "cpu sharing/a_spoiled_buffer_cannot_be_frozen_until_it_is_sound"),
-    Plant("written-though-discarded", "evg_uses_unlink", value("ACCESS_DISCARDS", 0),
+    Plant("written-though-discarded", "end_write", value("ACCESS_DISCARDS", 0),
           "cpu reaching/an_address_is_given_once_every_part_has_been_written"),
     Plant("frozen-under-a-graph", "evg_graph_start", store("graph_writes"),
           "cpu sharing/a_graph_that_writes_a_buffer_keeps_it_from_being_frozen"),

@@ -292,3 +292,36 @@ TEST(skipped, a_long_line_of_dependants_fails_without_running_out_of_stack)
     drain();
     cr_assert(tally.failures == count && tally.last_failure == EVGPU_EDEPEND);
 }
+
+/* Runs the chain's steps to their end, with no dispatch. */
+static void run_unheard(struct evgpu_chain *chain)
+{
+    struct gate *last = counter_new();
+
+    submit(step_gate(chain, last));
+    WAIT_UNTIL(gate_left(last));
+    readable(-1, 20); /* for its stream to say so */
+}
+
+/* The second write needs no wait, and its stream is the first that the loop looks at. */
+TEST_32_QUEUES(spoiled, is_a_wrap_whose_twin_s_last_write_failed_whichever_the_loop_hears_of_first)
+{
+    needs_addresses();
+
+    struct evgpu_buf *memory = device_words(SMALL, 0), *bad = device_buf(SMALL);
+    void *address;
+
+    gives(evgpu_buf_address(memory, &address), 0);
+    spoil(bad);
+
+    struct evgpu_buf *one = wrap(EVGPU_BUF_DEVICE, address, SMALL, NULL);
+    struct evgpu_buf *twin = wrap(EVGPU_BUF_DEVICE, address, SMALL, NULL);
+
+    run_unheard(chain_on(1));
+    run_unheard(step_set(chain_on(0), one, 1, NULL));
+    submit(step_add(chain_on(1), one, bad, 1, NULL));
+    run_unheard(chain_on(1));
+    drain();
+    gives(evgpu_buf_status(one), EVGPU_EDEPEND);
+    reading_fails(twin);
+}
