@@ -214,6 +214,13 @@ int evg_check_sound(const struct evgpu_buf *buf, size_t offset, size_t size)
 
 void evg_version_retry(struct version *version)
 {
+    struct evgpu *gpu = version->buf->dev->gpu;
+
+    /* Those that wait for a fallback have to follow the version, wherever it goes. */
+    if (!list_empty(&version->block.slab->waiting)) {
+        list_splice(&gpu->schedule.woken, &version->block.slab->waiting);
+        loop_wake(&gpu->loop);
+    }
     /* Memory that was taken to be fresh has no fill planned, so it must not move to any other. */
     if ((version->block.dirty || !buf_is_cleared(version->buf)) &&
         evg_pool_relocate(pool_of(version->buf), &version->block))

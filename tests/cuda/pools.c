@@ -306,6 +306,28 @@ POOL_TEST(buffers_leave_a_refused_slab_one_by_one_for_memory_that_has_come_free,
     cr_assert_eq(stats().device_pooled, 32 * MIB);
 }
 
+POOL_TEST(a_discard_that_waits_for_memory_moves_on_when_a_later_chain_finds_some, "memory=45M",
+          NO_RESERVES, .device_limit = 128 * MIB)
+{
+    struct evgpu_buf *other = used(device_buf(20 * MIB)), *buf = device_buf(20 * MIB);
+    struct gate *gate = gate_new();
+
+    submit(step_hold(overwrite(buf), EVGPU_IN(buf), gate));
+    reach(gate);
+
+    struct outcome *waiting = submit(overwrite(buf));
+
+    RUN_UNTIL(driver_count("cuMemAlloc") > 2);
+    still_waits(waiting);
+    drop(other);
+
+    struct outcome *finder = submit(use(buf));
+
+    gate_open(gate);
+    succeeds(waiting);
+    succeeds(finder);
+}
+
 POOL_TEST(a_shareable_buffer_whose_slab_was_refused_is_not_frozen_but_asks_again, "memory=33M",
           .device_limit = 64 * MIB)
 {
