@@ -17,7 +17,7 @@ model_LDFLAGS = -no-install
 
 if HAVE_CRITERION
 check_PROGRAMS += progress
-progress_SOURCES = progress.c
+progress_SOURCES = crowds.c progress.c
 progress_LDADD = $(top_builddir)/tests/support/libharness.la $(EVGPU_LIBS)
 progress_LDFLAGS = -no-install
 AM_CPPFLAGS += $(CRITERION_CFLAGS)

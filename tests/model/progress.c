@@ -9,13 +9,14 @@ enum { STEPS = 64, BUFFERS = 2, NO_BUFFER = -1, LONGEST_CHAIN = 4 };
 /* The first two may go on their kernel's stream, and on the CPU all may. Workers stage the last. */
 enum { QUICK_COPY = 4 << 10, SHORT_COPY = 32 << 10, LONG_COPY = 128 << 10 };
 
-enum { PATIENCE_US = 20000000 };
+enum { PATIENCE_US = 20000000, TURNS_TO_REST = 2 };
 
 enum kind { LAUNCH, OFFLOAD, ASYNC, CALL, COPY };
 
 struct chain {
     struct outcome *done;
     int priority;
+    int ceiling;    /* the most that those which wait for it can have lent it */
     uint64_t steps; /* a set of the scene's, by index */
     bool shares, copies, cancelled;
 };
@@ -46,6 +47,10 @@ static struct scene {
     struct chain chain[STEPS];
     struct step step[STEPS];
     uint32_t chains, steps;
+    /* At the last release: that step, and those that the library had certainly retired. */
+    const struct step *released;
+    uint64_t retired;
+    bool at_rest;
 } scene;
 
 static uint32_t below(uint32_t bound)
@@ -82,6 +87,8 @@ struct load {
 
 struct census {
     uint64_t ended;
+    uint64_t
+        certain; /* of those, the ones that neither are nor follow a copy that may be waiting */
     struct load launches[2], offloads, asyncs; /* the second are urgent */
     const struct step *idler;                  /* one that is ready and needs nothing more */
 };
@@ -112,6 +119,9 @@ static struct census take_census(void)
             load->running++;
         else
             load->ready++;
+        if (step->chain->done->calls ||
+            (census.ended & bit(step) && step->kind != COPY && !(step->follows & ~census.certain)))
+            census.certain |= bit(step);
     }
     return census;
 }
@@ -183,17 +193,27 @@ static void await_progress(void)
         }
 }
 
-/* Whether it was certainly in line before this move, for what the other has just taken. */
+/* Whether it was certainly in line when the other took its place: from before this move, or because
+ * the move has woken it. A worker takes its next job before the loop wakes anybody. */
+static bool was_in_line(const struct step *step, const struct step *by)
+{
+    uint64_t awaited = step->follows & ~scene.retired, released = bit(scene.released);
+
+    if (!step->follows)
+        return !(by->kind == LAUNCH && by < step && step->late);
+    if (!scene.at_rest || awaited & ~released)
+        return false;
+    return !awaited || step->kind != OFFLOAD || scene.released->kind != OFFLOAD ||
+           by->follows & released;
+}
+
 static bool was_overtaken(const struct step *step, const struct step *by)
 {
     const struct chain *own = step->chain, *other = by->chain;
-    bool outranks =
-        own->priority != other->priority ? own->priority > other->priority : own < other;
+    bool outranks = own->priority != other->ceiling ? own->priority > other->ceiling : own < other;
 
-    if (step->kind != by->kind || step->follows || has_started(step) || own->cancelled ||
-        other->shares || !outranks)
-        return false;
-    if (by->kind == LAUNCH && by < step && step->late)
+    if (step->kind != by->kind || has_started(step) || own->cancelled || !outranks ||
+        !was_in_line(step, by))
         return false;
     return by->kind == OFFLOAD || (by->kind == LAUNCH && scene.depth == 1 && !other->copies &&
                                    scene.mix != BOTH && is_urgent(step) == is_urgent(by));
@@ -319,6 +339,21 @@ static struct step *draft_step(struct chain *chain, bool shares)
     return step;
 }
 
+/* The newest chain may lend to those that it follows, and they pass that on. */
+static void raise_ceilings(struct chain *lender)
+{
+    uint64_t reached = lender->steps;
+
+    for (struct chain *chain = lender; chain >= scene.chain; chain--) {
+        if (!(chain->steps & reached))
+            continue;
+        if (chain == lender || chain->ceiling < lender->priority)
+            chain->ceiling = lender->priority;
+        for (uint64_t steps = chain->steps; steps; steps &= steps - 1)
+            reached |= scene.step[__builtin_ctzll(steps)].follows;
+    }
+}
+
 static void submit_chain(void)
 {
     static const int priorities[] = {0, 0, 0, -1, -100, 1, 1, 100};
@@ -343,6 +378,7 @@ static void submit_chain(void)
     first->promised = stream_is_idle && first->kind == LAUNCH && !first->follows &&
                       !census.launches[0].blocking && !is_urgent(first);
     first->late = count_queued(&census) > census.asyncs.running;
+    raise_ceilings(plan);
     plan->done = submit(chain);
 }
 
@@ -358,6 +394,24 @@ static void cancel_chain(struct chain *chain)
             release(step);
 }
 
+/* At rest, the library has heard of every end, and has handed over only what is running. */
+static void note_release(const struct step *step)
+{
+    scene.released = step;
+    scene.at_rest = false;
+    for (int i = 0; i < TURNS_TO_REST && !scene.at_rest; i++) {
+        if (i)
+            turn();
+
+        struct census census = take_census();
+
+        scene.retired = census.certain;
+        scene.at_rest =
+            count_queued(&census) == census.asyncs.running && !readable(evgpu_fd(gpu), 0);
+    }
+    check_turns(false);
+}
+
 /* False if nothing runs. */
 static bool release_one(void)
 {
@@ -365,6 +419,7 @@ static bool release_one(void)
         struct step *step = &scene.step[(from + i) % scene.steps];
 
         if (is_gated(step) && step->seen && !step->released) {
+            note_release(step);
             release(step);
             return true;
         }
@@ -374,7 +429,7 @@ static bool release_one(void)
 
 static void open_scene(uint64_t seed)
 {
-    scene = (struct scene){.seed = seed, .dice = seed * 0x9e3779b97f4a7c15U};
+    scene = (struct scene){.seed = seed, .dice = seed << 32};
     scene.mix = below(2) ? SHARING : below(3) ? URGENCY : BOTH;
     /* A third would share one of CUDA's hardware queues. */
     scene.streams = 1 + below(target_is_cuda() ? 2 : 3);
@@ -388,9 +443,14 @@ static void open_scene(uint64_t seed)
         scene.buffer[i] = device_words(LONG_COPY, 0);
     /* A driver may wait for running kernels before it loads a module or pins staging memory. */
     struct evgpu_buf *pageable = wrap(EVGPU_BUF_HOST, memory_new(LONG_COPY), LONG_COPY, NULL);
-    run(step_gate(
-        step_copy(step_copy(chain_new(), pageable, scene.buffer[0]), scene.buffer[0], pageable),
-        counter_new()));
+    struct evgpu_chain *chain = step_copy(chain_new(), pageable, scene.buffer[0]);
+    struct gate *gate = gate_new();
+    struct outcome *done = submit(step_gate(step_copy(chain, scene.buffer[0], pageable), gate));
+
+    /* Not before, or the kernel would be taken for a quick one, which copies may queue behind. */
+    reach(gate);
+    gate_open(gate);
+    succeeds(done);
 }
 
 static void play_scene(uint64_t seed)
@@ -406,10 +466,13 @@ static void play_scene(uint64_t seed)
         await_progress();
         check_turns(released);
     }
-    for (uint64_t began = now_us(); evgpu_pending(gpu); check_turns(true)) {
-        if (!release_one())
+    for (uint64_t began = now_us(); evgpu_pending(gpu);) {
+        bool released = release_one();
+
+        if (!released)
             turn();
         await_progress();
+        check_turns(released);
         hang_guard(began, "the end of the scene", __FILE__, __LINE__);
     }
     for (const struct chain *chain = scene.chain; chain < scene.chain + scene.chains; chain++)
