@@ -62,7 +62,9 @@ static void make_brief(struct config *config)
     config->big = false;
     config->priority_odds = config->list_odds = config->part_odds = 3;
     config->uncleared_odds = 6;
-    config->overlap_odds = 2;
+    config->overlap_odds = config->keep_odds = config->pause_odds = 2;
+    config->group_odds = 1;
+    config->enqueue_odds = 6;
     config->variable_odds = config->graph_odds = 2;
     config->file_odds = config->share_odds = config->async_odds = config->item_odds = 6;
 }
@@ -88,8 +90,8 @@ static void choose_driver_calls(bool entering)
     char *end = entering ? strchr(option, '\0') : strchr(option, '=') + 1;
 
     for (size_t i = 0; i < sizeof calls / sizeof *calls && !entering; i++)
-        if (fnmatch("cu@(CtxPush*|*Capture*|GetError*|*HostFunc|*WriteValue*)", calls[i],
-                    FNM_EXTMATCH) != 0)
+        if (fnmatch("cu@(CtxPush*|*CaptureMode|*IsCapturing|GetError*|*HostFunc|*WriteValue*)",
+                    calls[i], FNM_EXTMATCH) != 0)
             end = stpcpy(stpcpy(end, calls[i]), "+");
     end[-1] = '\0';
     standin()->set(option);

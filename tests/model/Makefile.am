@@ -5,9 +5,9 @@ include $(top_srcdir)/build-aux/kernels.mk
 
 # The fault sweeps run the same programs.
 check_LTLIBRARIES = libmodel.la
-libmodel_la_SOURCES = actions.c async.c batches.c buffers.c contents.c dice.c driver.c episode.c \
-	generate.c journal.c judge.c marks.c meaning.c mix.h model.h print.c process.c process.h \
-	program.h reference.h settings.c sources.c stores.c submit.c times.c world.h
+libmodel_la_SOURCES = actions.c async.c batches.c buffers.c contents.c dice.c driver.c enqueue.c episode.c \
+	generate.c journal.c judge.c marks.c meaning.c mix.h model.h parts.c print.c process.c \
+	process.h program.h reference.h settings.c sources.c stores.c submit.c times.c world.h
 libmodel_la_LIBADD = mixers.module.lo -lm
 
 check_PROGRAMS = model

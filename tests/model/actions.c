@@ -167,9 +167,14 @@ static void do_rare_chore(struct world *world, struct rng *rng)
 static void do_chore(struct world *world, struct rng *rng)
 {
     uint32_t slot = below(rng, world->config.shared);
-    uint32_t choice = below(rng, 20);
+    uint32_t choice = below(rng, 22);
+    bool parted = world->shape[slot % PARTED_SLOTS].part_size;
 
-    if (one_in(rng, world->config.part_odds * 3))
+    if (parted && one_in(rng, world->config.group_odds * 2))
+        tend_group(world, rng, slot % PARTED_SLOTS);
+    else if (parted && one_in(rng, 4))
+        probe_range(world, rng, slot % PARTED_SLOTS);
+    else if (one_in(rng, world->config.part_odds * 3))
         partition_buffer(world, rng, slot % PARTED_SLOTS);
     else if (world->shape[slot].memory == MEMORY_SHAREABLE && one_in(rng, 2))
         share_buffer(world, rng, slot);
@@ -183,6 +188,8 @@ static void do_chore(struct world *world, struct rng *rng)
         take_back_buffer(world);
     else if (choice < 18)
         request(world, rng, ENTRY_ROOM);
+    else if (choice < 20)
+        expose_buffer(world, slot);
     else
         do_rare_chore(world, rng);
 }
@@ -213,7 +220,12 @@ void act(struct world *world)
     } else if (one_in(&rng, config->graph_odds * 4)) {
         record_graph(world, &rng);
     } else if (one_in(&rng, config->item_odds) && !world->batching.freed) {
-        add_item(world, &rng);
+        struct entry *entry = one_in(&rng, config->pause_odds) ? pick_recent(world, &rng) : NULL;
+
+        if (entry && world->batching.batcher)
+            pause_item(world, entry, !entry->item.paused || one_in(&rng, 4));
+        else
+            add_item(world, &rng);
     } else {
         struct entry *entry = add_entry(world, ENTRY_CHAIN);
         generate_chain(&rng, config, world->shape, world->graph, &entry->chain);

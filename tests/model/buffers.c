@@ -1,5 +1,4 @@
-/* Replaces, inspects, lends, partitions and shares the buffers in the shared slots. Runs on the
- * loop. */
+/* Replaces, inspects, lends and shares the buffers in the shared slots. Runs on the loop. */
 #include "world.h"
 
 #include <event2/buffer.h>
@@ -14,12 +13,13 @@ void drop_buffer(struct world *world, uint32_t slot)
     struct evgpu_buf *buf = world->buf[slot];
 
     free_graphs(world, (int)slot);
+    drop_groups(world, slot);
     world->buf[slot] = NULL;
     world->shape[slot] = (struct shape){.memory = MEMORY_NONE};
     evgpu_buf_unref(buf);
 }
 
-static struct entry *put(struct world *world, enum entry_kind kind, uint32_t slot,
+struct entry *put_buffer(struct world *world, enum entry_kind kind, uint32_t slot,
                          const struct shape *shape, struct evgpu_buf *buf)
 {
     struct entry *entry = add_entry(world, kind);
@@ -27,6 +27,8 @@ static struct entry *put(struct world *world, enum entry_kind kind, uint32_t slo
     entry->slot = slot;
     entry->shape = world->shape[slot] = *shape;
     world->buf[slot] = buf;
+    if (world->config.labels)
+        evgpu_buf_set_label(buf, LABEL);
     return entry;
 }
 
@@ -50,8 +52,8 @@ static void replace_variable(struct world *world, uint32_t slot)
             "the variable's buffer is another, or of another size");
     world->variable.module = module;
     if (!same)
-        put(world, ENTRY_BUFFER, slot,
-            &(struct shape){MEMORY_VARIABLE, 0, VARIABLE_SIZE, .blank = true}, buf);
+        put_buffer(world, ENTRY_BUFFER, slot,
+                   &(struct shape){MEMORY_VARIABLE, 0, VARIABLE_SIZE, .blank = true}, buf);
 }
 
 static bool is_for_variable(const struct world *world, uint32_t slot)
@@ -74,7 +76,7 @@ static bool overlap_buffer(struct world *world, struct rng *rng, uint32_t slot)
     for (uint32_t i = 0; i < MAX_SHARED; i++)
         vacant |= (uint32_t)!world->buf[i] << i;
 
-    struct entry *entry = put(world, ENTRY_WRAP, slot, &shape, buf);
+    struct entry *entry = put_buffer(world, ENTRY_WRAP, slot, &shape, buf);
 
     entry->range.slot = other;
     entry->vacant = vacant;
@@ -99,31 +101,43 @@ void replace_buffer(struct world *world, struct rng *rng, uint32_t slot)
 
         if (status == EVGPU_EAGAIN || !succeeded(world, status, "making a buffer"))
             return;
-        put(world, ENTRY_BUFFER, slot, &shape, buf)->salt = salt;
+        put_buffer(world, ENTRY_BUFFER, slot, &shape, buf)->salt = salt;
     }
     if (slot < PARTED_SLOTS && one_in(rng, world->config.part_odds))
         partition_buffer(world, rng, slot);
 }
 
-static void record_probe(struct world *world, struct use range, int status)
+/* NULL unless the loop can read them. */
+static const unsigned char *bytes_of(const struct world *world, uint32_t slot)
+{
+    const struct shape *shape = &world->shape[slot];
+
+    if (shape->exposed && world->config.backend[shape->device] == BACKEND_CPU && !world->closing)
+        return world->address[slot];
+    return addressable(shape) ? evgpu_buf_data(world->buf[slot]) : NULL;
+}
+
+struct entry *record_probe(struct world *world, struct use range, int status)
 {
     struct entry *entry = add_entry(world, ENTRY_PROBE);
     const struct shape *shape = &world->shape[range.slot];
-    struct evgpu_buf *buf = world->buf[range.slot];
+    const unsigned char *memory = bytes_of(world, range.slot);
 
     entry->slot = range.slot;
     entry->status = status;
-    range.reads = status == 0 && (addressable(shape) || (in_file(shape) && !shape->missing));
+    entry->parts = parts_touched(shape, &range);
+    range.reads = status == 0 && (memory || (in_file(shape) && !shape->missing));
     entry->range = range;
-    if (range.reads && in_file(shape)) {
+    if (range.reads && memory) {
+        entry->digest = digest(memory + range.offset, range.size);
+    } else if (range.reads) {
         unsigned char *bytes = allocate(shape->size);
 
-        read_file(world, buf, bytes);
-        entry->digest = digest(bytes, shape->size);
+        read_file(world, world->buf[range.slot], bytes);
+        entry->digest = digest(bytes + range.offset, range.size);
         free(bytes);
-    } else if (range.reads) {
-        entry->digest = digest((unsigned char *)evgpu_buf_data(buf) + range.offset, range.size);
     }
+    return entry;
 }
 
 static struct use whole(const struct world *world, uint32_t slot)
@@ -142,7 +156,7 @@ uint32_t lent_parts(const struct world *world)
     return parts;
 }
 
-static void allow_busy(struct world *world, uint32_t slot, bool has_cause)
+void allow_busy(struct world *world, uint32_t slot, bool has_cause)
 {
     REQUIRE(world, NULL,
             has_cause || lent_parts(world) & slot_parts(slot) || world->in_callback ||
@@ -150,7 +164,7 @@ static void allow_busy(struct world *world, uint32_t slot, bool has_cause)
             "b%u is busy, but nothing is pending", slot);
 }
 
-static bool awaits_peek(const struct world *world, uint32_t slot)
+bool awaits_peek(const struct world *world, uint32_t slot)
 {
     uint32_t store = world->shape[slot].store;
 
@@ -245,30 +259,36 @@ void lend_buffer(struct world *world, struct rng *rng, uint32_t slot)
     world->lent.extent.to = extent_of(shape, &last).to;
 }
 
-void partition_buffer(struct world *world, struct rng *rng, uint32_t slot)
+/* The reference judges whether it had been written. */
+void expose_buffer(struct world *world, uint32_t slot)
 {
-    struct shape shape = world->shape[slot];
-    struct evgpu_buf *buf = world->buf[slot];
-    uint32_t least = (shape.size + MAX_PARTS - 1) / MAX_PARTS;
+    struct shape *shape = &world->shape[slot];
+    void *address;
 
-    if (!shape.size || awaits_peek(world, slot))
+    if (!on_device(shape) || !shape->size)
         return;
-    /* An unfinished write to another wrap would spoil or mend only some of the new parts. */
-    if (shape.store && world->config.overlap_odds && evgpu_buf_status(buf) == EVGPU_EBUSY)
-        return;
-    shape.part_size = least + (one_in(rng, 2) ? 0 : below(rng, shape.size));
-    bool held = buf == world->lent.buf || graphs_use(world, slot, false);
-    int status = evgpu_buf_partition(buf, shape.part_size);
+    int status = evgpu_buf_address(world->buf[slot], &address);
 
-    if (status == EVGPU_EBUSY) {
-        allow_busy(world, slot, held);
-    } else if (world->shape[slot].part_size) {
-        REQUIRE(world, NULL, status == EVGPU_EINVAL, "a second partition gave %d", status);
-    } else if (succeeded(world, status, "evgpu_buf_partition()")) {
-        REQUIRE(world, NULL, !held, "b%u was partitioned under a graph or an evbuffer", slot);
-        put(world, ENTRY_PARTITION, slot, &shape, buf);
-        world->tally->partitions++;
+    if (world->config.backend[shape->device] == BACKEND_OPENCL) {
+        REQUIRE(world, NULL, status == EVGPU_ENOTSUP, "an address on OpenCL gave %d", status);
+        return;
     }
+    REQUIRE(world, NULL,
+            status == 0 || (status == EVGPU_EBUSY && from_pool(shape) && !shape->frozen),
+            "the address of b%u gave %d", slot, status);
+    REQUIRE(world, NULL, !shape->exposed || address == world->address[slot], "b%u has moved", slot);
+    if (status &&
+        (evgpu_buf_status(world->buf[slot]) == EVGPU_EBUSY || graphs_use(world, slot, false)))
+        return;
+
+    struct entry *entry = add_entry(world, ENTRY_ADDRESS);
+
+    entry->slot = slot;
+    entry->status = status;
+    entry->shape = *shape;
+    shape->exposed = status == 0;
+    world->address[slot] = address;
+    world->tally->addresses += status == 0;
 }
 
 static void freeze(struct world *world, uint32_t slot)
@@ -311,7 +331,7 @@ void share_buffer(struct world *world, struct rng *rng, uint32_t slot)
                 "an import that cannot work gave %d", status);
     } else if (succeeded(world, status, "evgpu_buf_import()")) {
         drop_buffer(world, other);
-        put(world, ENTRY_IMPORT, other, &shape, buf)->range = whole(world, slot);
+        put_buffer(world, ENTRY_IMPORT, other, &shape, buf)->range = whole(world, slot);
         world->tally->imports++;
     }
 }

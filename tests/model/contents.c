@@ -48,6 +48,8 @@ void renew(struct reference *reference, uint32_t slot, const struct shape *shape
         image++;
     reference->slot[slot] = (struct contents){*shape, image};
     image->was_spoiled = false;
+    reference->surely_unwritten |= slot_parts(slot);
+    reference->maybe_unwritten |= slot_parts(slot);
     if (!shape->blank) {
         refill(reference, slot, salt);
         return;
@@ -106,7 +108,34 @@ bool misread(struct entry *entry, const struct use *range)
     return entry->digest != digest(view(reference, range->slot, range->offset).bytes, range->size);
 }
 
+void judge_address(struct entry *entry)
+{
+    struct reference *reference = entry->world->reference;
+    uint32_t parts = parts_of(reference, &(struct use){entry->slot, .size = entry->shape.size});
+
+    if (from_pool(&entry->shape) && !entry->shape.frozen)
+        REQUIRE(entry->world, entry,
+                entry->status ? reference->maybe_unwritten & parts
+                              : !(reference->surely_unwritten & parts),
+                "it has %sbeen written, and its address gave %d", entry->status ? "" : "not ",
+                entry->status);
+    reference->slot[entry->slot].shape.exposed = entry->status == 0;
+}
+
 /* ---- Steps ---- */
+
+/* Even a discard that is skipped may have given its buffer other memory. */
+static void note_writes(struct reference *reference, const struct footprint *footprint,
+                        enum certainty certainty)
+{
+    if (certainty != WAS_SKIPPED)
+        reference->surely_unwritten &= ~footprint->stores;
+    reference->maybe_unwritten |= footprint->discards;
+    if (certainty != HAS_RUN)
+        return;
+    reference->surely_unwritten |= footprint->discards;
+    reference->maybe_unwritten &= ~footprint->stores;
+}
 
 static void touch(struct image to, size_t size, enum certainty certainty)
 {
@@ -177,6 +206,7 @@ static void replay_step(struct entry *entry, const struct step *step, enum certa
     struct reference *reference = entry->world->reference;
     const struct use *use = step->use;
 
+    note_writes(reference, &step->footprint, certainty);
     if (is_copy(step)) {
         replay_copy(reference, step, certainty);
     } else if (step->kind == STEP_FILL || step->kind == STEP_ENQUEUE) {
@@ -193,10 +223,10 @@ static void replay_step(struct entry *entry, const struct step *step, enum certa
 }
 
 /* A graph is the plain chain that was recorded, with a scratch buffer that is new each time. */
-static void replay_graph(struct entry *entry, const struct chain *recorded,
-                         enum certainty certainty)
+static void replay_graph(struct entry *entry, const struct step *run, enum certainty certainty)
 {
     struct reference *reference = entry->world->reference;
+    const struct chain *recorded = &run->graph->chain;
 
     reference->slot[MAX_SLOTS] = reference->slot[MAX_SHARED];
     if (recorded->scratches)
@@ -205,6 +235,9 @@ static void replay_graph(struct entry *entry, const struct chain *recorded,
         replay_step(entry, &recorded->step[i], certainty);
     reference->slot[MAX_SHARED] = reference->slot[MAX_SLOTS];
     reference->slot[MAX_SLOTS].image = NULL;
+    /* Nothing says whether a hidden write, or the recorded steps, count as the last. */
+    reference->surely_unwritten &= ~(run->footprint.stores | SCRATCH_PARTS);
+    reference->maybe_unwritten |= SCRATCH_PARTS;
 }
 
 void replay_chain(struct entry *entry, const struct evidence *seen, struct doubts doubts)
@@ -223,7 +256,7 @@ void replay_chain(struct entry *entry, const struct evidence *seen, struct doubt
         if (!is_copy(step) && step->kind != STEP_FILL)
             distrust(reference, doubts.maybe & footprint->mends & ~footprint->reads);
         if (step->kind == STEP_GRAPH)
-            replay_graph(entry, &step->graph->chain, certainty);
+            replay_graph(entry, step, certainty);
         else if (is_work(step))
             replay_step(entry, step, certainty);
         doubts.maybe &= ~footprint->mends;

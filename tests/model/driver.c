@@ -27,6 +27,13 @@ int driver_fill(void *address, uint8_t byte, size_t size, void *stream)
     return 0;
 }
 
+bool driver_is_capturing(void *stream)
+{
+    int status = 0;
+
+    return !DRIVER(cuStreamIsCapturing, void *, int *)(stream, &status) && status;
+}
+
 /* A device's handle is its number, which follows "cuda:". */
 static int ordinal(const char *device)
 {

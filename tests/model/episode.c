@@ -112,6 +112,8 @@ static void play(struct world *world, uint32_t actions)
             act(world);
         else if (world->async_held)
             finish_async(world, world->action);
+        else if (resume_item(world))
+            continue;
         else if (busy)
             wait_and_dispatch(world);
         else
@@ -200,6 +202,19 @@ static bool play_round(struct world *world, uint32_t round)
     return !world->closed;
 }
 
+/* The chain cannot be recorded, so all that comes of it is its first mistake. */
+static bool refuses_host_buffers(const struct device *device)
+{
+    struct evgpu_chain *chain = evgpu_chain_new(device->dev);
+    struct mix_job job = {0};
+    struct evgpu_arg args[] = {EVGPU_IN(evgpu_scratch(chain, EVGPU_BUF_HOST, 0)), EVGPU_VALUE(job)};
+    struct evgpu_graph *graph;
+
+    evgpu_launch(chain, evgpu_module_kernel(device->module, "mix1"),
+                 &(struct evgpu_grid){.blocks = {1}, .threads = {1}}, args, 2);
+    return evgpu_graph_new(chain, &graph) == EVGPU_ENOTSUP;
+}
+
 static bool open_device(struct world *world, uint32_t index)
 {
     struct device *device = &world->device[index];
@@ -238,9 +253,12 @@ static bool open_handle(struct world *world)
     succeeded(world, evgpu_on_state(world->gpu, on_state, world), "evgpu_on_state()");
     REQUIRE(world, NULL, epoll_ctl(world->epoll, EPOLL_CTL_ADD, evgpu_fd(world->gpu), &event) == 0,
             "the descriptor cannot be polled");
-    for (uint32_t i = 0; i < world->config.devices; i++)
+    for (uint32_t i = 0; i < world->config.devices; i++) {
         if (!open_device(world, i))
             return false;
+        if (world->config.backend[i] == BACKEND_CUDA && refuses_host_buffers(&world->device[i]))
+            world->config.in_place = false;
+    }
     return true;
 }
 

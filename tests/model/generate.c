@@ -18,14 +18,30 @@ struct draft {
 
 typedef bool (*filter)(const struct draft *draft, const struct shape *shape);
 
+static enum backend backend_of(const struct draft *draft)
+{
+    return draft->config->backend[draft->chain->device];
+}
+
 static bool for_kernel(const struct draft *draft, const struct shape *shape)
 {
-    return on_device(shape) && shape->device == draft->chain->device;
+    bool in_place = (shape->memory == MEMORY_HOST || shape->memory == MEMORY_PINNED) &&
+                    draft->config->in_place && backend_of(draft) != BACKEND_OPENCL;
+
+    return (on_device(shape) || in_place) && shape->device == draft->chain->device;
+}
+
+/* The driver fills only device memory. */
+static bool for_enqueue(const struct draft *draft, const struct shape *shape)
+{
+    return for_kernel(draft, shape) && writable(shape) &&
+           (on_device(shape) || backend_of(draft) == BACKEND_CPU);
 }
 
 static bool for_source(const struct draft *draft, const struct shape *shape)
 {
-    return draft->graphs ? shape->memory != MEMORY_NONE : for_kernel(draft, shape);
+    return draft->graphs ? shape->memory != MEMORY_NONE
+                         : on_device(shape) && for_kernel(draft, shape);
 }
 
 static bool for_target(const struct draft *draft, const struct shape *shape)
@@ -127,6 +143,28 @@ static bool draft_copy(struct draft *draft, struct step *step)
     return true;
 }
 
+/* May have a group declare the read, which then keeps to one of that group's parts. */
+static void draft_group(struct draft *draft, struct use *use)
+{
+    const struct shape *shape = &draft->shape[use->slot];
+    uint32_t index = below(draft->rng, MAX_GROUPS), members = shape->group[index].members;
+
+    if (!draft->graphs || !use->reads || !shape->group[index].exists || one_in(draft->rng, 4) ||
+        (!members && !use->hidden))
+        return;
+    use->group = 1 + index;
+    use->by_address = !use->hidden;
+    if (!(parts_touched(shape, use) & ~members) || !members)
+        return;
+    while (members & (members - 1) && one_in(draft->rng, 2))
+        members &= members - 1;
+
+    struct use part = part_range(shape, (uint32_t)__builtin_ctz(members));
+
+    use->offset = part.offset;
+    use->size = part.size;
+}
+
 static void draft_hidden(struct draft *draft, struct step *step, filter fits)
 {
     struct use *extra = &step->use[step->uses];
@@ -135,6 +173,7 @@ static void draft_hidden(struct draft *draft, struct step *step, filter fits)
         extra->hidden = true;
         extra->writes = writable(&draft->shape[extra->slot]) && one_in(draft->rng, 2);
         extra->reads = !extra->writes || one_in(draft->rng, 2);
+        draft_group(draft, extra);
         step->uses++;
     }
 }
@@ -164,6 +203,7 @@ static void draft_mix(struct draft *draft, struct step *step)
         use->reads = !use->writes || one_in(rng, 2);
         use->by_address = draft->shape[use->slot].part_size &&
                           (one_in(rng, 2) || (launch && use->offset % RANGE_ALIGNMENT));
+        draft_group(draft, use);
         use->size = smaller(use->size, MAX_MIXED);
         if (use->writes && one_in(rng, 3))
             use->spared = below(rng, use->size + 1);
@@ -180,7 +220,6 @@ static enum step_kind pick_kind(struct draft *draft)
 {
     struct rng *rng = draft->rng;
     const struct config *config = draft->config;
-    bool cuda = config->backend[draft->chain->device] == BACKEND_CUDA;
 
     if (one_in(rng, config->discard_odds))
         return STEP_DISCARD;
@@ -189,11 +228,31 @@ static enum step_kind pick_kind(struct draft *draft)
     if (draft->graphs && one_in(rng, config->async_odds))
         return STEP_ASYNC;
     if (draft->graphs && one_in(rng, config->host_odds))
-        return cuda ? PICK(rng, STEP_CALL, STEP_OFFLOAD, STEP_ENQUEUE, STEP_FOREIGN)
-                    : PICK(rng, STEP_CALL, STEP_OFFLOAD);
+        return backend_of(draft) == BACKEND_CUDA ? PICK(rng, STEP_CALL, STEP_OFFLOAD, STEP_FOREIGN)
+                                                 : PICK(rng, STEP_CALL, STEP_OFFLOAD);
+    if (backend_of(draft) != BACKEND_OPENCL && one_in(rng, config->enqueue_odds))
+        return STEP_ENQUEUE;
     if (config->big && !one_in(rng, 3))
         return STEP_COPY;
     return PICK(rng, STEP_LAUNCH, STEP_LAUNCH, STEP_COPY, STEP_COPY, STEP_FILL);
+}
+
+/* All of a buffer, or some of its parts. */
+static bool draft_discard(struct draft *draft, struct step *step)
+{
+    struct use *use = step->use;
+
+    if (!draft_fill(draft, step, for_filling))
+        return false;
+
+    const struct shape *shape = &draft->shape[use->slot];
+    uint32_t part = shape->part_size, end = shape->size;
+
+    if (part && use->size)
+        end = smaller((use->offset + use->size + part - 1) / part * part, end);
+    use->offset = part && use->size ? use->offset / part * part : 0;
+    use->size = end - use->offset;
+    return true;
 }
 
 static bool draft_work(struct draft *draft, struct step *step)
@@ -202,22 +261,20 @@ static bool draft_work(struct draft *draft, struct step *step)
 
     step->kind = pick_kind(draft);
     step->fails = step->kind >= STEP_CALL && step->kind <= STEP_ENQUEUE &&
-                  one_in(draft->rng, draft->config->fail_odds);
+                  one_in(draft->rng, draft->config->fail_odds * (draft->graphs ? 1 : 4));
     switch (step->kind) {
     case STEP_DISCARD:
-        if (!draft_fill(draft, step, for_filling))
-            return false;
-        *use = (struct use){use->slot, 0, draft->shape[use->slot].size, .writes = true};
-        return true;
+        return draft_discard(draft, step);
     case STEP_COPY:
         return draft_copy(draft, step);
     case STEP_FILL:
         return draft_fill(draft, step, for_filling);
     case STEP_ENQUEUE:
-        if (!draft_fill(draft, step, for_kernel))
+        if (!draft_fill(draft, step, for_enqueue))
             return false;
         use->spared = one_in(draft->rng, 3) ? below(draft->rng, use->size + 1) : 0;
-        return writable(&draft->shape[use->slot]);
+        draft_hidden(draft, step, for_kernel);
+        return true;
     case STEP_FOREIGN:
         return true;
     case STEP_GRAPH:
@@ -232,11 +289,14 @@ static bool draft_work(struct draft *draft, struct step *step)
     }
 }
 
-/* The contract does not say which part an empty range uses. */
+/* The contract does not say which part an empty range uses, nor whether a launch with no blocks
+ * counts as a write beside an evbuffer or a done. */
 static bool is_specified(const struct draft *draft, const struct step *step)
 {
     for (const struct use *use = step->use; use < step->use + step->uses; use++)
-        if (draft->shape[use->slot].part_size && !use->size)
+        if ((draft->shape[use->slot].part_size && !use->size) ||
+            (step->kind == STEP_LAUNCH && !step->blocks && use->writes &&
+             !on_device(&draft->shape[use->slot])))
             return false;
     return true;
 }
@@ -262,7 +322,8 @@ static void fill_blanks(struct draft *draft, const struct step *step)
 {
     for (const struct use *use = step->use; use < step->use + step->uses; use++) {
         struct shape *shape = &draft->shape[use->slot];
-        if (shape->blank && (use->reads || use->size < shape->size || use->spared) &&
+        if (shape->blank && for_filling(draft, shape) &&
+            (use->reads || use->size < shape->size || use->spared) &&
             one_in(draft->rng, 16) == is_cleared(shape)) {
             struct step fill = blank_step(draft, STEP_FILL);
             fill.use[fill.uses++] = (struct use){use->slot, 0, shape->size, .writes = true};

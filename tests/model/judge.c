@@ -87,6 +87,8 @@ static void judge_chain(struct entry *entry)
         reference->slot[MAX_SHARED].image = NULL;
         reference->written_at[chain->adopt] = reference->written_at[MAX_SHARED];
         reference->read_at[chain->adopt] = reference->read_at[MAX_SHARED];
+        reference->surely_unwritten &= ~slot_parts(chain->adopt);
+        reference->maybe_unwritten |= slot_parts(chain->adopt);
         adopt_marks(reference, chain->adopt);
         find_overlaps(reference);
     }
@@ -97,7 +99,7 @@ static void judge_probe(struct entry *entry)
 {
     REQUIRE(entry->world, entry, entry->status || !misread(entry, &entry->range),
             "it held the wrong data");
-    judge_status(entry, parts_of(entry->world->reference, &entry->range));
+    judge_status(entry, entry->parts);
 }
 
 static void judge_new_buffer(struct entry *entry)
@@ -146,12 +148,27 @@ static void judge_mend(struct entry *entry)
     mend_marks(reference, parts);
 }
 
-/* Each part starts as spoiled as the buffer was. */
+static void judge_group_mend(struct entry *entry)
+{
+    struct reference *reference = entry->world->reference;
+
+    distrust(reference, find_doubts(entry->world).maybe & entry->parts);
+    mend_marks(reference, widen(reference->inside, entry->parts));
+}
+
+static void spread(uint32_t *set, uint32_t slot)
+{
+    *set = *set >> slot & 1 ? *set | slot_parts(slot) : *set & ~slot_parts(slot);
+}
+
+/* Each part starts as spoiled, and as written, as the buffer was. */
 static void judge_partition(struct entry *entry)
 {
     struct reference *reference = entry->world->reference;
 
     reference->slot[entry->slot].shape = entry->shape;
+    spread(&reference->surely_unwritten, entry->slot);
+    spread(&reference->maybe_unwritten, entry->slot);
     spread_marks(reference, all_parts(reference, entry->slot));
     find_overlaps(reference);
 }
@@ -166,10 +183,11 @@ static void judge_refusal(struct entry *entry)
 void judge_journal(struct world *world)
 {
     static void (*const judges[ENTRY_KINDS])(struct entry * entry) = {
-        [ENTRY_CHAIN] = judge_chain,       [ENTRY_REFUSED] = judge_refusal,
-        [ENTRY_BUFFER] = judge_new_buffer, [ENTRY_MEND] = judge_mend,
-        [ENTRY_IMPORT] = judge_new_buffer, [ENTRY_WRAP] = judge_new_wrap,
-        [ENTRY_PROBE] = judge_probe,       [ENTRY_PARTITION] = judge_partition};
+        [ENTRY_CHAIN] = judge_chain,           [ENTRY_REFUSED] = judge_refusal,
+        [ENTRY_BUFFER] = judge_new_buffer,     [ENTRY_MEND] = judge_mend,
+        [ENTRY_IMPORT] = judge_new_buffer,     [ENTRY_WRAP] = judge_new_wrap,
+        [ENTRY_PROBE] = judge_probe,           [ENTRY_PARTITION] = judge_partition,
+        [ENTRY_MEND_GROUP] = judge_group_mend, [ENTRY_ADDRESS] = judge_address};
 
     for (struct entry *entry = world->journal; entry < world->journal + world->entries; entry++)
         if (judges[entry->kind])

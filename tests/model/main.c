@@ -36,15 +36,16 @@ static int run_episodes(void *arg)
 }
 
 /* A long run that met none of something has stopped checking it. */
-static bool met_everything(const struct tally *tally, bool can_import)
+static bool met_everything(const struct tally *tally, bool has_addresses)
 {
     for (int kind = 0; kind < STEP_KINDS; kind++)
-        if (!tally->steps[kind] && kind != STEP_ENQUEUE && kind != STEP_FOREIGN)
+        if (!tally->steps[kind] && (kind != STEP_ENQUEUE || has_addresses) && kind != STEP_FOREIGN)
             return false;
     return tally->succeeded > tally->chains / 4 && tally->failed && tally->depended &&
            tally->cancelled && tally->timed_out && tally->refused && tally->inputs_checked &&
            tally->reads_checked && tally->zeros_checked && tally->overlaps && tally->unreadable &&
-           tally->partitions && (tally->imports || !can_import) && tally->async_cancels &&
+           tally->partitions && tally->group_reads && tally->items_kept && tally->items_paused &&
+           ((tally->imports && tally->addresses) || !has_addresses) && tally->async_cancels &&
            tally->items_checked;
 }
 

@@ -106,7 +106,7 @@ static void follow_marks(const struct entry *entry, const struct evidence *seen,
         bool last = cut == chain->count;
         int status = last ? 0 : outcome(step, marks);
         bool natural = (last || status) && (chain->silent || status == entry->status) &&
-                       (status != STEP_FAILURE || seen->failure == cut);
+                       (status != STEP_FAILURE || seen->failure == cut || !step->watched);
         bool fits = cut >= seen->least && (seen->failure != cut || status != EVGPU_EDEPEND) &&
                     (!seen->misread || marks & parts_of(reference, &chain->peek));
 

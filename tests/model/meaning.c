@@ -111,11 +111,13 @@ static void add_use(struct step *step, const struct shape *shapes, const struct 
     uint32_t parts = parts_touched(shape, use);
 
     if (use->reads)
-        footprint->reads |= parts;
+        footprint->reads |= use->group ? shape->group[use->group - 1].members : parts;
     if (!use->writes || (step->kind == STEP_LAUNCH && !step->blocks))
         return;
     *(step->kind == STEP_DISCARD ? &footprint->discards : &footprint->writes) |= parts;
     footprint->mends |= parts_in(shape, use, true);
+    if (step->kind != STEP_DISCARD && use->size)
+        footprint->stores |= parts;
 }
 
 static void add_spans(struct step *step, const struct shape *shapes)
@@ -137,13 +139,23 @@ static void add_spans(struct step *step, const struct shape *shapes)
 
 void trace_step(struct step *step, const struct shape *shapes)
 {
-    if (step->kind == STEP_GRAPH)
+    if (step->kind == STEP_GRAPH) {
         step->footprint = chain_footprint(&step->graph->chain);
+        step->fails = first_to_fail(&step->graph->chain);
+    }
     if (is_copy(step))
         add_spans(step, shapes);
     else
         for (const struct use *use = step->use; use < step->use + step->uses; use++)
             add_use(step, shapes, use);
+}
+
+const struct step *first_to_fail(const struct chain *chain)
+{
+    for (const struct step *step = chain->step; step < chain->step + chain->count; step++)
+        if (step->fails)
+            return step;
+    return NULL;
 }
 
 struct footprint chain_footprint(const struct chain *chain)

@@ -57,6 +57,10 @@ static void print_step(FILE *out, const struct step *step, uint32_t index)
     for (const struct use *use = step->use; use < step->use + step->uses; use++)
         if (use->spared)
             fprintf(out, " but for %u bytes of b%u", use->spared, use->slot);
+    for (const struct use *use = step->use; use < step->use + step->uses; use++)
+        if (use->group)
+            fprintf(out, " by group %u of b%u, reading parts %#x", use->group, use->slot,
+                    step->footprint.reads);
     if (step->kind == STEP_LAUNCH)
         fprintf(out, " in %u blocks", step->blocks);
     if (is_copy(step) && step->kind != STEP_COPY)
@@ -100,9 +104,9 @@ static void print_chain(FILE *out, const struct chain *chain)
 
 void print_entry(FILE *out, const struct entry *entry, size_t index)
 {
-    static const char *const kinds[] = {"chain",     "refused",   "new",        "mend",  "import",
-                                        "wrap",      "probe",     "partition",  "graph", "item",
-                                        "when_room", "when_idle", "module load"};
+    static const char *const kinds[] = {
+        "chain", "refused",   "new",   "mend", "mend of a group", "address",   "import",     "wrap",
+        "probe", "partition", "graph", "item", "when_room",       "when_idle", "module load"};
 
     fprintf(out, "#%zu %s", index, kinds[entry->kind]);
     if (entry->cancelled_at)
@@ -114,17 +118,18 @@ void print_entry(FILE *out, const struct entry *entry, size_t index)
     if (entry->kind == ENTRY_CHAIN || entry->kind == ENTRY_GRAPH) {
         print_chain(out, &entry->chain);
     } else if (entry->kind == ENTRY_ITEM) {
-        fprintf(out, ", priority %d, key %" PRIx64 ", cost %" PRIu64 "%s\n", entry->chain.priority,
-                entry->item.key, entry->item.cost, entry->item.batch ? ", batched" : "");
+        fprintf(out, ", priority %d, key %" PRIx64 ", cost %" PRIu64 ", kept %u times%s%s\n",
+                entry->chain.priority, entry->item.key, entry->item.cost, entry->item.kept,
+                entry->item.paused ? ", paused" : "", entry->item.batch ? ", batched" : "");
     } else if (entry->kind == ENTRY_BUFFER || entry->kind == ENTRY_PARTITION ||
                entry->kind == ENTRY_IMPORT || entry->kind == ENTRY_WRAP) {
         if (entry->kind == ENTRY_IMPORT)
             fprintf(out, " of b%u as", entry->range.slot);
         fputc(' ', out);
         print_shape(out, entry->slot, &entry->shape);
-    } else if (entry->kind == ENTRY_PROBE || entry->kind == ENTRY_MEND) {
-        fprintf(out, " (b%u, %u, %u): %d\n", entry->slot, entry->range.offset, entry->range.size,
-                entry->status);
+    } else if (entry->kind >= ENTRY_MEND && entry->kind <= ENTRY_PROBE) {
+        fprintf(out, " (b%u, %u, %u), parts %#x: %d\n", entry->slot, entry->range.offset,
+                entry->range.size, entry->parts, entry->status);
     } else {
         fputc('\n', out);
     }

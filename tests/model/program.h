@@ -9,6 +9,7 @@
 #include <evgpu/evgpu.h>
 
 #include <pthread.h>
+#include <stdatomic.h>
 #include <stdbool.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -25,6 +26,8 @@ enum {
     SCRATCH_PARTS = ((1 << MAX_SCRATCH) - 1) << MAX_SHARED,
     MAX_SPANS = 80, /* of a copy */
     MAX_GRAPHS = 2,
+    MAX_GROUPS = 2, /* of one buffer */
+    MAX_TURNS = 4,  /* batches that one item is in */
     VARIABLE_SIZE = 16,
     RANGE_ALIGNMENT = 256,      /* of a launch's ranges, which OpenCL needs */
     MAX_USES = MIX_BUFFERS + 1, /* the last may be hidden */
@@ -70,8 +73,11 @@ struct config {
     uint32_t scratch_odds, discard_odds, borrow_odds, nested_odds, chore_odds;
     uint32_t priority_odds, file_odds, list_odds, part_odds, share_odds, async_odds;
     uint32_t variable_odds, graph_odds, item_odds, uncleared_odds, overlap_odds;
+    uint32_t group_odds, enqueue_odds, keep_odds, pause_odds;
     bool tight, free_early;
-    bool big; /* its copies are staged in chunks, or cut into pieces */
+    bool labels;   /* every buffer has one */
+    bool in_place; /* kernels take pinned host buffers too */
+    bool big;      /* its copies are staged in chunks, or cut into pieces */
 };
 
 enum memory {
@@ -90,17 +96,24 @@ enum memory {
     MEMORY_FILE_READONLY
 };
 
+struct group {
+    bool exists;
+    uint32_t members; /* by part_bit() */
+};
+
 struct shape {
     enum memory memory;
     uint32_t device, size;
     bool blank;   /* nothing has been written to it yet */
     bool written; /* a step has written bytes since it was new or discarded */
     bool frozen, uncleared;
+    bool exposed;       /* the test has its address */
     uint32_t part_size; /* 0: it is not partitioned */
     uint32_t missing;   /* bytes at the end, which a read-only file lacks */
     /* Memory or a file of the test's own is a store, and several buffers may wrap ranges of one.
      * This is its number, or 0, and where the buffer starts in it. */
     uint32_t store, base;
+    struct group group[MAX_GROUPS];
 };
 
 /* Bytes of a store. */
@@ -108,10 +121,12 @@ struct extent {
     uint32_t store, from, to;
 };
 
+/* One whose address is known is as if wrapped. */
 static inline bool from_pool(const struct shape *shape)
 {
-    return shape->memory == MEMORY_DEVICE || shape->memory == MEMORY_SHAREABLE ||
-           shape->memory == MEMORY_HOST;
+    return (shape->memory == MEMORY_DEVICE || shape->memory == MEMORY_SHAREABLE ||
+            shape->memory == MEMORY_HOST) &&
+           !shape->exposed;
 }
 
 static inline bool is_cleared(const struct shape *shape)
@@ -149,7 +164,7 @@ enum step_kind {
     STEP_CALL,
     STEP_OFFLOAD,
     STEP_ASYNC,
-    STEP_ENQUEUE, /* a fill, through the driver */
+    STEP_ENQUEUE, /* a fill */
     STEP_FOREIGN, /* a wait for a CUDA event, or for the default stream */
     STEP_GRAPH,
     STEP_DISCARD,
@@ -165,12 +180,14 @@ struct use {
     bool reads, writes, hidden;
     bool by_address; /* passed as EVGPU_ADDRESS(), and declared in a hidden argument */
     uint32_t spared; /* bytes at the end that it is declared to write, and leaves alone */
+    uint32_t group;  /* 0, or 1 more than the number of the group that declares its read */
 };
 
 /* Sets of parts, by part_bit(). A buffer that is not partitioned is one part. */
 struct footprint {
     uint32_t reads, writes, discards;
-    uint32_t mends; /* of those written or discarded, the ones that a single range covers */
+    uint32_t mends;  /* of those written or discarded, the ones that a single range covers */
+    uint32_t stores; /* of those written, the ones with a range that is not empty */
 };
 
 /* Who finishes an async step. */
@@ -199,7 +216,7 @@ struct step {
     uint32_t uses, salt, blocks, dawdle_us;
     uint32_t rows, pitch[2];
     enum finisher finisher;
-    const struct entry *graph;
+    struct entry *graph;
     struct footprint footprint;
     bool fails, nests;
     bool unreadable; /* it copies from beyond the end of a file */
@@ -207,7 +224,8 @@ struct step {
 
     struct entry *entry;
     struct mix_witness witness[MIX_BLOCKS];
-    int status; /* of a report */
+    int status;    /* of a report */
+    bool captured; /* its function has been called under stream capture */
     struct async async;
 };
 
@@ -243,6 +261,8 @@ enum entry_kind {
     ENTRY_REFUSED,
     ENTRY_BUFFER, /* a slot got a new buffer */
     ENTRY_MEND,
+    ENTRY_MEND_GROUP,
+    ENTRY_ADDRESS,
     ENTRY_IMPORT, /* a slot got the memory of another */
     ENTRY_WRAP,   /* a slot got a range of another's store */
     ENTRY_PROBE,  /* the loop looked at a buffer that nothing was writing */
@@ -257,19 +277,24 @@ enum entry_kind {
 
 /* A batch, kept in the entry of its first item. */
 struct batch {
+    struct entry *first;
     uint32_t slot;
     int planned;     /* the status that its chain was built to give */
     int status;      /* that its items got */
-    bool delivering; /* one has got it */
+    bool succeeded;  /* its steps have */
+    bool delivering; /* an item has got its status */
 };
 
 struct item {
     uint64_t key, cost;
-    struct batch *batch; /* NULL while it waits */
+    struct batch *batch; /* its last; NULL while it waits */
+    struct batch *earlier[MAX_TURNS - 1];
+    uint32_t kept; /* so many times */
     struct evgpu_buf *results;
     uint32_t offset; /* of its own among them */
-    bool dropped;    /* the batcher was freed, which may have cancelled it */
-    struct batch led;
+    bool paused;
+    bool dropped; /* the batcher was freed, which may have cancelled it */
+    struct batch led[MAX_TURNS];
 };
 
 /* One thing that the loop did. The journal's order is the serial order. */
@@ -280,9 +305,11 @@ struct entry {
     struct shape shape;
     struct use
         range;       /* what a probe, an import or a wrap concerns; reads: digest is of its bytes */
+    uint32_t parts;  /* that a probe or a group's mending concerns */
     uint32_t vacant; /* the slots that held nothing when a wrap was made */
     struct item item;
     struct evgpu_graph *graph;
+    atomic_int open_runs; /* relaxed; chains that have the graph, and have not had their done */
 
     evgpu_id id;
     int status;
@@ -298,6 +325,7 @@ struct tally {
     uint64_t succeeded, failed, depended, cancelled, timed_out;
     uint64_t inputs_checked, reads_checked, zeros_checked;
     uint64_t unreadable, partitions, imports, overlaps, async_cancels, items_checked;
+    uint64_t group_reads, addresses, items_kept, items_paused;
 };
 
 /* dice.c */
@@ -331,6 +359,8 @@ struct mix_job step_job(const struct step *step);
 uint32_t step_spans(const struct step *step, struct evgpu_span spans[MAX_SPANS]);
 /* Sets its footprint, and whether it is unreadable, from the shapes of all slots. */
 void trace_step(struct step *step, const struct shape *shapes);
+/* The first of its steps that is meant to fail, or NULL. */
+const struct step *first_to_fail(const struct chain *chain);
 /* Of its shared buffers, taken as one step. */
 struct footprint chain_footprint(const struct chain *chain);
 

@@ -30,6 +30,8 @@ struct reference {
     struct image image[IMAGES];
     /* For each part, those that share bytes with it, and those that lie wholly in it. */
     uint32_t overlapping[ALL_PARTS], inside[ALL_PARTS];
+    /* The parts that no write has reached since they were new or discarded. */
+    uint32_t surely_unwritten, maybe_unwritten;
     uint32_t written_at[ALL_PARTS], read_at[ALL_PARTS];
     struct candidates candidates[2], *now, *next;
     uint32_t ended_at[MAX_DEVICES], barrier_at[MAX_DEVICES];
@@ -88,6 +90,7 @@ void distrust(struct reference *reference, uint32_t parts);
 void replay_chain(struct entry *entry, const struct evidence *seen, struct doubts doubts);
 /* Whether the loop's own reading of a range differs from the reference. */
 bool misread(struct entry *entry, const struct use *range);
+void judge_address(struct entry *entry);
 
 /* marks.c */
 void begin_marks(struct reference *reference);

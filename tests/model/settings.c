@@ -75,6 +75,12 @@ void generate_config(struct rng *rng, struct config *config, uint32_t devices)
     config->item_odds = PICK(rng, 0, 0, 0, 2, 6);
     config->uncleared_odds = PICK(rng, 0, 2, 8);
     config->overlap_odds = PICK(rng, 0, 0, 1, 3);
+    config->group_odds = PICK(rng, 0, 1, 1, 3);
+    config->enqueue_odds = PICK(rng, 0, 4, 20);
+    config->keep_odds = PICK(rng, 0, 2, 6);
+    config->pause_odds = PICK(rng, 0, 2, 6);
+    config->labels = one_in(rng, 3);
+    config->in_place = one_in(rng, 2);
     config->usual_size = 1 + below(rng, config->max_size);
     if (one_in(rng, 100))
         make_big(rng, config);

@@ -1,5 +1,5 @@
 /* Hands a generated chain to the library, and records what its steps and callbacks see.
- * Offloads and enqueues run on the library's threads; the rest runs on the loop. */
+ * Offloads run on the library's threads; the rest runs on the loop. */
 #include "world.h"
 
 #include <evgpu/cuda_interop.h>
@@ -36,7 +36,7 @@ static int run_offload(void *const *args, void *arg)
     if (step->kind == STEP_OFFLOAD)
         atomic_store_explicit(&step->entry->world->offloading, step->entry, memory_order_relaxed);
     run_mix(step, args);
-    return step->fails ? STEP_FAILURE : 0;
+    return function_result(step);
 }
 
 static int run_call(void *const *args, void *arg)
@@ -49,17 +49,6 @@ static int run_call(void *const *args, void *arg)
     int status = run_offload(args, step);
     leave_callback(entry->world, step->nests);
     return status;
-}
-
-static int run_enqueue(struct CUstream_st *stream, void *const *args, void *arg)
-{
-    struct step *step = arg;
-    int status =
-        driver_fill(args[0], (uint8_t)step->salt, step->use[0].size - step->use[0].spared, stream);
-
-    step->witness[0].runs++;
-    step->witness[0].end = MIX_TICK(&step->entry->world->clock);
-    return step->fails ? STEP_FAILURE : status;
 }
 
 static void on_report(int status, void *arg)
@@ -96,7 +85,9 @@ static void on_done(int status, void *arg)
 
     enter_done(entry, status);
     world->open_chains--;
+    count_open_runs(chain, -1);
     check_async_was_told(entry);
+    check_sentence(entry);
     count_outcome(world, &world->device[chain->device], status);
     REQUIRE(world, entry,
             status != EVGPU_ELOST || world->config.devices > 1 || world->device[0].lost_notices,
@@ -125,12 +116,22 @@ static size_t as_args(const struct step *step, struct evgpu_buf *const *buf, str
     size_t count = step->uses;
 
     for (uint32_t i = 0; i < step->uses; i++) {
-        args[i] = as_arg(&step->use[i], buf);
-        if (step->use[i].by_address) {
-            args[count] = args[i];
-            args[count++].kind |= EVGPU_ARG_HIDDEN;
-            args[i] = EVGPU_ADDRESS(buf[step->use[i].slot]);
+        const struct use *use = &step->use[i];
+        struct evgpu_arg declared = as_arg(use, buf), *place = &args[i];
+
+        if (use->by_address) {
+            declared.kind |= EVGPU_ARG_HIDDEN;
+            args[i] = EVGPU_ADDRESS(buf[use->slot]);
+            place = &args[count++];
         }
+        *place = declared;
+        if (!use->group)
+            continue;
+        *place = EVGPU_RANGE(EVGPU_ARG_HIDDEN | EVGPU_ARG_READ,
+                             step->entry->world->group[use->slot][use->group - 1], 0, EVGPU_TO_END);
+        declared.kind &= ~(uint32_t)EVGPU_ARG_READ;
+        if (use->writes)
+            args[count++] = declared;
     }
     return count;
 }
@@ -191,10 +192,11 @@ static void add_step(struct evgpu_chain *chain, struct step *step, struct evgpu_
     struct world *world = step->entry->world;
     struct device *device = &world->device[step->entry->chain.device];
     const struct use *use = step->use;
-    struct evgpu_arg args[MAX_USES + MIX_BUFFERS + 1];
+    struct evgpu_arg args[3 * MAX_USES + 1];
     size_t count = as_args(step, buf, args);
 
-    step->watched = step->kind >= STEP_CALL && step->kind <= STEP_ENQUEUE;
+    step->watched =
+        step->kind >= STEP_CALL && step->kind <= STEP_ENQUEUE && step->entry->kind != ENTRY_GRAPH;
     switch (step->kind) {
     case STEP_COPY:
     case STEP_ROWS:
@@ -220,7 +222,7 @@ static void add_step(struct evgpu_chain *chain, struct step *step, struct evgpu_
         evgpu_launch_graph(chain, step->graph->graph, args, count);
         break;
     case STEP_ENQUEUE:
-        evgpu_cuda_enqueue(chain, args, count, run_enqueue, step);
+        add_enqueue(chain, step, args, count);
         break;
     case STEP_FOREIGN:
         if (device->event && step->salt % 2)
@@ -229,7 +231,10 @@ static void add_step(struct evgpu_chain *chain, struct step *step, struct evgpu_
             evgpu_cuda_wait_stream(chain, NULL);
         break;
     case STEP_DISCARD:
-        evgpu_discard(chain, buf[use->slot]);
+        if (use->size < evgpu_buf_size(buf[use->slot]))
+            evgpu_discard_range(chain, buf[use->slot], use->offset, use->size);
+        else
+            evgpu_discard(chain, buf[use->slot]);
         break;
     case STEP_NOTIFY:
         evgpu_notify(chain, on_report, step);
@@ -268,6 +273,8 @@ static struct evgpu_chain *build(struct entry *entry, struct evgpu_buf **buf)
     for (uint32_t i = 0; i < plan->scratches; i++) {
         const struct shape *shape = &plan->scratch[i];
         buf[MAX_SHARED + i] = evgpu_scratch(chain, pool_flags(shape), shape->size);
+        if (world->config.labels)
+            evgpu_buf_set_label(buf[MAX_SHARED + i], LABEL);
     }
     if (plan->flags)
         evgpu_chain_set_flags(chain, plan->flags);
@@ -338,6 +345,8 @@ static void note_accepted(struct entry *entry, struct evgpu_buf *const *buf)
     }
     for (const struct step *step = plan->step; step < plan->step + plan->count; step++) {
         world->tally->steps[step->kind]++;
+        for (const struct use *use = step->use; use < step->use + step->uses; use++)
+            world->tally->group_reads += use->group > 0;
         world->owed += step->kind == STEP_NOTIFY || step->kind == STEP_RELEASE;
         note_shapes(world, step);
         for (uint32_t i = 0; step->graph && i < step->graph->chain.count; i++)
@@ -352,20 +361,31 @@ static void note_accepted(struct entry *entry, struct evgpu_buf *const *buf)
 
 void submit_chain(struct entry *entry)
 {
+    struct world *world = entry->world;
     struct evgpu_buf *buf[MAX_SLOTS] = {0};
-    struct evgpu_chain *chain = build(entry, buf);
+    /* A step reads the parts that a group has at the submit, and not when the step is added. */
+    bool hides_members = !world->episode->faulty && world->entries % 8 == 0;
     evgpu_id id = EVGPU_ECANCELED;
 
+    if (hides_members)
+        show_members(world, false);
+    struct evgpu_chain *chain = build(entry, buf);
+
+    if (hides_members)
+        show_members(world, true);
+    count_open_runs(&entry->chain, 1);
     if (entry->chain.fate == FATE_ABANDON) {
         evgpu_chain_free(chain);
     } else {
         id = evgpu_submit(chain, entry->chain.silent ? NULL : on_done, entry);
         check_verdict(entry, id);
     }
-    if (accept_id(entry, id))
+    if (accept_id(entry, id)) {
         note_accepted(entry, buf);
-    else
-        entry->world->tally->refused++;
+    } else {
+        count_open_runs(&entry->chain, -1);
+        world->tally->refused++;
+    }
 }
 
 /* ---- Graphs ---- */

@@ -75,7 +75,8 @@ static void note_discard(struct reference *reference, const struct step *step)
 {
     const struct shape *shape = &reference->slot[step->use[0].slot].shape;
 
-    if (step->kind == STEP_DISCARD && shape->memory == MEMORY_DEVICE && !shape->part_size)
+    if (step->kind == STEP_DISCARD && shape->memory == MEMORY_DEVICE && !shape->part_size &&
+        !shape->exposed)
         forget_times(reference, step->use[0].slot);
 }
 

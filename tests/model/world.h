@@ -5,7 +5,7 @@
 
 #include "model.h"
 
-#include <stdatomic.h>
+#define LABEL "one of the model's"
 
 enum { MAX_ENTRIES = 1024, MAX_BATCH_SLOTS = 3 };
 
@@ -28,6 +28,7 @@ struct batching {
     struct evgpu_batcher *batcher;
     struct evgpu_batcher_opts opts;
     bool freed;
+    uint64_t resumed;                      /* items, so far */
     struct batch *newest[MAX_BATCH_SLOTS]; /* in each slot */
     struct evgpu_batcher_stats expected;
 };
@@ -42,6 +43,8 @@ struct world {
     struct device device[MAX_DEVICES];
     struct evgpu_buf *buf[MAX_SHARED];
     struct shape shape[MAX_SHARED];
+    void *address[MAX_SHARED]; /* of those that are exposed */
+    struct evgpu_buf *group[PARTED_SLOTS][MAX_GROUPS];
     struct loan *loans; /* memory that the library has, or had when a device was lost */
     uint32_t stores;    /* made so far */
     struct {
@@ -111,8 +114,20 @@ void lend_buffer(struct world *world, struct rng *rng, uint32_t slot);
 void take_back_buffer(struct world *world);
 uint32_t
 lent_parts(const struct world *world); /* those that an evbuffer keeps from being written */
-void partition_buffer(struct world *world, struct rng *rng, uint32_t slot);
 void share_buffer(struct world *world, struct rng *rng, uint32_t slot);
+void expose_buffer(struct world *world, uint32_t slot);
+struct entry *put_buffer(struct world *world, enum entry_kind kind, uint32_t slot,
+                         const struct shape *shape, struct evgpu_buf *buf);
+struct entry *record_probe(struct world *world, struct use range, int status);
+void allow_busy(struct world *world, uint32_t slot, bool has_cause);
+bool awaits_peek(const struct world *world, uint32_t slot);
+
+/* parts.c. The second and third take a buffer that is partitioned. */
+void partition_buffer(struct world *world, struct rng *rng, uint32_t slot);
+void probe_range(struct world *world, struct rng *rng, uint32_t slot);
+void tend_group(struct world *world, struct rng *rng, uint32_t slot);
+void drop_groups(struct world *world, uint32_t slot);
+void show_members(struct world *world, bool shown); /* empties every group, or restores it */
 
 /* sources.c. make_buffer() may change the shape, and gives EVGPU_EAGAIN for want of room. */
 int make_buffer(struct world *world, struct shape *shape, uint32_t salt, struct evgpu_buf **out);
@@ -134,6 +149,13 @@ void record_graph(struct world *world, struct rng *rng);
 void free_graphs(struct world *world, int slot); /* those that use it, or with NONE, all */
 bool graphs_use(const struct world *world, uint32_t slot, bool writing);
 
+/* enqueue.c */
+void add_enqueue(struct evgpu_chain *chain, struct step *step, const struct evgpu_arg *args,
+                 size_t count);
+int function_result(const struct step *step);   /* of a call, an offload or an enqueue */
+void check_sentence(const struct entry *entry); /* at done */
+void count_open_runs(const struct chain *chain, int change);
+
 /* async.c */
 void add_async(struct evgpu_chain *chain, struct step *step, const struct evgpu_arg *args,
                size_t count);
@@ -143,12 +165,15 @@ void end_async_round(struct world *world);
 
 /* batches.c */
 void add_item(struct world *world, struct rng *rng);
+void pause_item(struct world *world, struct entry *entry, bool paused);
+bool resume_item(struct world *world); /* false if none is paused */
 void free_batcher(struct world *world);
 void check_batcher_rests(struct world *world); /* when the descriptor is quiet */
 void end_batching_round(struct world *world);
 
 /* driver.c: what the model asks of the CUDA driver itself. A status is 0 or EVGPU_EDRIVER. */
 int driver_fill(void *address, uint8_t byte, size_t size, void *stream);
+bool driver_is_capturing(void *stream);
 int driver_lend(const char *device, const struct shape *shape, void **memory);
 void driver_take_back(const char *device, const struct shape *shape, void *memory);
 void *driver_event_new(const char *device);
