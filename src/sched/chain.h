@@ -79,6 +79,7 @@ struct evgpu_chain {
     bool own : 1;        /* the library made it: it has no id, and counts in no statistic */
     bool arriving : 1;   /* inside evgpu_submit(), so its timeout is yet to be set */
     bool ready : 1;      /* it is in the handle's line of those */
+    bool in_line : 1;    /* it is in a stream's, or the general streams' */
     bool needed : 1;     /* another has had to wait for it, so it is not passed over */
     bool deserted : 1;   /* nobody is waiting for its result */
     /* Its progress, in this order. It is pending until its last callback begins. */

@@ -25,18 +25,30 @@ void evg_chain_reconsider(struct evgpu_chain *chain)
     chain->ticket.rank = rank_on_time(chain->ticket.rank);
 }
 
+/* At its new priority it may have room. */
+static void rejoin_line(struct evgpu_chain *chain)
+{
+    evg_park_in_line(chain, chain->cursor->stream);
+    chain->dev->gpu->schedule.may_refill = true;
+    loop_wake(device_loop(chain->dev));
+}
+
 /* A barred chain waits for the barrier, so the loan goes on to that. */
 void evg_chain_lend(struct evgpu_chain *chain, int priority)
 {
     while (chain && priority > chain_priority(chain)) {
         struct device_chains *chains = &chain->dev->chains;
         bool parked = !chain->barred && (chain->cursor || !chain->started);
+        /* While it was woken, those behind it could take its turn. Urgent work has another line. */
+        bool stays_in_line = chain->in_line && priority <= 0;
 
         if (parked)
             chain_unpark(chain); /* a line is ordered by the rank that is about to change */
         chain->ticket.rank = rank_with_priority(chain->ticket.rank, priority);
         evg_chain_reconsider(chain);
-        if (parked)
+        if (stays_in_line)
+            rejoin_line(chain);
+        else if (parked)
             evg_chain_wake(chain);
         if (!chain->barred)
             return;
@@ -86,5 +98,6 @@ void evg_park_in_line(struct evgpu_chain *chain, struct evgpu_stream *stream)
     struct step *step = chain->cursor;
 
     step->stream = stream && !stream->general ? stream : NULL;
+    chain->in_line = true;
     line_join(step->stream ? &stream->line : &step->dev->streams.line, &chain->ticket);
 }

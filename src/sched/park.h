@@ -27,6 +27,7 @@ static inline void chain_unpark(struct evgpu_chain *chain)
 {
     const struct step *step = chain->cursor;
 
+    chain->in_line = false;
     if (chain->ready) {
         chain->ready = false;
         line_leave(&chain->dev->gpu->schedule.ready, &chain->ticket);

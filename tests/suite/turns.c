@@ -64,6 +64,26 @@ TEST_WITH(turns, a_chain_that_comes_just_as_there_is_room_goes_behind_older_ones
     cr_assert_lt(older->turn, younger->turn);
 }
 
+/* The writer parks on it, and lends, just as the other reader makes room. */
+TEST_WITH(turns, a_chain_that_is_lent_priority_does_not_lose_its_turn_by_that, .stream_depth = 1)
+{
+    struct evgpu_buf *x = device_words(SMALL, 1), *y = device_words(SMALL, 1);
+    struct gate *gate = occupy(chain_on(0));
+    struct evgpu_chain *chains[] = {chain_on(0), chain_on(0)}, *writer = chain_new();
+    struct outcome *outcomes[2];
+
+    for (size_t i = 0; i < 2; i++) {
+        evgpu_chain_set_priority(chains[i], -5);
+        outcomes[i] = submit(step_hold(chains[i], EVGPU_IN(i ? y : x), counter_new()));
+    }
+    submit(step_hold(chain_on(0), EVGPU_IN(x), counter_new()));
+    evgpu_fill(writer, x, 0, 0, 0);
+    submit(writer);
+    gate_open(gate);
+    drain();
+    cr_assert_lt(outcomes[0]->turn, outcomes[1]->turn);
+}
+
 /* Each of the buffers needs a fill, and those have their chain's rank. */
 TEST_WITH(turns, a_chain_that_reads_many_new_buffers_gets_them_all_cleared, .stream_depth = 1)
 {
