@@ -2,8 +2,9 @@ include $(top_srcdir)/build-aux/tests.mk
 
 AM_CPPFLAGS += -I$(top_srcdir)/src $(OPENCL_CPPFLAGS)
 
-WRAPPED = malloc calloc realloc free mmap munmap madvise eventfd open read write pread pwrite \
-	poll syscall pthread_create pthread_join pthread_tryjoin_np dlopen evg_cell_heap_take
+WRAPPED = malloc calloc realloc free strdup strndup asprintf __asprintf_chk mmap munmap madvise \
+	eventfd open read write pread pwrite poll syscall pthread_create pthread_join pthread_tryjoin_np \
+	dlopen evg_cell_heap_take
 
 # The static library, because --wrap works only within one link.
 check_PROGRAMS = sweep

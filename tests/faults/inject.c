@@ -12,6 +12,7 @@
 #include <search.h>
 #include <stdarg.h>
 #include <stdatomic.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
 #include <sys/mman.h>
@@ -98,6 +99,47 @@ WRAP(void, free, void *block)
 {
     forget(block);
     __real_free(block);
+}
+
+WRAP(char *, strdup, const char *text)
+{
+    return fails(RESOURCE_MEMORY, ENOMEM, true) ? NULL : remember(__real_strdup(text));
+}
+
+WRAP(char *, strndup, const char *text, size_t most)
+{
+    return fails(RESOURCE_MEMORY, ENOMEM, true) ? NULL : remember(__real_strndup(text, most));
+}
+
+__attribute__((format(printf, 2, 0))) static int print_anew(char **out, const char *format, va_list args)
+{
+    int length = fails(RESOURCE_MEMORY, ENOMEM, true) ? -1 : vasprintf(out, format, args);
+
+    if (length >= 0)
+        remember(*out);
+    return length;
+}
+
+WRAP(int, asprintf, char **out, const char *format, ...)
+{
+    va_list args;
+
+    va_start(args, format);
+    int length = print_anew(out, format, args);
+    va_end(args);
+    return length;
+}
+
+/* What _FORTIFY_SOURCE makes of it. */
+WRAP(int, __asprintf_chk, char **out, int level, const char *format, ...)
+{
+    va_list args;
+
+    (void)level;
+    va_start(args, format);
+    int length = print_anew(out, format, args);
+    va_end(args);
+    return length;
 }
 
 /* One malloc serves hundreds of cells, so each new cell is a chance to fail too. */

@@ -8,7 +8,7 @@
 
 enum resource {
     RESOURCE_NONE,
-    RESOURCE_MEMORY, /* malloc, calloc, realloc; libevent's too */
+    RESOURCE_MEMORY, /* malloc, calloc, realloc, strdup, strndup, asprintf; libevent's too */
     RESOURCE_SYSTEM, /* mmap, madvise, eventfd, open, read, write, pread, pwrite, poll, futex */
     RESOURCE_THREAD, /* pthread_create */
     RESOURCE_LOADER, /* dlopen */

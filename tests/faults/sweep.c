@@ -14,7 +14,10 @@
 #include <string.h>
 
 static const char usage[] =
-    "usage: sweep [--big] FAULT once|for-good SEED SEEDS FIRST STRIDE DEVICE [DEVICE]\n"
+    "usage: sweep [--big|--graphs|--sequences] FAULT once|for-good SEED SEEDS FIRST STRIDE\n"
+    "             DEVICE [DEVICE]\n"
+    "The option picks programs of big copies, of graphs with enqueues, or of groups and\n"
+    "kept items.\n"
     "FAULT is memory, system, thread, loader or opencl, or on the stand-in: driver (a call runs\n"
     "out of memory), context (one that enters a context does), driver-lost (a call reports\n"
     "a fault) or kernel (a kernel faults the device).\n"
@@ -65,6 +68,7 @@ static void make_brief(struct config *config)
     config->overlap_odds = config->keep_odds = config->pause_odds = 2;
     config->group_odds = 1;
     config->enqueue_odds = 6;
+    config->labels = config->in_place = true;
     config->variable_odds = config->graph_odds = 2;
     config->file_odds = config->share_odds = config->async_odds = config->item_odds = 6;
 }
@@ -79,6 +83,54 @@ static void make_brief_and_big(struct config *config)
     config->max_size = config->usual_size = 4500000;
     config->share_odds = config->graph_odds = config->item_odds = config->variable_odds = 0;
 }
+
+/* Graphs that hold enqueues, and run often enough to be captured. */
+static void make_brief_with_graphs(struct config *config)
+{
+    make_brief(config);
+    config->actions = 24;
+    config->devices = 1;
+    config->graph_odds = 1;
+    config->enqueue_odds = 2;
+    config->fail_odds = config->cancel_odds = config->item_odds = config->file_odds = 0;
+}
+
+/* Groups that change, and items that are kept and paused. */
+static void make_brief_with_sequences(struct config *config)
+{
+    make_brief(config);
+    config->shared = PARTED_SLOTS;
+    config->part_odds = 1;
+    config->item_odds = 2;
+    config->keep_odds = 6;
+    config->graph_odds = config->file_odds = config->share_odds = config->variable_odds = 0;
+}
+
+static bool has_run_chains(const struct tally *tally)
+{
+    return tally->chains;
+}
+
+static bool has_captured(const struct tally *tally)
+{
+    return tally->captures;
+}
+
+static bool has_run_sequences(const struct tally *tally)
+{
+    return tally->group_reads && tally->items_kept && tally->items_paused;
+}
+
+static const struct theme {
+    const char *option;
+    void (*adjust)(struct config *config);
+    bool (*was_met)(const struct tally *tally);
+} themes[] = {
+    {"", make_brief, has_run_chains},
+    {"--big", make_brief_and_big, has_run_chains},
+    {"--graphs", make_brief_with_graphs, has_captured},
+    {"--sequences", make_brief_with_sequences, has_run_sequences},
+};
 
 /* The calls that enter a context have a sweep of their own, since it has to allow for leaks.
  * The others leave out some that the library has no use for. */
@@ -188,27 +240,33 @@ static bool parse_arguments(int argc, char **argv, struct sweep *sweep)
 
 int main(int argc, char **argv)
 {
-    static struct sweep settings = {
-        .episode = {.wait = NONE, .faulty = true, .adjust = make_brief}};
+    static struct sweep settings = {.episode = {.wait = NONE, .faulty = true}};
     struct sweep *sweep = &settings;
-    bool big = argc > 1 && strcmp(argv[1], "--big") == 0;
+    const struct theme *theme = themes;
     char replay[256];
 
-    if (big)
-        sweep->episode.adjust = make_brief_and_big;
-    if (!parse_arguments(argc - big, argv + big, sweep)) {
+    for (size_t i = 1; i < sizeof themes / sizeof *themes && argc > 1; i++)
+        if (strcmp(argv[1], themes[i].option) == 0)
+            theme = &themes[i];
+
+    int skipped = theme != themes;
+
+    sweep->episode.adjust = theme->adjust;
+    if (!parse_arguments(argc - skipped, argv + skipped, sweep)) {
         fputs(usage, stderr);
         return 2;
     }
     int status = run_in_child(run_sweep, sweep, sizeof *sweep);
 
     if (status == 0) {
-        printf("%" PRIu64 " runs met a fault; %" PRIu64 " chains, of which %" PRIu64 " succeeded\n",
-               sweep->faulty_runs, sweep->tally.chains, sweep->tally.succeeded);
-        return sweep->faulty_runs == 0; /* then the calls are not being caught */
+        printf("%" PRIu64 " runs met a fault; %" PRIu64 " chains, of which %" PRIu64 " succeeded%s\n",
+               sweep->faulty_runs, sweep->tally.chains, sweep->tally.succeeded,
+               theme->was_met(&sweep->tally) ? "" : "; what it is for never came up");
+        /* With no fault, the calls are not being caught. */
+        return !sweep->faulty_runs || !theme->was_met(&sweep->tally);
     }
-    snprintf(replay, sizeof replay, "%s%s %s %s %" PRIu64 " 1 %" PRIu64 " 1", argv[0],
-             big ? " --big" : "", argv[1 + big], argv[2 + big], sweep->episode.seed, sweep->nth);
+    snprintf(replay, sizeof replay, "%s %s %s %s %" PRIu64 " 1 %" PRIu64 " 1", argv[0],
+             theme->option, argv[1 + skipped], argv[2 + skipped], sweep->episode.seed, sweep->nth);
     if (status != SKIPPED)
         print_replay(replay, &sweep->episode);
     return status;

@@ -119,6 +119,7 @@ static int enqueue_on_cuda(struct CUstream_st *stream, void *const *args, void *
     REQUIRE(world, step->entry, is_recorded(step) && step->witness[0].runs > 1 && !step->captured,
             "a capture came too soon, or a second time");
     step->captured = true;
+    __atomic_fetch_add(&world->tally->captures, 1, __ATOMIC_RELAXED);
     return refuses_capture(step) ? evgpu_fail(STEP_FAILURE, FALSE_ALARM) : status;
 }
 

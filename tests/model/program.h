@@ -325,7 +325,7 @@ struct tally {
     uint64_t succeeded, failed, depended, cancelled, timed_out;
     uint64_t inputs_checked, reads_checked, zeros_checked;
     uint64_t unreadable, partitions, imports, overlaps, async_cancels, items_checked;
-    uint64_t group_reads, addresses, items_kept, items_paused;
+    uint64_t group_reads, addresses, captures, items_kept, items_paused;
 };
 
 /* dice.c */
