@@ -26,7 +26,7 @@ TEST_LOG_DRIVER = $(TAP_DRIVER)
 
 EXTRA_DIST += core_plants.py feature_plants.py library.py load_plants.py mutants.py mutants.test \
 	mutations.py test_mutations.py test_plants.py
-EXTRA_DIST += library_plants.py safety_plants.py
+EXTRA_DIST += library_plants.py model_plants.py safety_plants.py
 
 # The long form by itself. PLANTS='NAME ...' picks some; PLANTS='--wide NAME' searches all suites.
 .PHONY: mutants

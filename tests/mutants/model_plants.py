@@ -62,7 +62,7 @@ SEQUENCES = [
           call("add", "add(&title, buf, 0, buf->size)")),
     plant("kept-item-outlives-failure", "end_stay", condition("status", False)),
     plant("kept-item-keeps-its-cost", "evg_item_keep", store("cost", nth=-1)),
-    plant("paused-item-batched", "batch/run/line_up", condition("paused", False)),
+    plant("paused-item-batched", "evg_item_pause", store("moves", False)),
     plant("resumed-item-forgotten", "evg_item_pause", call("look_again")),
 ]
 

@@ -15,11 +15,12 @@ import core_plants
 import feature_plants
 import library_plants
 import load_plants
+import model_plants
 import safety_plants
 from library import BuildError, Library
 
 PLANTS = core_plants.PLANTS + load_plants.PLANTS + feature_plants.PLANTS
-PLANTS += library_plants.PLANTS + safety_plants.PLANTS
+PLANTS += library_plants.PLANTS + model_plants.PLANTS + safety_plants.PLANTS
 
 # A test hangs once it has taken this long, and this many times as long as on the sound copy.
 HANG_SECONDS, HANG_FACTOR = 4, 10
