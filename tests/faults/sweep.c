@@ -21,7 +21,7 @@ static const char usage[] =
     "FAULT is memory, system, thread, loader or opencl, or on the stand-in: driver (a call runs\n"
     "out of memory), context (one that enters a context does), driver-lost (a call reports\n"
     "a fault) or kernel (a kernel faults the device).\n"
-    "For SEEDS programs from SEED on, fails call FIRST, FIRST + STRIDE and so on.\n";
+    "For SEEDS such programs from SEED on, fails call FIRST, FIRST + STRIDE and so on.\n";
 
 static const struct fault {
     const char *name;
@@ -42,6 +42,7 @@ static const struct fault {
 struct sweep {
     struct episode episode;
     const struct fault *fault;
+    const struct theme *theme;
     bool for_good;
     uint64_t seeds, first, stride;
     uint64_t nth, faulty_runs;
@@ -108,7 +109,7 @@ static void make_brief_with_sequences(struct config *config)
 
 static bool has_run_chains(const struct tally *tally)
 {
-    return tally->chains;
+    return tally->succeeded >= 3;
 }
 
 static bool has_captured(const struct tally *tally)
@@ -193,6 +194,22 @@ static bool run_once(struct sweep *sweep)
     return met;
 }
 
+/* Moves on to a seed whose program has what the sweep is for, when nothing fails. */
+static bool find_program(struct sweep *sweep)
+{
+    enum { MOST_SEEDS = 200 };
+
+    for (int i = 0; i < MOST_SEEDS; i++, sweep->episode.seed++) {
+        struct tally tally = {0};
+
+        run_and_look_for_leaks(&sweep->episode, &tally);
+        if (sweep->theme->was_met(&tally))
+            return true;
+    }
+    fputs("FAILED: no program had what the sweep is for\n", stderr);
+    return false;
+}
+
 static int run_sweep(void *arg)
 {
     struct sweep *sweep = arg;
@@ -214,6 +231,8 @@ static int run_sweep(void *arg)
     if (status == 0 && sweep->fault->resource != RESOURCE_LOADER)
         inject_into_opencl();
     for (uint64_t i = 0; i < sweep->seeds && status == 0; i++) {
+        if (sweep->fault->resource != RESOURCE_LOADER && !find_program(sweep))
+            return 1;
         for (sweep->nth = sweep->first; run_once(sweep); sweep->nth += sweep->stride)
             sweep->faulty_runs++;
         sweep->episode.seed++;
@@ -251,6 +270,7 @@ int main(int argc, char **argv)
 
     int skipped = theme != themes;
 
+    sweep->theme = theme;
     sweep->episode.adjust = theme->adjust;
     if (!parse_arguments(argc - skipped, argv + skipped, sweep)) {
         fputs(usage, stderr);
@@ -259,14 +279,13 @@ int main(int argc, char **argv)
     int status = run_in_child(run_sweep, sweep, sizeof *sweep);
 
     if (status == 0) {
-        printf("%" PRIu64 " runs met a fault; %" PRIu64 " chains, of which %" PRIu64 " succeeded%s\n",
-               sweep->faulty_runs, sweep->tally.chains, sweep->tally.succeeded,
-               theme->was_met(&sweep->tally) ? "" : "; what it is for never came up");
-        /* With no fault, the calls are not being caught. */
-        return !sweep->faulty_runs || !theme->was_met(&sweep->tally);
+        printf("%" PRIu64 " runs met a fault; %" PRIu64 " chains, of which %" PRIu64 " succeeded\n",
+               sweep->faulty_runs, sweep->tally.chains, sweep->tally.succeeded);
+        return sweep->faulty_runs == 0; /* then the calls are not being caught */
     }
     snprintf(replay, sizeof replay, "%s %s %s %s %" PRIu64 " 1 %" PRIu64 " 1", argv[0],
-             theme->option, argv[1 + skipped], argv[2 + skipped], sweep->episode.seed, sweep->nth);
+             theme->option, argv[1 + skipped], argv[2 + skipped], sweep->episode.seed,
+             sweep->nth ? sweep->nth : 1);
     if (status != SKIPPED)
         print_replay(replay, &sweep->episode);
     return status;
