@@ -182,7 +182,7 @@ static void do_chore(struct world *world, struct rng *rng)
         replace_buffer(world, rng, slot);
     else if (choice < 12)
         probe_buffer(world, rng, slot);
-    else if (choice < 13)
+    else if (choice < 14)
         lend_buffer(world, rng, slot);
     else if (choice < 16)
         take_back_buffer(world);
@@ -212,7 +212,10 @@ void act(struct world *world)
         else if (entry)
             cancel(world, entry);
     } else if (one_in(&rng, config->chore_odds)) {
-        do_chore(world, &rng);
+        if (config->patient && !world->in_callback && one_in(&rng, 2))
+            await_idle(world);
+        if (!world->closing)
+            do_chore(world, &rng);
     } else if (one_in(&rng, config->big ? 4 : 24)) {
         dispatch(world);
     } else if (one_in(&rng, 8) && world->async_held) {
@@ -230,5 +233,6 @@ void act(struct world *world)
         struct entry *entry = add_entry(world, ENTRY_CHAIN);
         generate_chain(&rng, config, world->shape, world->graph, &entry->chain);
         submit_chain(entry);
+        leave_groups(world, &rng, &entry->chain);
     }
 }

@@ -102,21 +102,32 @@ static void wait_and_dispatch(struct world *world)
     dispatch(world);
 }
 
+/* False if nothing is pending. */
+static bool help_along(struct world *world)
+{
+    if (!is_busy(world))
+        return false;
+    if (world->async_held)
+        finish_async(world, world->action);
+    else if (!resume_item(world))
+        wait_and_dispatch(world);
+    return true;
+}
+
+void await_idle(struct world *world)
+{
+    while (!world->closed && help_along(world))
+        continue;
+}
+
 static void play(struct world *world, uint32_t actions)
 {
     world->round_end = world->action + actions;
     while (!world->closed) {
-        bool busy = is_busy(world);
-
+        is_busy(world);
         if (world->action < world->round_end && world->open_chains < world->config.window)
             act(world);
-        else if (world->async_held)
-            finish_async(world, world->action);
-        else if (resume_item(world))
-            continue;
-        else if (busy)
-            wait_and_dispatch(world);
-        else
+        else if (!help_along(world))
             break;
     }
     REQUIRE(world, NULL, !world->owed, "%u callbacks never came", world->owed);
@@ -281,10 +292,23 @@ static struct evgpu_device_stats stats_of(struct world *world, uint32_t device)
     return stats;
 }
 
+/* Each is checked to be zero, and then written. A big one may come back by way of a worker. */
+static void reuse_host_memory(struct world *world)
+{
+    for (uint32_t salt = 0; salt < 4; salt++) {
+        struct shape shape = {MEMORY_HOST, .size = world->config.usual_size};
+        struct evgpu_buf *buf = NULL;
+
+        succeeded(world, make_buffer(world, &shape, salt, &buf), "evgpu_buf_new()");
+        evgpu_buf_unref(buf);
+    }
+}
+
 static void check_pools_are_empty(struct world *world)
 {
     drop_everything(world);
     play(world, 0);
+    reuse_host_memory(world);
     for (uint32_t i = 0; i < world->config.devices; i++) {
         struct evgpu_device_stats stats = stats_of(world, i);
 

@@ -117,12 +117,28 @@ static void change_group(struct world *world, struct rng *rng, uint32_t slot, ui
     struct use range = pick_range(world, rng, slot);
     uint32_t parts = parts_touched(&world->shape[slot], &range);
 
-    if (*members && one_in(rng, 2)) {
+    if (*members && one_in(rng, 3)) {
         if (succeeded(world, evgpu_group_remove(group, range.offset, range.size), "a removal"))
             *members &= ~parts;
     } else if (succeeded(world, evgpu_group_add(group, range.offset, range.size), "an addition")) {
         *members |= parts;
     }
+}
+
+/* Some of the parts that the chain has just read by way of a group, while that is unfinished. */
+void leave_groups(struct world *world, struct rng *rng, const struct chain *chain)
+{
+    for (const struct step *step = chain->step; step < chain->step + chain->count; step++)
+        for (const struct use *use = step->use; use < step->use + step->uses; use++) {
+            if (!use->group)
+                continue;
+            struct evgpu_buf *group = world->group[use->slot][use->group - 1];
+            struct shape *shape = &world->shape[use->slot];
+
+            if (group && one_in(rng, 4) &&
+                succeeded(world, evgpu_group_remove(group, use->offset, use->size), "a removal"))
+                shape->group[use->group - 1].members &= ~parts_touched(shape, use);
+        }
 }
 
 static void drop_group(struct world *world, uint32_t slot, uint32_t index)

@@ -75,6 +75,7 @@ struct config {
     uint32_t variable_odds, graph_odds, item_odds, uncleared_odds, overlap_odds;
     uint32_t group_odds, enqueue_odds, keep_odds, pause_odds;
     bool tight, free_early;
+    bool patient;  /* a chore waits until the handle is idle, when few calls give EVGPU_EBUSY */
     bool labels;   /* every buffer has one */
     bool in_place; /* kernels take pinned host buffers too */
     bool big;      /* its copies are staged in chunks, or cut into pieces */

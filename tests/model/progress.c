@@ -6,6 +6,8 @@
 #include "support/harness.h"
 
 enum { STEPS = 64, BUFFERS = 2, NO_BUFFER = -1, LONGEST_CHAIN = 4 };
+/* A herd is a writer, and readers that it wakes together, on a buffer of their own. */
+enum { HERDS = 2, HERD_READERS = 5 };
 /* The first two may go on their kernel's stream, and on the CPU all may. Workers stage the last. */
 enum { QUICK_COPY = 4 << 10, SHORT_COPY = 32 << 10, LONG_COPY = 128 << 10 };
 
@@ -43,7 +45,7 @@ static struct scene {
     uint64_t seed, dice;
     enum mix mix;
     uint32_t streams, depth, workers;
-    struct evgpu_buf *buffer[BUFFERS];
+    struct evgpu_buf *buffer[BUFFERS + HERDS];
     struct chain chain[STEPS];
     struct step step[STEPS];
     uint32_t chains, steps;
@@ -312,7 +314,8 @@ static void settle_uploads(struct evgpu_chain *chain, const struct step *launch)
         }
 }
 
-static struct step *draft_step(struct chain *chain, bool shares)
+/* role is NULL, or gives its kind and its use. */
+static struct step *draft_step(struct chain *chain, bool shares, const struct step *role)
 {
     static const enum kind kinds[] = {LAUNCH,  LAUNCH, LAUNCH, LAUNCH, OFFLOAD,
                                       OFFLOAD, ASYNC,  CALL,   COPY,   COPY};
@@ -327,6 +330,8 @@ static struct step *draft_step(struct chain *chain, bool shares)
     /* OpenCL's device memory has no address for a host step. */
     if (shares && below(2) && (!target_is_opencl() || step->kind == LAUNCH || step->kind == COPY))
         step->buffer = (int)below(BUFFERS);
+    if (role)
+        *step = (struct step){role->kind, chain, role->buffer, .writes = role->writes};
     for (const struct step *earlier = scene.step; earlier < step; earlier++)
         if (step->buffer != NO_BUFFER && earlier->buffer == step->buffer &&
             (step->writes || earlier->writes))
@@ -354,7 +359,7 @@ static void raise_ceilings(struct chain *lender)
     }
 }
 
-static void submit_chain(void)
+static void submit_chain(const struct step *role)
 {
     static const int priorities[] = {0, 0, 0, -1, -100, 1, 1, 100};
     struct census census = take_census();
@@ -368,8 +373,8 @@ static void submit_chain(void)
 
     plan->priority = priorities[below(scene.mix == SHARING ? 5 : COUNT(priorities))];
     evgpu_chain_set_priority(chain, plan->priority);
-    for (uint32_t n = below(2) ? 1 : 1 + below(LONGEST_CHAIN); n > 0; n--) {
-        struct step *step = draft_step(plan, shares);
+    for (uint32_t n = role || below(2) ? 1 : 1 + below(LONGEST_CHAIN); n > 0; n--) {
+        struct step *step = draft_step(plan, shares, role);
 
         if (step->kind == LAUNCH)
             settle_uploads(chain, step);
@@ -380,6 +385,21 @@ static void submit_chain(void)
     first->late = count_queued(&census) > census.asyncs.running;
     raise_ceilings(plan);
     plan->done = submit(chain);
+}
+
+static void submit_herd(int buffer)
+{
+    static const enum kind writers[] = {ASYNC, ASYNC, OFFLOAD, LAUNCH};
+    bool launches = target_is_opencl() || (scene.depth == 1 && scene.mix == SHARING && below(3));
+    struct step role = {target_is_opencl() ? LAUNCH : writers[below(COUNT(writers))],
+                        .buffer = buffer, .writes = true};
+
+    for (int i = 0; i <= HERD_READERS; i++) {
+        submit_chain(&role);
+        await_progress();
+        check_turns(false);
+        role = (struct step){launches ? LAUNCH : OFFLOAD, .buffer = buffer};
+    }
 }
 
 /* Only one whose skipped steps nobody else would have to wait for. */
@@ -439,7 +459,7 @@ static void open_scene(uint64_t seed)
                  DEVICE_OPTS(.compute_streams = scene.streams, .stream_depth = scene.depth,
                              .device_reserve = STEPS * LONG_COPY,
                              .host_reserve = STEPS * LONG_COPY));
-    for (int i = 0; i < BUFFERS; i++)
+    for (int i = 0; i < BUFFERS + HERDS; i++)
         scene.buffer[i] = device_words(LONG_COPY, 0);
     /* A driver may wait for running kernels before it loads a module or pins staging memory. */
     struct evgpu_buf *pageable = wrap(EVGPU_BUF_HOST, memory_new(LONG_COPY), LONG_COPY, NULL);
@@ -456,13 +476,16 @@ static void open_scene(uint64_t seed)
 static void play_scene(uint64_t seed)
 {
     open_scene(seed);
-    for (uint32_t eagerness = 1 + below(3); scene.steps + LONGEST_CHAIN <= STEPS;) {
+    for (uint32_t eagerness = 1 + below(3), herds = 0; scene.steps + LONGEST_CHAIN <= STEPS;) {
+        if (scene.mix != URGENCY && herds < HERDS && scene.steps >= herds * STEPS / HERDS)
+            submit_herd(BUFFERS + (int)herds++);
+
         bool released = !below(1 + eagerness) && release_one();
 
         if (!released && scene.chains && !below(8))
             cancel_chain(&scene.chain[below(scene.chains)]);
         else if (!released)
-            submit_chain();
+            submit_chain(NULL);
         await_progress();
         check_turns(released);
     }

@@ -79,6 +79,7 @@ void generate_config(struct rng *rng, struct config *config, uint32_t devices)
     config->enqueue_odds = PICK(rng, 0, 4, 20);
     config->keep_odds = PICK(rng, 0, 2, 6);
     config->pause_odds = PICK(rng, 0, 2, 6);
+    config->patient = one_in(rng, 2);
     config->labels = one_in(rng, 3);
     config->in_place = one_in(rng, 2);
     config->usual_size = 1 + below(rng, config->max_size);

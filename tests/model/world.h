@@ -104,6 +104,7 @@ void act(struct world *world);
 /* episode.c */
 bool any_device_lost(struct world *world);
 void dispatch(struct world *world);
+void await_idle(struct world *world);
 void free_handle(struct world *world);
 
 /* buffers.c */
@@ -126,6 +127,7 @@ bool awaits_peek(const struct world *world, uint32_t slot);
 void partition_buffer(struct world *world, struct rng *rng, uint32_t slot);
 void probe_range(struct world *world, struct rng *rng, uint32_t slot);
 void tend_group(struct world *world, struct rng *rng, uint32_t slot);
+void leave_groups(struct world *world, struct rng *rng, const struct chain *chain);
 void drop_groups(struct world *world, uint32_t slot);
 void show_members(struct world *world, bool shown); /* empties every group, or restores it */
 
