@@ -194,6 +194,21 @@ static void do_chore(struct world *world, struct rng *rng)
         do_rare_chore(world, rng);
 }
 
+/* Some things are worth doing just after a chain, and would seldom come up by chance. */
+static void follow_up(struct world *world, struct rng *rng, const struct chain *chain)
+{
+    uint32_t slot = below(rng, PARTED_SLOTS);
+    const struct shape *shape = &world->shape[slot];
+
+    leave_groups(world, rng, chain);
+    if (world->in_callback || shape->memory != MEMORY_SHAREABLE || !shape->part_size ||
+        !shape->written || shape->frozen || !world->config.patient)
+        return;
+    await_idle(world);
+    if (!world->closing && shape->memory == MEMORY_SHAREABLE)
+        share_buffer(world, rng, slot);
+}
+
 void act(struct world *world)
 {
     if (world->closing || world->action == world->round_end)
@@ -233,6 +248,6 @@ void act(struct world *world)
         struct entry *entry = add_entry(world, ENTRY_CHAIN);
         generate_chain(&rng, config, world->shape, world->graph, &entry->chain);
         submit_chain(entry);
-        leave_groups(world, &rng, &entry->chain);
+        follow_up(world, &rng, &entry->chain);
     }
 }

@@ -14,6 +14,7 @@ struct store {
     struct world *world;
     struct shape shape; /* its first wrap's, which has all of it */
     uint32_t loans;
+    bool wrapped_again;
     char *memory;
     bool from_driver;
     int fd;
@@ -225,5 +226,14 @@ int wrap_again(struct world *world, struct rng *rng, uint32_t slot, struct shape
                             ? PICK(rng, MEMORY_FILE, MEMORY_FILE, MEMORY_FILE_READONLY)
                             : PICK(rng, MEMORY_PAGEABLE, MEMORY_PAGEABLE, MEMORY_READONLY);
     }
-    return wrap(store, shape, out);
+
+    /* Beside later wraps, it may depend on which of them a failed write went through. */
+    bool is_plain = !store->wrapped_again && !world->shape[slot].part_size;
+    int before = evgpu_buf_status(world->buf[slot]), status = wrap(store, shape, out);
+
+    store->wrapped_again = true;
+    REQUIRE(world, NULL,
+            status || !is_plain || before == EVGPU_EBUSY || evgpu_buf_status(*out) == before,
+            "a new wrap of b%u's memory does not have its status, %d", slot, before);
+    return status;
 }

@@ -3,7 +3,7 @@ progress. Together they show that each feature is really being judged there."""
 
 from mutations import Plant, argument, call, condition, returns, store, value
 
-CPU, CUDA = "model cpu cpu", "model cuda cuda"
+CPU, CUDA = "model --chains 60000 cpu cpu", "model cuda cuda"
 BIG = "model --big --chains 300 cpu cpu"
 TURNS = "progress progress/no_ready_step_waits_for_an_idle_stream_or_worker_or_loses_its_turn"
 CROWD = "progress progress/releases_and_batches_are_served_while_a_crowd_goes_on"
