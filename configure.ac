@@ -52,6 +52,11 @@ EVGPU_OPTIONAL([UTF8PROC], [libutf8proc], [libutf8proc-dev])
 EVGPU_OPTIONAL([CRITERION], [criterion], [libcriterion-dev])
 EVGPU_LIBFUZZER
 
+dnl The servers load oneDNN when they open the CPU device, so only its header is needed here.
+AC_CHECK_HEADER([dnnl.h],
+    [have_dnnl=yes; AC_DEFINE([HAVE_DNNL], [1], [Define if libdnnl-dev is installed.])],
+    [have_dnnl="no (needs libdnnl-dev), so no model runs on the CPU"])
+
 AS_IF([test "$have_LIBEVENT_HTTP$have_LIBJPEG$have_LIBEXIF$have_LCMS" = yesyesyesyes],
     [have_server=yes], [have_server="no (needs libjpeg, libexif and lcms2)"])
 AM_CONDITIONAL([HAVE_THUMBNAIL_SERVER], [test "$have_server" = yes])
@@ -102,6 +107,7 @@ AC_CONFIG_FILES([
     examples/embedding-server/Makefile
     examples/hello/Makefile
     examples/loops/Makefile
+    examples/model/Makefile
     examples/pipeline/Makefile
     examples/server/Makefile
     examples/thumbnail-server/Makefile
@@ -142,7 +148,8 @@ evgpu $PACKAGE_VERSION, to be installed under $prefix
   evgpu-compile     $have_compile
   thumbnail-server  $have_server
   embedding-server  $have_embedding
-  cuBLAS example    $have_cublas
+  cuBLAS            $have_cublas
+  oneDNN            $have_dnnl
   C++ example       $have_cxx20
   Asio              $have_asio
   libuv             $have_LIBUV

@@ -1,3 +1,3 @@
-SUBDIRS = hello pipeline loops cxx cublas server thumbnail-server embedding-server
+SUBDIRS = hello pipeline loops cxx cublas server model thumbnail-server embedding-server
 
 EXTRA_DIST = common/size.h

@@ -122,6 +122,8 @@ AC_DEFUN([EVGPU_CUDA], [
         done
         test -f "$CUDA_LIBDIR/libcublas.so" && test -f "$cuda_root/include/cublas_v2.h" &&
             have_cublas=yes
+        AS_IF([test "$have_cublas" = yes],
+            [AC_DEFINE([HAVE_CUBLAS], [1], [Define if the CUDA toolkit has cuBLAS.])])
 
         : "${CUDA_ARCHS:=75 80 90}"
         oldest=${CUDA_ARCHS%% *}

@@ -4,24 +4,24 @@ EXTRA_DIST += $(addprefix scripts/,compare.py demo.py fetch.py load.py mosec_pee
 
 KERNELS = bert.cu
 include $(top_srcdir)/build-aux/kernels.mk
+include $(top_srcdir)/examples/model/model.mk
 
-AM_CPPFLAGS += -I$(top_srcdir)/examples/server $(LIBEVENT_HTTP_CFLAGS) $(JANSSON_CFLAGS) \
-	$(UTF8PROC_CFLAGS)
+AM_CPPFLAGS += -I$(top_srcdir)/examples/server $(LIBEVENT_HTTP_CFLAGS) $(UTF8PROC_CFLAGS)
 
 # What needs no device is a library, which the tests link too. tuned.c is in it once for each
 # instruction set.
 if HAVE_EMBEDDING_SERVER
 noinst_PROGRAMS = embedding-server
-noinst_LTLIBRARIES = libmodel.la
+noinst_LTLIBRARIES = libbert.la
 if X86_64
 noinst_LTLIBRARIES += libavx2.la libavx512.la
 WIDER_FORMS = libavx2.la libavx512.la
 endif
 endif
 
-libmodel_la_SOURCES = bert.h folder.c folder.h layout.c model.c model.h openai.c openai.h \
-	safetensors.c safetensors.h tokenizer.c tokenizer.h tuned.c tuned.h vocabulary.c why.h
-libmodel_la_LIBADD = $(WIDER_FORMS) $(JANSSON_LIBS) $(UTF8PROC_LIBS) $(LIBEVENT_LIBS) -lm
+libbert_la_SOURCES = bert.h layout.c model.c model.h openai.c openai.h tokenizer.c tokenizer.h \
+	tuned.c tuned.h vocabulary.c
+libbert_la_LIBADD = $(WIDER_FORMS) $(JANSSON_LIBS) $(UTF8PROC_LIBS) $(LIBEVENT_LIBS) -lm
 libavx2_la_SOURCES = tuned.c
 libavx2_la_CFLAGS = $(AM_CFLAGS) -mavx2 -mfma -DTUNED_FORMS=tuned_avx2
 libavx512_la_SOURCES = tuned.c
@@ -29,5 +29,5 @@ libavx512_la_CFLAGS = $(AM_CFLAGS) -mavx512f -mfma -DTUNED_FORMS=tuned_avx512
 
 embedding_server_SOURCES = embeddings.c embeddings.h encoder.c encoder.h kernels.c kernels.h \
 	loader.c loader.h main.c
-embedding_server_LDADD = libmodel.la ../server/libserver.la bert.module.o $(EVGPU_LIBS)
+embedding_server_LDADD = libbert.la $(LIBMODEL) ../server/libserver.la bert.module.o $(EVGPU_LIBS)
 embedding_server_LDFLAGS = -no-install

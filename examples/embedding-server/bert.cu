@@ -1,4 +1,5 @@
 /* BERT's forward pass in 32-bit floats, and the two kernels that lay its weights out. */
+#include "../model/elements.h"
 #include "bert.h"
 
 #include <math.h>

@@ -17,7 +17,6 @@ enum {
     MAX_TEXT_TOKENS = 2048
 };
 
-enum { FORMAT_F32, FORMAT_F16, FORMAT_BF16, FORMATS };
 enum { POOL_MEAN, POOL_FIRST, POOL_MAX, POOL_MEAN_SQRT, POOLINGS };
 
 /* A batch is packed: its texts' tokens follow one another, a row of activations each, with no

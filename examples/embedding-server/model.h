@@ -3,6 +3,7 @@
 #ifndef MODEL_H
 #define MODEL_H
 
+#include "bert.h"
 #include "safetensors.h"
 #include "tokenizer.h"
 

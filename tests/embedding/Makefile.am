@@ -25,7 +25,7 @@ endif
 endif
 
 forms_SOURCES = forms.c
-forms_LDADD = $(EXAMPLE)/libmodel.la $(EXAMPLE)/bert.module.o $(CRITERION_LIBS)
+forms_LDADD = $(EXAMPLE)/libbert.la $(EXAMPLE)/bert.module.o $(CRITERION_LIBS)
 forms_LDFLAGS = -no-install
 
 EXTRA_DIST += $(PYTHON_TESTS) run-test reference.py serving.py tiny_model.py

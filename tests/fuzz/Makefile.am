@@ -23,10 +23,11 @@ endif
 if HAVE_EMBEDDING_SERVER
 TARGET_FILES += model.c openai.c
 TARGET_LIBS += $(UTF8PROC_LIBS) $(LIBEVENT_LIBS) -lm
-AM_CPPFLAGS += -DFUZZ_EMBEDDING -I$(top_srcdir)/examples $(UTF8PROC_CFLAGS)
-MODEL_LIBRARY = $(top_builddir)/examples/embedding-server/libmodel.la
-MODEL_PARSERS = $(patsubst %,$(top_srcdir)/examples/embedding-server/%.c,folder layout model \
-	openai safetensors tokenizer vocabulary)
+AM_CPPFLAGS += -DFUZZ_EMBEDDING -I$(top_srcdir)/examples -I$(top_srcdir)/examples/model \
+	$(UTF8PROC_CFLAGS)
+MODEL_LIBRARY = $(addprefix $(top_builddir)/examples/,embedding-server/libbert.la model/libmodel.la)
+MODEL_PARSERS = $(patsubst %,$(top_srcdir)/examples/model/%.c,folder plan safetensors) \
+	$(patsubst %,$(top_srcdir)/examples/embedding-server/%.c,layout model openai tokenizer vocabulary)
 endif
 PARSERS = backend/cuda/image.c backend/registry.c base/machine.c base/trace.c
 

@@ -2,7 +2,7 @@
 #ifndef SAFETENSORS_H
 #define SAFETENSORS_H
 
-#include "bert.h"
+#include "elements.h"
 #include "why.h"
 
 #include <jansson.h>
