@@ -122,8 +122,11 @@ AC_DEFUN([EVGPU_CUDA], [
         done
         test -f "$CUDA_LIBDIR/libcublas.so" && test -f "$cuda_root/include/cublas_v2.h" &&
             have_cublas=yes
-        AS_IF([test "$have_cublas" = yes],
-            [AC_DEFINE([HAVE_CUBLAS], [1], [Define if the CUDA toolkit has cuBLAS.])])
+        AS_IF([test "$have_cublas" = yes], [
+            AC_DEFINE([HAVE_CUBLAS], [1], [Define if the CUDA toolkit has cuBLAS.])
+            CUBLAS_SONAME=libcublas.so.$(sed -n 's/^.define CUBLAS_VER_MAJOR  *//p' \
+                "$cuda_root/include/cublas_api.h")
+        ])
 
         : "${CUDA_ARCHS:=75 80 90}"
         oldest=${CUDA_ARCHS%% *}
@@ -146,6 +149,7 @@ AC_DEFUN([EVGPU_CUDA], [
     AC_SUBST([NVCC_ARCH_FLAGS])
     AC_SUBST([CUDA_CPPFLAGS])
     AC_SUBST([CUDA_LIBDIR])
+    AC_SUBST([CUBLAS_SONAME])
     AM_CONDITIONAL([HAVE_CUDA_HEADERS], [test "$have_cuda_headers" = yes])
     AM_CONDITIONAL([HAVE_CUDA], [test "$have_cuda" = yes])
     AM_CONDITIONAL([HAVE_CUBLAS], [test "$have_cublas" = yes])

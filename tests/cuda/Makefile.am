@@ -33,6 +33,10 @@ check_PROGRAMS += standin-tests cuda-tests
 TESTS += standin-tests cuda-tests without-controls.sh
 standin_tests_SOURCES = raw.c raw.h mistakes.c mistakes.h modes.c modes.h standin_catches.c \
 	standin_graphs.c standin_hardware.c standin_lists.c standin_modes.c
+if HAVE_CUBLAS
+standin_tests_SOURCES += standin_cublas.c
+standin_tests_LDADD = $(LDADD) -l:$(CUBLAS_SONAME)
+endif
 cuda_tests_SOURCES = raw.c raw.h blocking.c costs.c drivers.c interop.c loss.c memory.c \
 	modules.c peers.c queues.c waiters.c
 cuda_tests_SOURCES += capture.c graphs.c pools.c spans.c variables.c

@@ -1,6 +1,6 @@
 include $(top_srcdir)/build-aux/tests.mk
 
-EXTRA_DIST += libcuda.map unmarked.map twin.c
+EXTRA_DIST += cublas.c libcuda.map unmarked.map twin.c
 
 if HAVE_CUDA
 AM_CPPFLAGS += $(CUDA_CPPFLAGS)
@@ -15,6 +15,7 @@ lib_libcuda_so_1_SOURCES = attributes.c calls.c calls.h capture.c context.c copy
 	event.c graph.c image.c \
 	launch.c memory.c module.c names.c options.c order.c queue.c standin.h stream.c twin.h \
 	twins.c variables.c workers.c
+lib_libcuda_so_1_SOURCES += library.c library.h
 lib_libcuda_so_1_LINK = $(LINK_DRIVER) -Wl,--version-script=$(srcdir)/libcuda.map
 
 # Every CUresult that cuda.h has.
@@ -27,4 +28,14 @@ codes.inc:
 # The same without its controls, so that tests take the paths that they would on a real driver.
 unmarked_libcuda_so_1_SOURCES = $(lib_libcuda_so_1_SOURCES)
 unmarked_libcuda_so_1_LINK = $(LINK_DRIVER) -Wl,--version-script=$(srcdir)/unmarked.map
+
+# With the real one's name, which is also the version of its symbols.
+if HAVE_CUBLAS
+BLAS = lib/$(CUBLAS_SONAME)
+noinst_DATA = $(BLAS)
+CLEANFILES += $(BLAS)
+$(BLAS): cublas.c library.h lib/libcuda.so.1
+	$(AM_V_CCLD)$(COMPILE) $(LDFLAGS) -shared -o $@ $< -Llib -l:libcuda.so.1 \
+		-Wl,-soname,$(@F),--default-symver,-z,nodelete
+endif
 endif
