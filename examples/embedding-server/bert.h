@@ -1,5 +1,5 @@
-/* What the kernels and the host agree on: how a batch and the weights lie in memory, and how a
- * launch is divided into blocks. */
+/* What the kernels and the host agree on: how a batch lies in memory, and how a launch is
+ * divided into blocks. */
 #ifndef BERT_H
 #define BERT_H
 
@@ -7,9 +7,7 @@
 #include <stdint.h>
 
 enum {
-    PANEL = 64,       /* columns of a block of `linear`; rows of activations are padded to this */
-    LINEAR_ROWS = 64, /* of such a block */
-    QUERIES = 32,     /* of a block of `attend` */
+    QUERIES = 32, /* of a block of `attend` */
     WARP = 32,
     THREADS = 256, /* of a block of any kernel but `normalize` */
     NORM_ROWS = THREADS / WARP,
@@ -21,7 +19,7 @@ enum { POOL_MEAN, POOL_FIRST, POOL_MAX, POOL_MEAN_SQRT, POOLINGS };
 
 /* A batch is packed: its texts' tokens follow one another, a row of activations each, with no
  * padding. A graph's grids are fixed, so each kernel reads here how much of its grid has work.
- * No sum runs over two texts, and none depends on where in the batch a text lies. */
+ * No sum runs over two texts. */
 struct batch {
     uint32_t tokens, texts, tiles; /* the lengths of the three lists that follow it */
 };
@@ -44,20 +42,9 @@ struct tile {
 #define BATCH_TILES(batch) ((struct tile *)(BATCH_TEXTS(batch) + (batch)->texts))
 
 struct shape {
-    uint32_t hidden, width; /* width is hidden, rounded up to PANEL */
-    uint32_t head_size;
+    uint32_t hidden, head_size;
     float epsilon;
 };
-
-/* y = x W + b. The weights lie in panels of PANEL outputs, which a block reads from start to end:
- * a row of biases, then a row for each input. */
-struct product {
-    uint32_t inputs;
-    uint32_t x_width, y_width; /* floats from row to row */
-    uint32_t gelu;             /* whether it follows */
-};
-
-#define PANEL_FLOATS(inputs) (((size_t)(inputs) + 1) * PANEL)
 
 /* A tile of queries, one of keys or values, and their scores. The odd widths spread the banks. */
 #define ATTEND_SHARED_FLOATS(head_size) (QUERIES * (2 * ((head_size) + 1) + QUERIES + 1))

@@ -7,6 +7,7 @@
 
 /* A loop's state. */
 struct service {
+    struct products products;
     struct kernels kernels;
     struct evgpu_batcher *batcher;
     struct encoder *encoder; /* for new requests; each keeps the one that it began with */

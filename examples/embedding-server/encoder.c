@@ -1,22 +1,26 @@
 /* Records the forward pass as graphs, and makes each batch a chain of three steps: upload the
  * tokens, run a graph, download the vectors.
  *
- * A graph's grids are fixed, and blocks with no rows still cost a little. So each slot has graphs
- * of a few sizes, and a batch takes the smallest that holds it. */
+ * A graph's sizes are fixed, and cuBLAS multiplies its spare rows too. So each slot has graphs of
+ * several sizes, and a batch takes the smallest that holds it. */
 #include "encoder.h"
+
+#include "launch.h"
 
 #include <stdlib.h>
 
-enum { LEAST_ROWS = 64, GROWTH = 4, MAX_SIZES = 6 /* which reaches 65536 rows */ };
+enum { LEAST_ROWS = 64, GROWTH = 2, MAX_SIZES = 11 /* which reaches 65536 rows */ };
 
+/* Its graphs share its buffers. Rows beyond a batch keep what they had, which reaches no vector. */
 struct slot {
-    struct evgpu_buf *batch, *vectors;
+    struct evgpu_buf *batch, *vectors, *workspace;
+    struct evgpu_buf *x, *attended, *wide; /* activations; x is the running sum */
     struct evgpu_graph *graphs[MAX_SIZES];
 };
 
 struct encoder {
     size_t references;
-    struct evgpu_device *device;
+    const struct products *products;
     const struct kernels *kernels;
     struct model *model;
     struct evgpu_buf *weights;
@@ -45,95 +49,93 @@ static size_t batch_bytes(size_t tokens, size_t texts, size_t tiles)
 
 struct pass {
     struct evgpu_chain *chain;
+    const struct encoder *encoder;
     const struct kernels *kernels;
-    struct evgpu_buf *batch, *weights;
-    struct evgpu_buf *x, *y, *wide; /* activations: the running sum, an addend, and a wide one */
+    const struct slot *slot;
     struct shape shape;
     uint32_t rows;
 };
 
-#define WEIGHTS(pass, extent) FLOATS(EVGPU_ARG_READ, (pass)->weights, extent)
+#define WEIGHTS(pass, extent) EXTENT((pass)->encoder->weights, extent)
 
-static void add_norm(const struct pass *pass, struct evgpu_buf *addend, const struct norm *norm)
+static void add_norm(const struct pass *pass, const struct norm *norm)
 {
     struct evgpu_grid grid = {.blocks = {blocks_for(pass->rows, NORM_ROWS)}, .threads = {THREADS}};
 
-    LAUNCH(pass->chain, pass->kernels->add_norm, grid, EVGPU_IN(pass->batch), EVGPU_INOUT(pass->x),
-           EVGPU_IN(addend), WEIGHTS(pass, norm->gain), WEIGHTS(pass, norm->bias),
+    LAUNCH(pass->chain, pass->kernels->layer_norm, grid, EVGPU_IN(pass->slot->batch),
+           EVGPU_INOUT(pass->slot->x), WEIGHTS(pass, norm->gain), WEIGHTS(pass, norm->bias),
            EVGPU_VALUE(pass->shape));
 }
 
-static void add_linear(const struct pass *pass, struct evgpu_buf *out, struct evgpu_buf *in,
-                       const struct dense *dense, bool gelu)
+static void add_dense(const struct pass *pass, struct evgpu_buf *out, enum product_kind kind,
+                      struct evgpu_buf *in, const struct dense *dense)
 {
-    struct evgpu_grid grid = {
-        .blocks = {blocks_for(pass->rows, LINEAR_ROWS), dense->outputs / PANEL},
-        .threads = {THREADS}};
-    struct product product = {dense->inputs, whole_panels(dense->inputs), dense->outputs, gelu};
+    struct product product = {dense->matrix, dense->bias, pass->rows, kind};
+    struct operands operands = {.y = EVGPU_OUT(out),
+                                .x = EVGPU_IN(in),
+                                .weights = pass->encoder->weights,
+                                .workspace = pass->slot->workspace,
+                                .live_rows =
+                                    EVGPU_RANGE(EVGPU_ARG_READ, pass->slot->batch,
+                                                offsetof(struct batch, tokens), sizeof(uint32_t))};
 
-    LAUNCH(pass->chain, pass->kernels->linear, grid, EVGPU_IN(pass->batch), EVGPU_OUT(out),
-           EVGPU_IN(in), WEIGHTS(pass, dense->panels), EVGPU_VALUE(product));
+    product_add(pass->chain, pass->encoder->products, &product, &operands);
 }
 
 static void add_layer(const struct pass *pass, const struct layer *layer)
 {
+    const struct slot *slot = pass->slot;
     struct evgpu_grid grid = {
         .blocks = {most_tiles(pass->rows), pass->shape.hidden / pass->shape.head_size},
         .threads = {THREADS},
         .shared_bytes = ATTEND_SHARED_FLOATS(pass->shape.head_size) * (uint32_t)sizeof(float)};
 
-    add_linear(pass, pass->wide, pass->x, &layer->qkv, false);
-    LAUNCH(pass->chain, pass->kernels->attend, grid, EVGPU_IN(pass->batch), EVGPU_OUT(pass->y),
-           EVGPU_IN(pass->wide), EVGPU_VALUE(pass->shape));
-    add_linear(pass, pass->wide, pass->y, &layer->mix, false);
-    add_norm(pass, pass->wide, &layer->after_attention);
-    add_linear(pass, pass->wide, pass->x, &layer->up, true);
-    add_linear(pass, pass->y, pass->wide, &layer->down, false);
-    add_norm(pass, pass->y, &layer->after_feed);
+    add_dense(pass, slot->wide, PRODUCT_STORE, slot->x, &layer->qkv);
+    LAUNCH(pass->chain, pass->kernels->attend, grid, EVGPU_IN(slot->batch),
+           EVGPU_OUT(slot->attended), EVGPU_IN(slot->wide), EVGPU_VALUE(pass->shape));
+    add_dense(pass, slot->x, PRODUCT_ADD, slot->attended, &layer->mix);
+    add_norm(pass, &layer->after_attention);
+    add_dense(pass, slot->wide, PRODUCT_GELU, slot->x, &layer->up);
+    add_dense(pass, slot->x, PRODUCT_ADD, slot->wide, &layer->down);
+    add_norm(pass, &layer->after_feed);
 }
 
-static void add_model(const struct pass *pass, const struct model *model, struct evgpu_buf *vectors)
+static void add_model(const struct pass *pass, const struct model *model)
 {
+    const struct slot *slot = pass->slot;
     uint32_t texts = most_texts(pass->rows);
     struct evgpu_grid rows = {.blocks = {blocks_for(pass->rows, NORM_ROWS)}, .threads = {THREADS}};
     struct evgpu_grid columns = {.blocks = {texts, blocks_for(pass->shape.hidden, THREADS)},
                                  .threads = {THREADS}};
     struct evgpu_grid warps = {.blocks = {texts}, .threads = {WARP}};
 
-    LAUNCH(pass->chain, pass->kernels->gather, rows, EVGPU_IN(pass->batch), EVGPU_OUT(pass->x),
-           EVGPU_OUT(pass->y), WEIGHTS(pass, model->words), WEIGHTS(pass, model->types),
+    LAUNCH(pass->chain, pass->kernels->gather, rows, EVGPU_IN(slot->batch), EVGPU_OUT(slot->x),
+           WEIGHTS(pass, model->words), WEIGHTS(pass, model->types),
            WEIGHTS(pass, model->positions), EVGPU_VALUE(pass->shape));
-    add_norm(pass, pass->y, &model->first_norm);
+    add_norm(pass, &model->first_norm);
     for (uint32_t i = 0; i < model->layer_count; i++)
         add_layer(pass, &model->layers[i]);
-    LAUNCH(pass->chain, pass->kernels->pool, columns, EVGPU_IN(pass->batch), EVGPU_OUT(vectors),
-           EVGPU_IN(pass->x), EVGPU_VALUE(pass->shape), EVGPU_VALUE(model->pooling));
+    LAUNCH(pass->chain, pass->kernels->pool, columns, EVGPU_IN(slot->batch),
+           EVGPU_OUT(slot->vectors), EVGPU_IN(slot->x), EVGPU_VALUE(pass->shape),
+           EVGPU_VALUE(model->pooling));
     if (model->normalize)
-        LAUNCH(pass->chain, pass->kernels->normalize, warps, EVGPU_IN(pass->batch),
-               EVGPU_INOUT(vectors), EVGPU_VALUE(pass->shape));
+        LAUNCH(pass->chain, pass->kernels->normalize, warps, EVGPU_IN(slot->batch),
+               EVGPU_INOUT(slot->vectors), EVGPU_VALUE(pass->shape));
 }
 
 static int record(const struct encoder *encoder, const struct slot *slot, uint32_t rows,
                   struct evgpu_graph **graph)
 {
-    const struct model *model = encoder->model;
-    const struct layer *layer = &model->layers[0];
-    size_t column = rows * sizeof(float);
-    size_t widest = layer->qkv.outputs > layer->up.outputs ? layer->qkv.outputs : layer->up.outputs;
-    struct evgpu_chain *chain = evgpu_chain_new(encoder->device);
-    struct pass pass = {.chain = chain,
+    struct pass pass = {.chain = evgpu_chain_new(encoder->products->device),
+                        .encoder = encoder,
                         .kernels = encoder->kernels,
-                        .batch = slot->batch,
-                        .weights = encoder->weights,
-                        .x = evgpu_scratch(chain, EVGPU_BUF_DEVICE, model->shape.width * column),
-                        .y = evgpu_scratch(chain, EVGPU_BUF_DEVICE, model->shape.width * column),
-                        .wide = evgpu_scratch(chain, EVGPU_BUF_DEVICE, widest * column),
-                        .shape = model->shape,
+                        .slot = slot,
+                        .shape = encoder->model->shape,
                         .rows = rows};
 
-    evgpu_chain_set_label(chain, "forward pass");
-    add_model(&pass, model, slot->vectors);
-    return evgpu_graph_new(chain, graph);
+    evgpu_chain_set_label(pass.chain, "forward pass");
+    add_model(&pass, encoder->model);
+    return evgpu_graph_new(pass.chain, graph);
 }
 
 /* ---- Batches ---- */
@@ -170,7 +172,7 @@ struct evgpu_chain *encoder_build(const struct evgpu_batch *batch, void *unused)
     while (encoder->rows[size] < counts.tokens || most_texts(encoder->rows[size]) < counts.texts)
         size++;
 
-    struct evgpu_chain *chain = evgpu_chain_new(encoder->device);
+    struct evgpu_chain *chain = evgpu_chain_new(encoder->products->device);
     size_t in_bytes = batch_bytes(counts.tokens, counts.texts, counts.tiles);
     size_t out_bytes = batch->count * hidden * sizeof(float);
     struct evgpu_buf *in = evgpu_scratch(chain, EVGPU_BUF_HOST, in_bytes);
@@ -196,21 +198,29 @@ struct evgpu_chain *encoder_build(const struct evgpu_batch *batch, void *unused)
 static int fill_slot(const struct encoder *encoder, struct slot *slot)
 {
     uint32_t rows = encoder->rows[encoder->size_count - 1];
-    size_t vector_bytes = encoder->model->shape.hidden * sizeof(float);
-    int status = evgpu_buf_new(encoder->device, EVGPU_BUF_DEVICE,
-                               batch_bytes(rows, most_texts(rows), most_tiles(rows)), &slot->batch);
+    uint32_t hidden = encoder->model->shape.hidden, inner = encoder->model->inner;
+    uint32_t widest = 3 * hidden > inner ? 3 * hidden : inner;
+    const struct {
+        struct evgpu_buf **buf;
+        size_t size;
+    } bufs[] = {{&slot->batch, batch_bytes(rows, most_texts(rows), most_tiles(rows))},
+                {&slot->vectors, sizeof(float) * most_texts(rows) * hidden},
+                {&slot->x, sizeof(float) * rows * hidden},
+                {&slot->attended, sizeof(float) * rows * hidden},
+                {&slot->wide, sizeof(float) * rows * widest}};
+    int status = products_workspace(encoder->products, rows, widest, &slot->workspace);
 
-    if (!status)
-        status = evgpu_buf_new(encoder->device, EVGPU_BUF_DEVICE, most_texts(rows) * vector_bytes,
-                               &slot->vectors);
+    for (size_t i = 0; i < sizeof(bufs) / sizeof(bufs[0]) && !status; i++)
+        status =
+            evgpu_buf_new(encoder->products->device, EVGPU_BUF_DEVICE, bufs[i].size, bufs[i].buf);
     for (size_t i = 0; i < encoder->size_count && !status; i++)
         status = record(encoder, slot, encoder->rows[i], &slot->graphs[i]);
     return status;
 }
 
-struct encoder *encoder_new(struct evgpu *gpu, struct evgpu_device *device,
-                            const struct kernels *kernels, struct model *model,
-                            struct evgpu_buf *weights, uint32_t batch_tokens, struct why *why)
+struct encoder *encoder_new(const struct products *products, const struct kernels *kernels,
+                            struct model *model, struct evgpu_buf *weights, uint32_t batch_tokens,
+                            struct why *why)
 {
     struct encoder *encoder = malloc(sizeof(*encoder));
     uint32_t most = batch_tokens > model->max_length ? batch_tokens : model->max_length;
@@ -220,7 +230,7 @@ struct encoder *encoder_new(struct evgpu *gpu, struct evgpu_device *device,
         return NULL;
     }
     *encoder = (struct encoder){.references = 1,
-                                .device = device,
+                                .products = products,
                                 .kernels = kernels,
                                 .model = model_ref(model),
                                 .weights = evgpu_buf_ref(weights)};
@@ -229,7 +239,7 @@ struct encoder *encoder_new(struct evgpu *gpu, struct evgpu_device *device,
     encoder->rows[encoder->size_count++] = most;
     for (size_t i = 0; i < SLOTS; i++) {
         if (fill_slot(encoder, &encoder->slots[i])) {
-            explain(why, "%s", evgpu_last_error(gpu));
+            explain(why, "%s", evgpu_last_error(products->gpu));
             encoder_unref(encoder);
             return NULL;
         }
@@ -252,6 +262,10 @@ void encoder_unref(struct encoder *encoder)
             evgpu_graph_free(slot->graphs[i]);
         evgpu_buf_unref(slot->batch);
         evgpu_buf_unref(slot->vectors);
+        evgpu_buf_unref(slot->workspace);
+        evgpu_buf_unref(slot->x);
+        evgpu_buf_unref(slot->attended);
+        evgpu_buf_unref(slot->wide);
     }
     evgpu_buf_unref(encoder->weights);
     model_unref(encoder->model);

@@ -4,6 +4,7 @@
 
 #include "kernels.h"
 #include "model.h"
+#include "products.h"
 
 #include <evgpu/batch.h>
 
@@ -23,9 +24,9 @@ struct input {
 
 /* Takes references to model and weights. A batch may then hold one text, or any that cost
  * batch_tokens together. Returns NULL, with the cause in why. */
-struct encoder *encoder_new(struct evgpu *gpu, struct evgpu_device *device,
-                            const struct kernels *kernels, struct model *model,
-                            struct evgpu_buf *weights, uint32_t batch_tokens, struct why *why);
+struct encoder *encoder_new(const struct products *products, const struct kernels *kernels,
+                            struct model *model, struct evgpu_buf *weights, uint32_t batch_tokens,
+                            struct why *why);
 struct encoder *encoder_ref(struct encoder *encoder);
 void encoder_unref(struct encoder *encoder); /* batches in flight go on */
 struct model *encoder_model(const struct encoder *encoder);

@@ -25,11 +25,8 @@ int kernels_load(struct kernels *kernels, struct evgpu_device *device)
         const char *name;
         struct evgpu_kernel **kernel;
         evgpu_cpu_fn tuned;
-    } all[] = {{"widen", &kernels->widen, NULL},
-               {"pack", &kernels->pack, NULL},
-               {"gather", &kernels->gather, NULL},
-               {"add_norm", &kernels->add_norm, tuned->add_norm},
-               {"linear", &kernels->linear, tuned->linear},
+    } all[] = {{"gather", &kernels->gather, NULL},
+               {"layer_norm", &kernels->layer_norm, tuned->layer_norm},
                {"attend", &kernels->attend, tuned->attend},
                {"pool", &kernels->pool, NULL},
                {"normalize", &kernels->normalize, NULL}};

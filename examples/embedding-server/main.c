@@ -15,7 +15,7 @@
 /* On a CPU, 512 rows amortise reading the weights; a GPU needs far more. */
 enum { CPU_BATCH_TOKENS = 512, GPU_BATCH_TOKENS = 8192 };
 
-static const char *folder;
+static const char *folder, *precision;
 static uint64_t batch_tokens;
 
 /* ---- Loading ---- */
@@ -32,8 +32,8 @@ static bool adopt(struct loop *loop, struct model *model, struct evgpu_buf *weig
 {
     struct service *service = loop->state;
     struct why why;
-    struct encoder *encoder = encoder_new(loop->gpu, loop->device, &service->kernels, model,
-                                          weights, service->batch_tokens, &why);
+    struct encoder *encoder = encoder_new(&service->products, &service->kernels, model, weights,
+                                          service->batch_tokens, &why);
 
     if (!encoder) {
         report(loop, why.text);
@@ -100,10 +100,25 @@ static void load(struct loop *loop)
     if (loop->loading)
         return;
     loop->loading = true;
-    load_model(loop->gpu, loop->device, &service->kernels, folder, on_loaded, loop);
+    load_model(&service->products, folder, on_loaded, loop);
 }
 
 /* ---- Starting and stopping ---- */
+
+static bool open_products(struct loop *loop)
+{
+    struct service *service = loop->state;
+    bool half = strcasecmp(precision, "half") == 0;
+    struct why why;
+
+    if (!half && strcasecmp(precision, "single") != 0)
+        warnx("--precision takes single or half, not \"%s\"", precision);
+    else if (!products_open(&service->products, loop->gpu, loop->device, half, &why))
+        warnx("cannot run on %s: %s", evgpu_device_name(loop->device), why.text);
+    else
+        return true;
+    return false;
+}
 
 static bool open_loop(struct loop *loop, struct loop *first)
 {
@@ -121,6 +136,8 @@ static bool open_loop(struct loop *loop, struct loop *first)
                                                     MAX_INPUTS, /* so never reached */
                                       .max_cost = service->batch_tokens};
 
+    if (!open_products(loop))
+        return false;
     if (kernels_load(&service->kernels, loop->device) ||
         evgpu_batcher_new(loop->gpu, &opts, encoder_build, NULL, &service->batcher)) {
         warnx("cannot run on %s: %s", evgpu_device_name(loop->device), evgpu_last_error(loop->gpu));
@@ -178,6 +195,8 @@ int main(int argc, char **argv)
          .required = true},
         {"batch-tokens", "N", NULL, "in one batch [512 on the CPU, else 8192]",
          .number = &batch_tokens, .least = LEAST_COST, .most = 65536},
+        {"precision", "NAME", "single", "of the matrix products; half needs CUDA",
+         .text = &precision},
         {0}};
     static const struct preset presets[] = {
         {"max-requests", "256"}, {"max-memory", "8G"}, {"deadline-ms", "120000"}, {0}};

@@ -7,7 +7,6 @@
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 enum { MAX_HIDDEN = 4096, MAX_INNER = 16384, MAX_VOCAB = 1000000, MAX_POSITIONS = 65536 };
 
@@ -42,7 +41,6 @@ static bool take_config(struct model *model, const struct settings *file, struct
     if (epsilon && !(json_number_value(epsilon) > 0 && json_number_value(epsilon) < 1))
         return FAIL(why, "%s: layer_norm_eps must be a number between 0 and 1", file->name);
     shape->epsilon = epsilon ? (float)json_number_value(epsilon) : 1e-12f;
-    shape->width = whole_panels(shape->hidden);
     shape->head_size = shape->hidden / model->heads;
     if (shape->hidden % model->heads || shape->head_size > MAX_HEAD_SIZE)
         return FAIL(why, "%s: num_attention_heads must divide hidden_size into heads of at most %d",
@@ -209,23 +207,14 @@ static bool read_settings(struct model *model, const char *folder, struct why *w
     return read;
 }
 
-static bool read_header(struct model *model, const char *folder, struct weights_file *file,
-                        struct why *why)
+static bool read_header(struct model *model, const char *folder, enum layout layout,
+                        struct plan *plan, struct why *why)
 {
-    struct safetensors tensors;
+    bool read = plan_open(plan, folder, layout, why) && model_lay_out(model, plan);
 
-    *file = (struct weights_file){.fd = folder_open(folder, SAFETENSORS, why)};
-    if (file->fd < 0)
-        return false;
-    fstat(file->fd, &file->status);
-    model->saved_at = file->status.st_mtime;
-
-    bool read = safetensors_read(&tensors, file->fd, (uint64_t)file->status.st_size, why) &&
-                model_lay_out(model, &tensors, why);
-
-    json_decref(tensors.header);
+    model->saved_at = plan->status.st_mtime;
     if (!read)
-        close(file->fd);
+        plan_close(plan);
     return read;
 }
 
@@ -236,7 +225,7 @@ static void free_model(struct model *model)
     free(model);
 }
 
-struct model *model_read(const char *folder, struct weights_file *file, struct why *why)
+struct model *model_read(const char *folder, enum layout layout, struct plan *plan, struct why *why)
 {
     struct model *model = calloc(1, sizeof(*model));
     char path[PATH_MAX]; /* so that a link that is changed meanwhile mixes no two models */
@@ -249,7 +238,7 @@ struct model *model_read(const char *folder, struct weights_file *file, struct w
     model->references = 1;
     if (!realpath(folder, path) || stat(path, &status) || !S_ISDIR(status.st_mode)) {
         explain(why, "there is no such folder");
-    } else if (read_settings(model, path, why) && read_header(model, path, file, why)) {
+    } else if (read_settings(model, path, why) && read_header(model, path, layout, plan, why)) {
         model->name = json_string(strrchr(path, '/') + 1); /* NULL if that is not UTF-8 */
         model->name = model->name ? model->name : json_string("model");
         return model;

@@ -11,19 +11,17 @@
 #define TUNED_FORMS tuned_baseline
 #endif
 
-/* 6 rows of VECTORS sums, and a row of weights, nearly fill the registers. */
+/* GROUP by WIDEST sums fill half of the registers. */
 #if defined(__AVX512F__)
-enum { LANES = 16, VECTORS = 4 };
+enum { LANES = 16, GROUP = 8 };
 #elif defined(__AVX2__)
-enum { LANES = 8, VECTORS = 2 };
+enum { LANES = 8, GROUP = 4 };
 #elif defined(__aarch64__)
-enum { LANES = 4, VECTORS = 4 };
+enum { LANES = 4, GROUP = 8 };
 #else
-enum { LANES = 4, VECTORS = 2 };
+enum { LANES = 4, GROUP = 4 };
 #endif
-enum { ROWS = 6, GROUP = 2 * VECTORS, WIDEST = 2, LINE = 64 /* bytes */ };
-/* Inputs in one turn of the product's loop, and from one prefetch to the next. */
-enum { DEPTH = 4, FETCH_EVERY = LANES < 16 ? 2 : 1 };
+enum { WIDEST = 2 };
 
 typedef float vec __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
 typedef int32_t ivec __attribute__((vector_size(4 * LANES)));
@@ -60,98 +58,6 @@ INLINE vec exponential(vec x)
     vec sum = ((r * (1.f / 720) + 1.f / 120) * r + 1.f / 24) * r + 1.f / 6;
 
     return (((sum * r + 0.5f) * r + 1) * r + 1) * (vec)((((ivec)shifted + 127) & 255) << 23);
-}
-
-/* With the erf of Abramowitz and Stegun, 7.1.26, which is right to 1.5e-7. */
-INLINE vec gelu(vec x)
-{
-    vec size = (vec)((ivec)x & INT32_MAX), t = 1 / (size * (0.3275911f * 0.70710678f) + 1);
-    vec sum = ((t * 1.061405429f - 1.453152027f) * t + 1.421413741f) * t - 0.284496736f;
-    vec tail = (sum * t + 0.254829592f) * t * exponential(x * x * -0.5f);
-
-    return (x + size - size * tail) * 0.5f;
-}
-
-/* Where the next panel is being fetched, and by how many bytes that moves on each time. */
-struct ahead {
-    const char *at;
-    size_t step;
-};
-
-/* `rows` rows by VECTORS vectors of the product. */
-INLINE void multiply(uint32_t rows, float *y, const float *x, const float *panel,
-                     struct ahead *ahead, struct product product)
-{
-    const vec *w = (const vec *)panel;
-    const char *at = ahead->at;
-    size_t k = 0, step = ahead->step;
-    vec sums[ROWS][VECTORS];
-
-    UNROLLED (r, rows)
-        UNROLLED (v, VECTORS)
-            sums[r][v] = w[v];
-    w += PANEL / LANES;
-    for (; k + DEPTH <= product.inputs; k += DEPTH, w += DEPTH * PANEL / LANES) {
-        UNROLLED (d, DEPTH) {
-            if (d % FETCH_EVERY == 0) {
-                __builtin_prefetch(at, 0, 2);
-                at += step;
-            }
-            UNROLLED (r, rows)
-                UNROLLED (v, VECTORS)
-                    sums[r][v] += x[(size_t)r * product.x_width + k + d] * w[d * PANEL / LANES + v];
-        }
-    }
-    for (; k < product.inputs; k++, w += PANEL / LANES)
-        UNROLLED (r, rows)
-            UNROLLED (v, VECTORS)
-                sums[r][v] += x[(size_t)r * product.x_width + k] * w[v];
-    UNROLLED (r, rows)
-        UNROLLED (v, VECTORS)
-            ((vec *)(y + (size_t)r * product.y_width))[v] = sums[r][v];
-    ahead->at = at;
-}
-
-static int linear(const struct evgpu_grid *grid, const uint32_t block[3], void *const *args)
-{
-    const struct batch *batch = args[0];
-    const struct product product = *(const struct product *)args[4];
-    size_t first = (size_t)block[0] * LINEAR_ROWS, floats = PANEL_FLOATS(product.inputs);
-
-    if (first >= batch->tokens)
-        return 0;
-
-    uint32_t rows = least(LINEAR_ROWS, batch->tokens - (uint32_t)first);
-    uint32_t groups = (rows + ROWS - 1) / ROWS, passes = groups * (PANEL / (VECTORS * LANES));
-    float *y = (float *)args[1] + first * product.y_width + block[1] * PANEL;
-    const float *x = (const float *)args[2] + first * product.x_width;
-    const float *panel = (const float *)args[3] + block[1] * floats;
-    /* The weights outgrow the caches, so the next panel is fetched, at an even rate, while this one
-     * is in its last use. */
-    struct ahead ahead = {(const char *)panel, 0};
-
-    if (first + rows == batch->tokens && block[1] + 1 < grid->blocks[1])
-        ahead = (struct ahead){(const char *)(panel + floats),
-                               least(LINE, FETCH_EVERY * PANEL * sizeof(float) / passes)};
-    /* Groups of nearly equal size, since a small one cannot keep the multipliers busy. */
-    for (uint32_t row = 0, count; groups; groups--, row += count) {
-        count = (rows - row + groups - 1) / groups;
-        for (size_t column = 0; column < PANEL; column += VECTORS * LANES) {
-            float *to = y + (size_t)row * product.y_width + column;
-            const float *from = x + (size_t)row * product.x_width;
-
-            UNROLLED (r, ROWS)
-                if (count == r + 1)
-                    multiply(r + 1, to, from, panel + column, &ahead, product);
-        }
-    }
-    for (size_t row = 0; row < rows && product.gelu; row++) {
-        vec *out = (vec *)(y + row * product.y_width);
-
-        for (int v = 0; v < PANEL / LANES; v++)
-            out[v] = gelu(out[v]);
-    }
-    return 0;
 }
 
 /* out[i] = the sum over j < depth of matrix[i * across + j * down] * in[j], for i < count, where
@@ -226,7 +132,7 @@ static int attend(const struct evgpu_grid *grid, const uint32_t block[3], void *
 
     struct tile tile = BATCH_TILES(batch)[block[0]];
     struct text text = BATCH_TEXTS(batch)[tile.text];
-    size_t width = shape.width, column = (size_t)block[1] * shape.head_size;
+    size_t width = shape.hidden, column = (size_t)block[1] * shape.head_size;
     const float *row = (const float *)args[2] + text.first_row * 3 * width + column;
     struct head head = {row,
                         row + width,
@@ -256,17 +162,16 @@ INLINE float sum_of_lanes(vec sums, float sum)
 
 #define AT(floats, i) (*(vec *)((floats) + (i)))
 
-static void add_norm_row(float *x, const float *y, const float *gain, const float *bias,
-                         struct shape shape)
+static void norm_row(float *x, const float *gain, const float *bias, struct shape shape)
 {
     uint32_t whole = shape.hidden / LANES * LANES;
     vec sums = splat(0), squares = splat(0);
     float sum = 0, square = 0;
 
     for (uint32_t i = 0; i < whole; i += LANES)
-        sums += AT(x, i) += AT(y, i);
+        sums += AT(x, i);
     for (uint32_t i = whole; i < shape.hidden; i++)
-        sum += x[i] += y[i];
+        sum += x[i];
 
     float mean = sum_of_lanes(sums, sum) / (float)shape.hidden;
 
@@ -283,17 +188,16 @@ static void add_norm_row(float *x, const float *y, const float *gain, const floa
         x[i] = (x[i] - mean) * scale * gain[i] + bias[i];
 }
 
-static int add_norm(const struct evgpu_grid *grid, const uint32_t block[3], void *const *args)
+static int layer_norm(const struct evgpu_grid *grid, const uint32_t block[3], void *const *args)
 {
     const struct batch *batch = args[0];
-    const struct shape shape = *(const struct shape *)args[5];
+    const struct shape shape = *(const struct shape *)args[4];
     uint32_t first = block[0] * NORM_ROWS;
 
     (void)grid;
     for (size_t row = first; row < least(first + NORM_ROWS, batch->tokens); row++)
-        add_norm_row((float *)args[1] + row * shape.width,
-                     (const float *)args[2] + row * shape.width, args[3], args[4], shape);
+        norm_row((float *)args[1] + row * shape.hidden, args[2], args[3], shape);
     return 0;
 }
 
-const struct tuned_forms TUNED_FORMS = {linear, attend, add_norm};
+const struct tuned_forms TUNED_FORMS = {attend, layer_norm};

@@ -1,11 +1,11 @@
-/* Tuned CPU forms of the three kernels that take nearly all of the time. */
+/* Tuned CPU forms of the two kernels that take most of the time between the products. */
 #ifndef TUNED_H
 #define TUNED_H
 
 #include <evgpu/evgpu.h>
 
 struct tuned_forms {
-    evgpu_cpu_fn linear, attend, add_norm;
+    evgpu_cpu_fn attend, layer_norm;
 };
 
 /* tuned.c is compiled once for each. The last two exist on x86-64 only. */

@@ -10,8 +10,8 @@
 
 extern const struct evgpu_module_desc bert_module;
 
-enum { HIDDEN = 70, WIDTH = 2 * PANEL, MAX_ROWS = 144, FLOATS = MAX_ROWS * 3 * WIDTH };
-static const struct shape shape = {HIDDEN, WIDTH, HIDDEN / 2, 1e-3f};
+enum { HIDDEN = 70, MAX_ROWS = 144, FLOATS = MAX_ROWS * 3 * HIDDEN };
+static const struct shape shape = {HIDDEN, HIDDEN / 2, 1e-3f};
 
 static _Alignas(256) float start[FLOATS], in[FLOATS], weights[FLOATS], want[FLOATS], got[FLOATS];
 static struct {
@@ -75,18 +75,6 @@ static void fill_all(void)
 
 TestSuite(forms, .init = fill_all);
 
-Test(forms, linear_agrees_for_every_remainder_of_rows)
-{
-    static const uint32_t counts[] = {1, 2, 3, 4, 5, 6, 7, LINEAR_ROWS + 1};
-
-    for (size_t i = 0; i < sizeof counts / sizeof *counts; i++) {
-        struct product product = {HIDDEN, WIDTH, WIDTH, i % 2};
-
-        batch->tokens = counts[i];
-        COMPARE(linear, 3, WIDTH / PANEL, in, weights, &product);
-    }
-}
-
 Test(forms, attend_agrees_around_each_width_of_vector_and_tile)
 {
     static const uint32_t lengths[] = {2, 5, 9, 17, QUERIES, 2 * QUERIES + 1};
@@ -98,12 +86,12 @@ Test(forms, attend_agrees_around_each_width_of_vector_and_tile)
             BATCH_TILES(batch)[batch->tiles++] = (struct tile){i, query};
     }
     for (size_t i = 0; i < HIDDEN; i++) /* scores that would overflow a careless softmax */
-        in[3 * (3 * WIDTH) + i] *= 100;
+        in[3 * (3 * HIDDEN) + i] *= 100;
     COMPARE(attend, batch->tiles + 1, 2, in, (void *)&shape);
 }
 
-Test(forms, add_norm_agrees)
+Test(forms, layer_norm_agrees)
 {
     batch->tokens = NORM_ROWS + 3;
-    COMPARE(add_norm, 3, 1, in, weights, weights + WIDTH, (void *)&shape);
+    COMPARE(layer_norm, 3, 1, weights, weights + HIDDEN, (void *)&shape);
 }

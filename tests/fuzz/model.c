@@ -111,7 +111,7 @@ static void make_folder(void)
 static int check_folder(const uint8_t *input, size_t size)
 {
     static const char text[] = "aa <x>[SEP] b a a a a a a";
-    struct weights_file file;
+    struct plan plan;
     struct why why = {""};
 
     if (size == 0)
@@ -120,13 +120,17 @@ static int check_folder(const uint8_t *input, size_t size)
 
     make_folder();
     put(files[index].name, input + 1, size - 1);
-    struct model *model = model_read(folder, &file, &why);
+    struct model *model = model_read(folder, LAYOUT_PANELS, &plan, &why);
     restore(index);
     if (!model) {
         CHECK(strstr(why.text, ": "));
         return 0;
     }
-    close(file.fd);
+    for (const struct placement *each = plan.placements; each < plan.placements + plan.count;
+         each++)
+        CHECK(each->extent.size >= each->tensor.size &&
+              each->extent.offset + each->extent.size <= plan.size);
+    plan_close(&plan);
     CHECK(model->shape.hidden == 1 && model->inner == 1 && model->vocab_size == ROWS);
     CHECK(model->max_length >= 2 && model->max_length <= ROWS && model->pooling < POOLINGS);
 
