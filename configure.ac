@@ -55,15 +55,15 @@ EVGPU_LIBFUZZER
 dnl The servers load oneDNN when they open the CPU device, so only its header is needed here.
 AC_CHECK_HEADER([dnnl.h],
     [have_dnnl=yes; AC_DEFINE([HAVE_DNNL], [1], [Define if libdnnl-dev is installed.])],
-    [have_dnnl="no (needs libdnnl-dev), so no model runs on the CPU"])
+    [have_dnnl="no (needs libdnnl-dev)"])
 
 AS_IF([test "$have_LIBEVENT_HTTP$have_LIBJPEG$have_LIBEXIF$have_LCMS" = yesyesyesyes],
     [have_server=yes], [have_server="no (needs libjpeg, libexif and lcms2)"])
 AM_CONDITIONAL([HAVE_THUMBNAIL_SERVER], [test "$have_server" = yes])
 AM_CONDITIONAL([HAVE_BENCH], [test "$have_LIBEVENT_HTTP$have_JANSSON" = yesyes])
 
-AS_IF([test "$have_LIBEVENT_HTTP$have_JANSSON$have_UTF8PROC" = yesyesyes],
-    [have_embedding=yes], [have_embedding="no (needs Jansson and utf8proc)"])
+AS_IF([test "$have_LIBEVENT_HTTP$have_JANSSON$have_UTF8PROC$have_dnnl" = yesyesyesyes],
+    [have_embedding=yes], [have_embedding="no (needs Jansson, utf8proc and oneDNN)"])
 AM_CONDITIONAL([HAVE_EMBEDDING_SERVER], [test "$have_embedding" = yes])
 AM_CONDITIONAL([X86_64], [test "$host_cpu" = x86_64])
 

@@ -211,8 +211,8 @@ static int fill_slot(const struct encoder *encoder, struct slot *slot)
     int status = products_workspace(encoder->products, rows, widest, &slot->workspace);
 
     for (size_t i = 0; i < sizeof(bufs) / sizeof(bufs[0]) && !status; i++)
-        status =
-            evgpu_buf_new(encoder->products->device, EVGPU_BUF_DEVICE, bufs[i].size, bufs[i].buf);
+        status = evgpu_buf_new(encoder->products->device, EVGPU_BUF_DEVICE | EVGPU_BUF_UNCLEARED,
+                               bufs[i].size, bufs[i].buf);
     for (size_t i = 0; i < encoder->size_count && !status; i++)
         status = record(encoder, slot, encoder->rows[i], &slot->graphs[i]);
     return status;

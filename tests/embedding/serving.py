@@ -3,6 +3,7 @@
 import base64
 import json
 import tempfile
+import unittest
 from pathlib import Path
 
 import harness
@@ -44,6 +45,13 @@ class Server(harness.Server):
 
 class EmbeddingTest(harness.ServerTest):
     """The emulator pays for every thread of a grid, so batches are small unless a test says."""
+
+    @classmethod
+    def setUpClass(cls):
+        super().setUpClass()
+        config = (harness.BUILD / "config.h").read_text()
+        if cls.device == "cuda" and "#define HAVE_CUBLAS 1" not in config:
+            raise unittest.SkipTest("built without cuBLAS")
 
     @classmethod
     def start_shared(cls, **options):

@@ -1,5 +1,5 @@
-"""all-MiniLM-L6-v2 on the CPU device, through the openai client. Both are fetched once, into
-build/fetched; with no network these tests are skipped."""
+"""all-MiniLM-L6-v2 on the CPU device and the stand-ins, and through the openai client. Both are
+fetched once, into build/fetched; with no network these tests are skipped."""
 
 import sys
 import unittest
@@ -64,6 +64,22 @@ class RealModel(EmbeddingTest):
                 client.embeddings.create(model="any", input=[1, 2, 3])
             self.assertEqual(raised.exception.type, "invalid_request_error")
             self.assertIn("send the text", raised.exception.message)
+
+
+class RealModelOnTheStandIn(EmbeddingTest):
+    device = "cuda"
+
+    def test_vectors_are_sentence_transformers_before_and_after_the_capture(self):
+        model, texts = fetched(fetch.model, CACHE), [*STARTS][:3]
+        expected = Reference(model).vectors(texts)
+        numpy.testing.assert_allclose(expected[:, :4], [STARTS[text] for text in texts], 0, 1e-5)
+        for precision, tolerance, rounds in ("single", 1e-5, 2), ("half", 1e-3, 1):
+            with self.subTest(precision):
+                server = self.start(model, precision=precision)
+                for _ in range(rounds):
+                    numpy.testing.assert_allclose(server.embed(texts), expected, 0, tolerance)
+                server.stop()
+                self.assertEqual(server.driver_counts()["cuGraphLaunch"], rounds - 1)
 
 
 if __name__ == "__main__":

@@ -125,7 +125,7 @@ class HeldDevice(EmbeddingTest):
                           for name in ("batches", "texts", "hang_ups")], [4, 6, 3])
         server.stop()
         counts = server.driver_counts()
-        self.assertEqual(counts["cuGraphLaunch"], 4)
+        self.assertEqual(counts["cuGraphLaunch"], 2)  # and each slot's first run was not captured
 
     def test_deadlines_are_met_and_a_hang_is_reported(self):
         server = self.start(self.model, deadline_ms=100, hang_ms=100)
@@ -206,6 +206,7 @@ class HeldDevice(EmbeddingTest):
 
     def test_a_batch_that_the_driver_refuses_fails_alone(self):
         server = self.start(self.model)
+        server.embed("a")  # which launches no graph yet
         for call in "cuMemcpyHtoDAsync", "cuGraphLaunch", "cuMemcpyDtoHAsync":
             server.control(f"fail_on={call},fail_with=1,fail_at=1")
             self.assert_refused(server.ask("a"), 500, "INVALID_VALUE")

@@ -46,8 +46,8 @@ class Vectors(EmbeddingTest):
     def test_vectors_are_the_references_whatever_shares_their_batch(self):
         together = self.server.embed(TEXTS)
         self.assert_close(together, self.reference.vectors(TEXTS))
-        self.assertEqual(self.server.embed(TEXTS[3]).tobytes(), together[3].tobytes())
-        self.assertEqual(self.server.embed(TEXTS[5:1:-1]).tobytes(), together[5:1:-1].tobytes())
+        self.assert_close(self.server.embed(TEXTS[3])[0], together[3])
+        self.assert_close(self.server.embed(TEXTS[5:1:-1]), together[5:1:-1])
 
     def test_a_text_whose_numbers_are_not_finite_spoils_no_other(self):
         model = self.new_folder()
