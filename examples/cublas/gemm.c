@@ -61,13 +61,15 @@ static int multiply(cudaStream_t stream, void *const *args, void *blas)
     if (status == CUBLAS_STATUS_SUCCESS)
         status = cublasSgemm(blas, CUBLAS_OP_N, CUBLAS_OP_N, N, N, N, &one, args[0], N, args[1], N,
                              &zero, args[2], N);
-    return (int)status;
+    return status ? evgpu_fail(EVGPU_EDRIVER, cublasGetStatusString(status)) : 0;
 }
 
 static int rectify(cudaStream_t stream, void *const *args, void *unused)
 {
+    cudaError_t error = relu_launch(stream, args[0], N * N);
+
     (void)unused;
-    return (int)relu_launch(stream, args[0], N * N);
+    return error ? evgpu_fail(EVGPU_EDRIVER, cudaGetErrorString(error)) : 0;
 }
 
 static void verify(int status, void *arg)
@@ -75,7 +77,7 @@ static void verify(int status, void *arg)
     const struct request *request = arg;
 
     if (status)
-        fail(evgpu_last_error(gpu)); /* names the step, and what it returned */
+        fail(evgpu_last_error(gpu)); /* names the step, and the cause */
     for (int i = 0; i < N * N; i++) {
         float sum = 0;
 
