@@ -68,11 +68,11 @@ check_thumbnail_server() {
     echo "the thumbnails from cpu and $device are the same $(wc -c <"$work/cpu.jpg") bytes"
 }
 
-# Two loops share the weights, and later requests run the graphs that the first has built.
+# Two loops share the weights, and later requests run the graphs that earlier ones have captured.
 check_embedding_server() {
     local data=$kit/data/embedding round
     start_server "$EVGPU_DEVICE" --model "$data/model" --threads 2 --batch-tokens 96
-    for round in 1 2 3; do
+    for round in 1 2 3 4 5 6; do
         post /v1/embeddings "$data/request.json" | grep -o '"embedding":\[[^]]*' | cut -d[ -f2 |
             tr , '\n' | paste - "$data/expected.txt" | awk -v round=$round '
                 NF != 2 || $1 !~ /^-?[0-9]/ { unpaired++ }

@@ -8,7 +8,7 @@ list_parts() {
     tests=$(not_essential <"$kit/data/tests" | wc -l)
     printf '%s\n' essentials examples probes
     seq -f suite-%g $(((tests + TESTS_IN_A_PART - 1) / TESTS_IN_A_PART))
-    printf '%s\n' model bench-{engine,basics,load,transfers,batching} sanitizer opencl faults
+    printf '%s\n' model bench-{engine,basics,load,transfers,batching} embedding sanitizer opencl faults
 }
 
 # Passes lines on; in a quick run, the first two and then one in so many.
@@ -44,9 +44,21 @@ cublas_example() {
     fi
 }
 
+# needs_cublas NAME: records it as skipped, and fails, on a host that lacks that.
+needs_cublas() {
+    local folders folder
+    IFS=: read -ra folders <<<"$KIT_LIBRARIES"
+    for folder in "${folders[@]}"; do
+        [[ ! -e $folder/libcublas.so.12 && ! -e $folder/libcublas.so.13 ]] || return 0
+    done
+    [[ $(PATH=$PATH:/sbin ldconfig -p 2>&1) != *libcublas.so.1[23]* ]] || return 0
+    skip "$1" "no cuBLAS in the toolkit, from pip or on the usual paths; set CUDA_HOME"
+    return 1
+}
+
 part_examples() {
     on='' portable_examples
-    on='' example embedding-server 90
+    needs_cublas "example embedding-server" && on='' example embedding-server 90
     program "kernel shapes" 60 shapes
     program "example epoll" 30 epoll
     if [[ -e $kit/bin/libuv ]]; then
@@ -73,6 +85,17 @@ benchmarks() {
 
 part_bench() {
     benchmarks "gpu-$1" 5 "gpu-$1"
+}
+
+# The stand-in would take hours over the whole model.
+part_embedding() {
+    local name="speed of embedding-server" small=$quick$stand_in
+    if ! python3 -c 'import numpy, sys; sys.exit(sys.version_info < (3, 9))' 2>/dev/null; then
+        skip "$name" "making its model needs Python 3.9 or later, with numpy"
+    elif needs_cublas "$name"; then
+        check "$name" "$PART_SECONDS" python3 -Bu "$kit/python/embedding_speed.py" \
+            "$kit/bin/embedding-server" ${small:+--quick}
+    fi
 }
 
 part_suite() {
@@ -137,7 +160,8 @@ part_sanitizer() {
     fi
     for tool in memcheck racecheck synccheck; do
         sanitize $tool "kernel shapes" "${with_libraries[@]}" "$kit/bin/shapes"
-        sanitize $tool embedding-server "$kit/examples.sh" embedding-server
+        needs_cublas "$tool on embedding-server" &&
+            sanitize $tool embedding-server "$kit/examples.sh" embedding-server
     done
     sanitize memcheck hello "$kit/examples.sh" hello
     sanitize memcheck pipeline "$kit/examples.sh" pipeline 1000003

@@ -34,7 +34,7 @@ def write_json(path, value):
 
 def write_tensors(path, tensors):
     """Replaces the file in one step. uint16 stands for bfloat16, which numpy lacks."""
-    header, data = {"__metadata__": {"format": "pt"}}, b""
+    header, data = {"__metadata__": {"format": "pt"}}, bytearray()
     for name, tensor in sorted(tensors.items()):
         header[name] = {"dtype": FORMATS[tensor.dtype.name], "shape": tensor.shape,
                         "data_offsets": [len(data), len(data) + tensor.nbytes]}
@@ -47,6 +47,7 @@ def write_tensors(path, tensors):
 def make_tensors(config, seed):
     rng, tensors = numpy.random.RandomState(seed), {}
     hidden, inner = config["hidden_size"], config["intermediate_size"]
+    positions = config["max_position_embeddings"]
 
     def add(name, *shape, spread=0.2, mean=0):
         tensors[name] = rng.normal(mean, spread, shape).astype("<f4")
@@ -59,7 +60,7 @@ def make_tensors(config, seed):
         add(f"{name}.LayerNorm.weight", hidden, mean=1)
         add(f"{name}.LayerNorm.bias", hidden)
 
-    for name, rows in ("word", len(VOCABULARY)), ("position", 80), ("token_type", 2):
+    for name, rows in ("word", len(VOCABULARY)), ("position", positions), ("token_type", 2):
         add(f"embeddings.{name}_embeddings.weight", rows, hidden)
     norm("embeddings")
     for layer in (f"encoder.layer.{index}" for index in range(config["num_hidden_layers"])):
@@ -87,12 +88,12 @@ def tokenizer_file():
 
 
 def write(folder, seed=1, hidden=70, heads=2, inner=100, layers=2, pooling="mean_tokens",
-          normalize=True, convert=lambda tensor: tensor):
+          normalize=True, convert=lambda tensor: tensor, max_length=MAX_LENGTH):
     """Returns its reference."""
     config = {"model_type": "bert", "hidden_act": "gelu", "hidden_size": hidden,
               "num_attention_heads": heads, "intermediate_size": inner, "num_hidden_layers": layers,
-              "vocab_size": len(VOCABULARY), "max_position_embeddings": 80, "type_vocab_size": 2,
-              "layer_norm_eps": 1e-3}
+              "vocab_size": len(VOCABULARY), "max_position_embeddings": max_length + 8,
+              "type_vocab_size": 2, "layer_norm_eps": 1e-3}
     modules = [("", "Transformer"), ("1_Pooling", "Pooling"), ("2_Normalize", "Normalize")]
     files = {
         "config.json": config,
@@ -101,7 +102,7 @@ def write(folder, seed=1, hidden=70, heads=2, inner=100, layers=2, pooling="mean
                          for index, (path, kind) in enumerate(modules[:2 + normalize])],
         "1_Pooling/config.json": {"word_embedding_dimension": hidden} | {
             f"pooling_mode_{mode}": mode == pooling for mode in POOLINGS},
-        "sentence_bert_config.json": {"max_seq_length": MAX_LENGTH, "do_lower_case": False},
+        "sentence_bert_config.json": {"max_seq_length": max_length, "do_lower_case": False},
         "tokenizer_config.json": {"do_lower_case": True, "tokenizer_class": "BertTokenizer",
                                   "model_max_length": 10**30},
         "tokenizer.json": tokenizer_file()}
@@ -109,8 +110,8 @@ def write(folder, seed=1, hidden=70, heads=2, inner=100, layers=2, pooling="mean
         write_json(folder / name, value)
     (folder / "vocab.txt").write_text("\n".join(VOCABULARY) + "\n", "utf-8")
     tensors = {name: convert(tensor) for name, tensor in make_tensors(config, seed).items()}
-    write_tensors(folder / "model.safetensors",
-                  tensors | {"embeddings.position_ids": numpy.arange(80, dtype="<i8")[None]})
+    ids = numpy.arange(max_length + 8, dtype="<i8")[None]
+    write_tensors(folder / "model.safetensors", tensors | {"embeddings.position_ids": ids})
     return Reference(folder)
 
 

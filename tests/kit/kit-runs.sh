@@ -16,6 +16,7 @@ for program in tests/{cuda/cuda-tests,model/model,compile/edges} bench/evgpu-ben
     examples/{thumbnail-server/thumbnail,embedding-server/embedding}-server; do
     [[ -x $top_builddir/$program ]] || skip "needs $program"
 done
+grep -q '^#define HAVE_CUBLAS' "$top_builddir/config.h" || skip "needs cuBLAS"
 "$PYTHON" -c 'import PIL, numpy' 2>/dev/null || skip "needs Python with Pillow and numpy"
 
 work=$(mktemp -d)
@@ -81,7 +82,7 @@ echo "the essentials would take up to $seconds s"
 if [[ ${EVGPU_TORTURE-} == 1 ]]; then
     run_kit '[03]' --
 else
-    run_kit 0 -- faults Examples suite-1 model essentials
+    run_kit 0 -- faults Examples suite-1 model embedding essentials
     opens_with '^So far no probe disagrees'
 fi
 opens_with 'rehearsal on the stand-in'
@@ -90,6 +91,8 @@ reported '^- Persistence mode: asked for .*persistence_mode of 0000:E0'
 reported '^- example thumbnail-server: passed'
 reported '^- example pipeline: passed'
 reported '^- example embedding-server: passed'
+reported '^- speed of embedding-server: passed'
+reported '^device cuda.*; half precision'
 reported '^- kernel shapes: passed'
 [[ ! -e bin/gemm ]] || reported '^- example cublas: skipped .* found .*/site/nvidia/cu13/lib/'
 reported '^- model check, .* cuda cuda: passed'
