@@ -19,7 +19,7 @@ cmake_DATA = cmake/evgpu-config-version.cmake
 EXTRA_DIST = README.md CHANGELOG.md CONTRIBUTING.md docs autogen.sh run .ci/run \
 	.clang-format .clang-tidy .flake8 mypy.ini \
 	build-aux/count-tests build-aux/lint build-aux/lsan.supp build-aux/packages.sh \
-	build-aux/run-test build-aux/test-env.sh build-aux/unittest-tap.py
+	build-aux/run-test build-aux/test-env.sh build-aux/tsan.supp build-aux/unittest-tap.py
 
 distclean-local:
 	rm -rf .cache

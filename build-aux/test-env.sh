@@ -8,7 +8,8 @@ export ASAN_OPTIONS="abort_on_error=1:detect_leaks=1:allocator_may_return_null=1
 ASAN_OPTIONS="intercept_tls_get_addr=0:$ASAN_OPTIONS"
 export LSAN_OPTIONS="suppressions=$top_srcdir/build-aux/lsan.supp:print_suppressions=0:${LSAN_OPTIONS-}"
 export UBSAN_OPTIONS="halt_on_error=1:abort_on_error=1:print_stacktrace=1:${UBSAN_OPTIONS-}"
-export TSAN_OPTIONS="halt_on_error=1:abort_on_error=1:allocator_may_return_null=1:die_after_fork=0:${TSAN_OPTIONS-}"
+TSAN_OPTIONS="suppressions=$top_srcdir/build-aux/tsan.supp:${TSAN_OPTIONS-}"
+export TSAN_OPTIONS="halt_on_error=1:abort_on_error=1:allocator_may_return_null=1:die_after_fork=0:$TSAN_OPTIONS"
 
 export POCL_CACHE_DIR="${POCL_CACHE_DIR:-$top_builddir/.cache/pocl}"
 export STARPU_HOME="$top_builddir/.cache" STARPU_SILENT=1
