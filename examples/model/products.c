@@ -398,12 +398,20 @@ static struct routine *routine_for(struct worker *worker, uint32_t rows, uint32_
     return NULL;
 }
 
+typedef float four_floats __attribute__((vector_size(16), aligned(4), may_alias));
+
 static inline void put_row(float *restrict y, const float *restrict sums, size_t count, bool adds)
 {
-    if (!adds)
-        memcpy(y, sums, count * sizeof(float));
-    for (size_t i = 0; i < count && adds; i++)
-        y[i] += sums[i];
+    if (count < PANEL_ROWS) {
+        for (size_t i = 0; i < count; i++)
+            y[i] = adds ? y[i] + sums[i] : sums[i];
+    } else if (adds) {
+#pragma GCC unroll 16
+        for (size_t i = 0; i < PANEL_ROWS; i += 4)
+            *(four_floats *)(y + i) += *(const four_floats *)(sums + i);
+    } else {
+        memcpy(y, sums, PANEL_ROWS * sizeof(float));
+    }
 }
 
 static int run_block(const struct product *product, float *y, const float *x, const char *weights,
@@ -431,12 +439,8 @@ static int run_block(const struct product *product, float *y, const float *x, co
         dnnl.dnnl_primitive_execute(routine->primitive, worker->stream, OPERANDS, routine->args);
 
     y += first_row * outputs + first;
-    for (size_t row = 0; row < rows; row++, y += outputs) {
-        if (columns == PANEL_ROWS) /* a constant, so that the compiler uses vectors */
-            put_row(y, worker->tile[row], PANEL_ROWS, adds);
-        else
-            put_row(y, worker->tile[row], columns, adds);
-    }
+    for (size_t row = 0; row < rows; row++)
+        put_row(y + row * outputs, worker->tile[row], columns, adds);
     return (int)status;
 }
 
