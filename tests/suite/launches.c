@@ -151,17 +151,23 @@ TEST(launch, a_long_chain_runs_its_steps_in_order)
 
 /* ---- The CPU form of a kernel ---- */
 
-static void run_on_cpu(evgpu_cpu_fn fn, struct evgpu_grid grid, const struct evgpu_arg *args,
-                       size_t count)
+static struct outcome *submit_on_cpu(struct evgpu_chain *chain, evgpu_cpu_fn fn,
+                                     struct evgpu_grid grid, const struct evgpu_arg *args,
+                                     size_t count)
 {
     struct evgpu_kernel_desc kernels[] = {{.name = "own", .cpu = fn, .max_shared_bytes = 100}};
     struct evgpu_module_desc desc = {.size = sizeof(desc), .kernel_count = 1, .kernels = kernels};
     struct evgpu_module *loaded;
-    struct evgpu_chain *chain = chain_new();
 
     gives(evgpu_module_load(dev, &desc, &loaded), 0);
     evgpu_launch(chain, evgpu_module_kernel(loaded, "own"), &grid, args, count);
-    run(chain);
+    return submit(chain);
+}
+
+static void run_on_cpu(evgpu_cpu_fn fn, struct evgpu_grid grid, const struct evgpu_arg *args,
+                       size_t count)
+{
+    succeeds(submit_on_cpu(chain_new(), fn, grid, args, count));
 }
 
 static int report_grid(const struct evgpu_grid *grid, const uint32_t block[3], void *const *args)
@@ -217,11 +223,8 @@ static int meet(const struct evgpu_grid *grid, const uint32_t block[3], void *co
     return gate_step(args, gate);
 }
 
-TEST_BARE(cpu_kernel, a_big_launch_is_spread_over_the_cores)
+static void open_on_two_cores(void)
 {
-    struct gate *gate = gate_new();
-    unsigned arrived = 0, *where = &arrived;
-    struct evgpu_arg args[] = {EVGPU_VALUE(gate), EVGPU_VALUE(where)};
     char quota[64] = "max";
     cpu_set_t cores;
 
@@ -230,9 +233,61 @@ TEST_BARE(cpu_kernel, a_big_launch_is_spread_over_the_cores)
     read_text("/sys/fs/cgroup/cpu.max", quota, sizeof(quota));
     skip_unless(CPU_COUNT(&cores) > 1 && (quota[0] == 'm' || strtol(quota, NULL, 10) >= 200000),
                 "there is one core");
+    for (int core = 0; CPU_COUNT(&cores) > 2; core++)
+        CPU_CLR(core, &cores);
+    cr_assert_eq(sched_setaffinity(0, sizeof(cores), &cores), 0);
     fixture_open(NULL, NULL);
+}
+
+TEST_BARE(cpu_kernel, a_big_launch_is_spread_over_the_cores)
+{
+    struct gate *gate = gate_new();
+    unsigned arrived = 0, *where = &arrived;
+    struct evgpu_arg args[] = {EVGPU_VALUE(gate), EVGPU_VALUE(where)};
+
+    open_on_two_cores();
     run_on_cpu(meet, (struct evgpu_grid){.blocks = {4096}, .threads = {256}}, args, COUNT(args));
     cr_assert_eq(gate_left(gate), 4096);
+}
+
+static int wait_at_gate(const struct evgpu_grid *grid, const uint32_t block[3], void *const *args)
+{
+    (void)grid, (void)block;
+    return gate_step(args, *(struct gate **)args[0]);
+}
+
+/* The first block waits at a gate of its own, and those of the second half meet. */
+static int wait_then_meet(const struct evgpu_grid *grid, const uint32_t block[3], void *const *args)
+{
+    if (block[0] == 0)
+        return wait_at_gate(grid, block, args + 2);
+    return block[0] < grid->blocks[0] / 2 ? 0 : meet(grid, block, args);
+}
+
+TEST_BARE(cpu_kernel, a_launch_that_began_alone_is_spread_once_a_core_comes_free)
+{
+    struct gate *other = gate_new(), *first = gate_new(), *meeting = gate_new();
+    unsigned arrived = 0, *where = &arrived;
+    struct evgpu_arg args[] = {EVGPU_VALUE(meeting), EVGPU_VALUE(where), EVGPU_VALUE(first)};
+
+    open_on_two_cores();
+
+    struct outcome *earlier =
+        submit_on_cpu(chain_on(0), wait_at_gate, (struct evgpu_grid){.blocks = {2}, .threads = {1}},
+                      &EVGPU_VALUE(other), 1);
+
+    RUN_UNTIL(gate_entered(other) == 2);
+
+    struct outcome *later =
+        submit_on_cpu(chain_on(1), wait_then_meet,
+                      (struct evgpu_grid){.blocks = {4096}, .threads = {1}}, args, COUNT(args));
+
+    reach(first);
+    gate_open(other);
+    succeeds(earlier);
+    gate_open(first);
+    succeeds(later);
+    cr_assert_eq(gate_left(meeting), 2048);
 }
 
 TEST(launch, big_ones_on_several_streams_at_once_are_each_complete)

@@ -30,6 +30,7 @@ static int cpu_open(uint32_t index, struct be_device **out, bool *absent, struct
     if (!dev)
         return evg_fail(why, EVGPU_ENOMEM, "no memory for the CPU device");
     dev->cores = evg_usable_cores();
+    atomic_init(&dev->at_work, 0);
     dev->base = (struct be_device){
         .name = "cpu",
         .memory = evg_machine_memory() / 2,

@@ -26,6 +26,7 @@ struct cpu_stream {
     /* The launch being spread. The submitter sets these before it posts a helper. */
     const struct be_command *command;
     uint64_t blocks, longest_share;
+    uint32_t wanted, recruited; /* helpers; only the submitter uses these */
     /* The submitter and its helpers all write these two. */
     _Atomic uint64_t next_block;
     atomic_int fault;
@@ -77,9 +78,24 @@ static int run_blocks(const struct be_command *command, uint64_t first, uint64_t
     }
 }
 
+/* On the submitter. More threads than cores would only take turns, and evict each other's caches.
+ * So while other streams have the cores a launch goes on alone, and asks again before each share.
+ */
+static void recruit(struct cpu_stream *stream)
+{
+    struct cpu_device *dev = stream->dev;
+
+    while (stream->recruited < stream->wanted && atomic_load(&dev->at_work) < dev->cores) {
+        dev->at_work++;
+        stream->helping++;
+        if (evg_workers_post(&dev->crew, &stream->helpers[stream->recruited++].job, 0))
+            stream->helping--;
+    }
+}
+
 /* Returns how many blocks this thread ran. Shares start long, since neighbouring blocks often use
  * neighbouring memory, and get shorter so that the threads end together. */
-static uint64_t take_shares(struct cpu_stream *stream)
+static uint64_t take_shares(struct cpu_stream *stream, bool is_submitter)
 {
     uint64_t ran = 0;
 
@@ -92,6 +108,8 @@ static uint64_t take_shares(struct cpu_stream *stream)
             break;
         if (!atomic_compare_exchange_weak(&stream->next_block, &first, first + count))
             continue;
+        if (is_submitter && count < left)
+            recruit(stream);
 
         int fault = run_blocks(stream->command, first, count);
 
@@ -114,7 +132,7 @@ static void help(struct job *job)
     struct cpu_stream *stream = CONTAINER_OF(job, struct cpu_helper, job)->stream;
     struct cpu_device *dev = stream->dev;
 
-    take_shares(stream);
+    take_shares(stream, false);
     pthread_mutex_lock(&stream->lock);
     if (--stream->helping == 0)
         pthread_cond_signal(&stream->helped);
@@ -132,20 +150,19 @@ static bool is_alone(void *stream)
 static uint64_t spread(struct cpu_device *dev, struct cpu_stream *stream,
                        const struct be_command *command, uint64_t blocks, uint64_t block_time)
 {
-    uint32_t wanted = (uint32_t)min_u64(dev->cores, blocks) - 1, absent = 0;
+    uint32_t absent = 0;
 
     stream->command = command;
     stream->blocks = blocks;
     stream->longest_share =
         max_u64(1, block_time ? LONGEST_SHARE / block_time : blocks / dev->cores / SHARES_PER_CORE);
-    stream->helping = wanted;
+    stream->wanted = (uint32_t)min_u64(dev->cores, blocks) - 1;
+    stream->recruited = 0;
     atomic_store(&stream->next_block, 0);
-    for (uint32_t i = 0; i < wanted; i++)
-        absent += evg_workers_post(&dev->crew, &stream->helpers[i].job, 0) != 0;
 
-    uint64_t ran = take_shares(stream);
+    uint64_t ran = take_shares(stream, true);
 
-    for (uint32_t i = 0; i < wanted; i++)
+    for (uint32_t i = 0; i < stream->recruited; i++)
         absent += evg_workers_cancel(&dev->crew, &stream->helpers[i].job);
     stream->helping -= absent;
     evg_spin(&stream->spinner, is_alone, stream);
@@ -153,6 +170,7 @@ static uint64_t spread(struct cpu_device *dev, struct cpu_stream *stream,
     while (stream->helping)
         pthread_cond_wait(&stream->helped, &stream->lock);
     pthread_mutex_unlock(&stream->lock);
+    dev->at_work -= stream->recruited;
     return ran;
 }
 
@@ -170,12 +188,14 @@ static int run_grid(struct cpu_device *dev, struct cpu_stream *stream,
     uint64_t start = clock_now();
     int fault;
 
+    dev->at_work++;
     if (!block_time || blocks > WORTH_SPREADING / block_time) {
         ran = spread(dev, stream, command, blocks, block_time);
         fault = atomic_load(&stream->fault);
     } else {
         fault = run_blocks(command, 0, blocks);
     }
+    dev->at_work--;
     atomic_store_explicit(&cost->block_time, max_u64(1, (clock_now() - start) / max_u64(1, ran)),
                           memory_order_relaxed);
     return fault;
