@@ -152,8 +152,8 @@ def main() -> bool:
         print(f"{device}; {fetch.MODEL}; median of {args.rounds} rounds [least to most]")
         met = [report(f"Requests a second: 32 connections, {kind} texts",
                       measure(ports, texts, 32, args.seconds, args.rounds),
-                      lambda result: result.rate, 1.15)
-               for kind, texts in (("short", short), ("mixed", mixed))]
+                      lambda result: result.rate, target)
+               for kind, texts, target in (("short", short, 1.5), ("mixed", mixed, 1.3))]
         met.append(report("p50 in ms: 1 connection, short texts",
                           measure(ports, short, 1, args.seconds / 3, args.rounds),
                           lambda result: result.p50_ms, 0.7))
