@@ -1,7 +1,7 @@
 """Times embedding-server on $EVGPU_DEVICE, beside sentence-transformers if this Python has it.
 
-The model has random weights in the shape of all-MiniLM-L6-v2. The server is asked over loopback, and
-its time includes reading its replies; sentence-transformers is called in this process. Both
+The model has random weights in the shape of all-MiniLM-L6-v2. The server is asked over loopback,
+and its time includes reading its replies; sentence-transformers is called in this process. Both
 tokenize, and both have to give the reference's vectors first."""
 
 import argparse
@@ -58,7 +58,7 @@ def peers(model: Path, device: str, precision: str) -> dict[str, Embed]:
 
 def compare(title: str, contenders: dict[str, Embed], texts: list[str], calls: int,
             rounds: int) -> None:
-    """They take turns in each round. The first two rounds let graphs be captured, and do not count."""
+    """They take turns in each round. The first two, in which graphs are captured, do not count."""
     times: dict[str, list[float]] = {name: [] for name in contenders}
     for _ in range(2 + rounds):
         for name, embed in contenders.items():
@@ -72,7 +72,7 @@ def compare(title: str, contenders: dict[str, Embed], texts: list[str], calls: i
         print(f"    {name:44} {1000 * seconds:9.2f} ms {len(texts) / seconds:9.0f} texts a second")
     ours = medians.pop(OURS)
     if medians:
-        print(f"    the server's speed is {min(medians.values()) / ours:.2f} times the best of those")
+        print(f"    the server's speed is {min(medians.values()) / ours:.2f} times their best")
 
 
 def main() -> None:

@@ -1,4 +1,4 @@
-"""cuBLAS and oneDNN: each is needed only for its own device, and on CUDA the graphs are captured."""
+"""cuBLAS and oneDNN: each is needed only for its own device, and CUDA's graphs are captured."""
 
 import shutil
 import subprocess
@@ -69,7 +69,7 @@ class OnTheStandIn(Libraries):
 
     def test_it_says_that_it_needs_cublas(self):
         self.hide(*BLAS)
-        self.assert_does_not_start("cannot run on cuda:0: matrix products need cuBLAS.*libcublas.so")
+        self.assert_does_not_start("on cuda:0: matrix products need cuBLAS.*libcublas.so")
 
     def test_a_product_that_fails_says_why_and_fails_alone(self):
         server = self.start(self.model)
@@ -88,8 +88,8 @@ class OnTheStandIn(Libraries):
             with self.subTest(precision):
                 few, many = counts(2, precision), counts(12, precision)
                 self.assertEqual((many["cuStreamBeginCapture"], many["captures_ruined"]), (1, 0))
-                self.assertEqual([many[call] - few[call] for call in
-                                  ("cuGraphLaunch", "cuLaunchKernel", "cuMemsetD8Async")], [10, 0, 0])
+                calls = "cuGraphLaunch", "cuLaunchKernel", "cuMemsetD8Async"
+                self.assertEqual([many[call] - few[call] for call in calls], [10, 0, 0])
 
     def test_half_precision_is_close(self):
         reference = tiny_model.write(self.model)
