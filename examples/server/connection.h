@@ -34,7 +34,9 @@ struct connection {
     http_cb gone;
     void *gone_arg;
     bool input_ended;
-    bool probed; /* the reply's first byte has been sent */
+    bool probed;       /* the reply's first byte has been sent */
+    bool streaming;    /* it is events, and the first has been sent */
+    http_cb caught_up; /* not NULL while the client is behind with those */
 
     /* replying.c's */
     size_t promised;       /* bytes of a reply that the handler still has */
@@ -67,14 +69,17 @@ void connection_set_held(struct connection *conn, size_t held);
 void connection_await_request(struct connection *conn);
 /* Refuses a request that is not whole, and closes. A limit of 0 is not mentioned. */
 void connection_refuse(struct connection *conn, int status, const char *cause, uint64_t limit);
-/* For the timer, when REFUSED and when WORKING. */
+/* For the timer, when REFUSED. */
 void connection_send_refusal(struct connection *conn);
+/* These two are for WORKING. The first may free conn. written is for when the output is empty. */
 void connection_check_client(struct connection *conn);
+void connection_take_socket(struct connection *conn, bufferevent_data_cb written);
 
 /* ---- replying.c ---- */
 
 void connection_on_output(struct evbuffer *output, const struct evbuffer_cb_info *info, void *conn);
-/* For the timer, when REPLYING. */
+/* For the timer, when WORKING and when REPLYING. */
+void connection_check_stream(struct connection *conn);
 void connection_check_reader(struct connection *conn);
 
 #endif

@@ -125,7 +125,7 @@ static void on_timer(evutil_socket_t fd, short what, void *arg)
     else if (conn->state == REFUSED)
         connection_send_refusal(conn);
     else if (conn->state == WORKING)
-        connection_check_client(conn);
+        connection_check_stream(conn);
     else if (conn->state == REPLYING)
         connection_check_reader(conn);
     else

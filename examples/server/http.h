@@ -56,7 +56,13 @@ void http_on_gone(struct connection *conn, http_cb gone, void *arg);
  * than before and does not fit --max-buffered beside others' replies. Alone, any size does. */
 bool http_make_room(struct connection *conn, size_t size);
 
-/* Sends what is in the request's output buffer. */
+/* After http_on_gone(): sends line, which ends with a newline, as a server-sent event. False if the
+ * client is behind. Then caught_up gets gone's argument when it is not, or the client is dropped
+ * after --transfer-ms. */
+bool http_send_event(struct connection *conn, struct evbuffer *line, http_cb caught_up);
+
+/* Sends what is in the request's output buffer. After events it is the last of them, and the status
+ * is only counted. */
 void http_reply(struct connection *conn, int status, const char *content_type);
 /* Sends an error with this cause instead. */
 void http_fail(struct connection *conn, int status, const char *format, ...)

@@ -120,11 +120,11 @@ static bool socket_has(const struct connection *conn, short events)
 
 /* A client that has left looks like one that has closed only its sending half, until it is sent
  * something: then its kernel resets the connection. Every reply starts with an H, so that goes
- * ahead. */
+ * ahead. In a stream, the next event does the same. */
 void connection_check_client(struct connection *conn)
 {
     conn->input_ended |= socket_has(conn, POLLRDHUP);
-    if (conn->input_ended && !conn->probed &&
+    if (conn->input_ended && !conn->probed && !conn->streaming &&
         !evbuffer_get_length(bufferevent_get_output(conn->socket)))
         conn->probed = send(bufferevent_getfd(conn->socket), "H", 1, 0) == 1;
     if (socket_has(conn, 0)) /* an error or a hang-up */
@@ -142,13 +142,18 @@ static void on_end_of_input(struct bufferevent *socket, short what, void *conn)
 }
 
 /* evhttp stops reading once it has a request, so it would not see the client leave. It puts
- * its own callbacks back when the reply starts. */
+ * its own callbacks back whenever it is given something to send. */
+void connection_take_socket(struct connection *conn, bufferevent_data_cb written)
+{
+    bufferevent_setcb(conn->socket, NULL, written, on_end_of_input, conn);
+}
+
 void http_on_gone(struct connection *conn, http_cb gone, void *arg)
 {
     conn->gone = gone;
     conn->gone_arg = arg;
     conn->input_ended = false;
-    bufferevent_setcb(conn->socket, NULL, NULL, on_end_of_input, conn);
+    connection_take_socket(conn, NULL);
     watch_client(conn);
 }
 

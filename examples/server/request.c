@@ -27,7 +27,7 @@ struct life {
     size_t body_size;
     uint64_t start_us, deadline_ms;
     struct event *timer;
-    stage_fn next;
+    stage_fn next, caught_up;
     evgpu_id *ids; /* all that the latest stage awaited; those that have ended are harmless */
     size_t id_count, id_room, pending;
     /* A step writes these two, and the loop reads them in that step's done. */
@@ -79,6 +79,19 @@ void request_reply(struct request *request, const char *content_type)
     evbuffer_add_buffer(evhttp_request_get_output_buffer(life->message), request->reply);
     http_reply(life->conn, 200, content_type);
     end_work(request, false);
+}
+
+static void on_caught_up(void *request)
+{
+    life_of(request)->caught_up(request);
+}
+
+bool request_send_event(struct request *request, stage_fn caught_up)
+{
+    struct life *life = life_of(request);
+
+    life->caught_up = caught_up;
+    return request->over || http_send_event(life->conn, request->reply, on_caught_up);
 }
 
 void request_fail(struct request *request, int http_status, const char *format, ...)

@@ -73,6 +73,12 @@ void request_fail_with(struct request *request, int status);
 int request_refuse(struct request *request, int http_status, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
 
+/* For a POST: sends request->reply, which is one line with its newline, as a server-sent event.
+ * request_reply() or a failure then makes the last event. Returns false while the client is behind,
+ * so make no more for now: caught_up is called when it has read them, and is no stage. A client
+ * that stays behind for --transfer-ms is dropped. Does nothing once the request is over. */
+bool request_send_event(struct request *request, stage_fn caught_up);
+
 /* In the first stage: a deadline other than --deadline-ms. */
 void request_set_deadline(struct request *request, uint64_t ms);
 
