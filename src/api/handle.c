@@ -49,7 +49,7 @@ static void init_handle(struct evgpu *gpu, const struct evgpu_opts *opts)
     gpu->dispatch_time = (opts->dispatch_us ? opts->dispatch_us : DISPATCH_US) * MICROSECOND;
     gpu->policy.mode = opts->wait;
     gpu->policy.cores = cores;
-    gpu->spinner = (struct spinner){.policy = &gpu->policy, .on_loop = true};
+    gpu->spinner = (struct spinner){.policy = &gpu->policy, .uncounted = true};
     gpu->loop.mailbox.bell.fd = -1;
     list_init(&gpu->schedule.woken);
     line_init(&gpu->schedule.ready);

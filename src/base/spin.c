@@ -45,7 +45,7 @@ static bool take_core(struct spinner *spinner)
 {
     struct spin_policy *policy = spinner->policy;
 
-    if (spinner->on_loop ||
+    if (spinner->uncounted ||
         atomic_fetch_add_explicit(&policy->spinning, 1, memory_order_relaxed) + 1 < policy->cores)
         return true;
     atomic_fetch_sub_explicit(&policy->spinning, 1, memory_order_relaxed);
@@ -65,13 +65,14 @@ static bool spin_adaptively(struct spinner *spinner, bool (*ready)(void *), void
     }
 
     bool probing = spinner->missed && !spinner->skip;
-    uint64_t start = clock_now(), now = start, limit = probing ? PROBE_LIMIT : SPIN_LIMIT;
+    uint64_t start = clock_now(), now = start,
+             limit = (probing ? PROBE_LIMIT : SPIN_LIMIT) + spinner->patience;
 
     spinner->invitations = invitations;
     if (start < spinner->resume_at || !take_core(spinner))
         return false;
     spinner->missed = !poll_until(&now, start + limit, ready, arg);
-    if (!spinner->on_loop)
+    if (!spinner->uncounted)
         atomic_fetch_sub_explicit(&policy->spinning, 1, memory_order_relaxed);
     if (spinner->missed) {
         spinner->skip = spinner->penalty;

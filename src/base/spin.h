@@ -18,8 +18,9 @@ struct spin_policy {
 /* One for each place where a thread waits. */
 struct spinner {
     struct spin_policy *policy;
-    bool on_loop;
-    bool missed;          /* at its last try */
+    bool uncounted;    /* the loop, or a thread in the middle of its work: it has a core anyway */
+    uint64_t patience; /* added to each try */
+    bool missed;       /* at its last try */
     unsigned invitations; /* the policy's, when it last looked */
     uint32_t skip;        /* waits to sleep through before the next try */
     uint32_t penalty;     /* what skip became after the last miss */

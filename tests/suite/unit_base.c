@@ -197,7 +197,7 @@ TEST_BARE(spin, stops_when_waits_are_long_and_comes_back_when_they_are_short)
 TEST_BARE(spin, leaves_one_core_to_the_loop)
 {
     struct spin_policy policy = {.mode = EVGPU_WAIT_ADAPTIVE, .cores = 2, .spinning = 1};
-    struct spinner worker = {.policy = &policy}, loop = {.policy = &policy, .on_loop = true};
+    struct spinner worker = {.policy = &policy}, loop = {.policy = &policy, .uncounted = true};
 
     cr_assert_eq(spins_in(&worker, 10, true), 0);
     cr_assert_eq(spins_in(&loop, 10, true), 10);
@@ -208,6 +208,21 @@ static bool lose_the_core(void *unused)
 {
     (void)unused;
     return readable(-1, 1);
+}
+
+static bool ready_after_three_milliseconds(void *polls)
+{
+    return readable(-1, 1) || ++*(unsigned *)polls == 3;
+}
+
+TEST_BARE(spin, lasts_longer_by_its_patience)
+{
+    struct spin_policy policy = {.mode = EVGPU_WAIT_ADAPTIVE, .cores = 8};
+    struct spinner hasty = {.policy = &policy},
+                   patient = {.policy = &policy, .patience = NEVER / 2};
+
+    cr_assert_not(evg_spin(&hasty, ready_after_three_milliseconds, &(unsigned){0}));
+    cr_assert(evg_spin(&patient, ready_after_three_milliseconds, &(unsigned){0}));
 }
 
 TEST_BARE(spin, retreats_after_losing_its_core)

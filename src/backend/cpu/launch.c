@@ -14,6 +14,9 @@
 /* The most that a thread takes at once: by time, or a fraction of its due while that is unknown. */
 #define LONGEST_SHARE (500 * MICROSECOND)
 #define SHARES_PER_CORE 8
+/* How much longer than other waits these spin: for another thread's last block, and for the small
+ * launches between two that are spread. */
+#define PATIENCE (100 * MICROSECOND)
 
 /* The crew's job of helping one stream. */
 struct cpu_helper {
@@ -128,7 +131,7 @@ static bool crew_has_work(void *dev)
 /* On the crew. Launches often follow one another closely, so it then spins for the next. */
 static void help(struct job *job)
 {
-    static _Thread_local struct spinner spinner;
+    static _Thread_local struct spinner spinner = {.patience = PATIENCE};
     struct cpu_stream *stream = CONTAINER_OF(job, struct cpu_helper, job)->stream;
     struct cpu_device *dev = stream->dev;
 
@@ -257,7 +260,9 @@ struct be_result evg_cpu_stream_new(struct be_device *base, int priority, struct
     if (!stream)
         return (struct be_result){EVGPU_ENOMEM, 0};
     stream->dev = cpu_device_of(base);
-    stream->spinner.policy = base->policy;
+    /* Counted, it would take the place of the helper that it waits for, which spins next. */
+    stream->spinner =
+        (struct spinner){.policy = base->policy, .uncounted = true, .patience = PATIENCE};
     pthread_mutex_init(&stream->lock, NULL);
     pthread_cond_init(&stream->helped, NULL);
     for (uint32_t i = 0; i < helpers; i++)
