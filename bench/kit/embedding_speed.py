@@ -21,6 +21,7 @@ from typing import Any
 
 import load
 import numpy
+import start
 import tiny_model
 
 Embed = Callable[[list[str]], Any]
@@ -93,8 +94,8 @@ def main() -> None:
         checked = short[:2] + mixed[:1]
         expected = reference.vectors(checked)
         for precision in ["single"] if device == "cpu" else TOLERANCES:
-            with load.embedding_server(args.server, model, f"--device={device}",
-                                       f"--precision={precision}") as (port, _, described):
+            with start.server(args.server, model, f"--device={device}",
+                              f"--precision={precision}") as (port, _, described):
                 print(f"{described}; {precision} precision; medians of {rounds} rounds")
                 contenders: dict[str, Embed] = {OURS: functools.partial(ask, port)}
                 contenders.update(peers(model, device, precision))

@@ -1,6 +1,6 @@
 include $(top_srcdir)/build-aux/common.mk
 
-EXTRA_DIST += $(addprefix scripts/,compare.py demo.py fetch.py load.py mosec_peer.py)
+EXTRA_DIST += $(addprefix scripts/,compare.py demo.py load.py mosec_peer.py)
 
 KERNELS = bert.cu
 include $(top_srcdir)/build-aux/kernels.mk

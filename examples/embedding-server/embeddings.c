@@ -217,7 +217,7 @@ static void list_models(struct request *request)
 {
     const struct model *model = encoder_model(((struct service *)request->loop->state)->encoder);
 
-    if (openai_add_models(request->reply, model->name, model->saved_at))
+    if (api_add_models(request->reply, model->name, model->saved_at))
         request_reply(request, "application/json");
 }
 

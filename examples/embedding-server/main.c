@@ -213,7 +213,7 @@ int main(int argc, char **argv)
                                    .reload = load,
                                    .series = series,
                                    .sample = sample,
-                                   .format_error = openai_error};
+                                   .format_error = api_error};
 
     json_object_seed(0); /* before there are threads */
     return server_main(&app, argc, argv);

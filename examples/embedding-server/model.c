@@ -229,20 +229,16 @@ struct model *model_read(const char *folder, enum layout layout, struct plan *pl
 {
     struct model *model = calloc(1, sizeof(*model));
     char path[PATH_MAX]; /* so that a link that is changed meanwhile mixes no two models */
-    struct stat status;
 
     if (!model) {
         explain(why, "out of memory");
         return NULL;
     }
     model->references = 1;
-    if (!realpath(folder, path) || stat(path, &status) || !S_ISDIR(status.st_mode)) {
-        explain(why, "there is no such folder");
-    } else if (read_settings(model, path, why) && read_header(model, path, layout, plan, why)) {
-        model->name = json_string(strrchr(path, '/') + 1); /* NULL if that is not UTF-8 */
-        model->name = model->name ? model->name : json_string("model");
+    model->name = folder_find(path, folder, why);
+    if (model->name && read_settings(model, path, why) &&
+        read_header(model, path, layout, plan, why))
         return model;
-    }
     free_model(model);
     return NULL;
 }

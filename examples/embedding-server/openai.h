@@ -1,12 +1,8 @@
-/* The JSON of OpenAI's API: the request, the replies and errors. Any thread. */
+/* The JSON of OpenAI's embeddings: the request and the reply. Any thread. */
 #ifndef OPENAI_H
 #define OPENAI_H
 
-#include "why.h"
-
-#include <event2/buffer.h>
-#include <jansson.h>
-#include <stdint.h>
+#include "api.h"
 
 enum { MAX_INPUTS = 2048 };
 
@@ -25,11 +21,5 @@ bool openai_parse(struct question *question, char *body, size_t size, uint32_t d
 bool openai_add_entry(struct evbuffer *out, size_t index, const float *vector, size_t dimensions,
                       bool base64);
 bool openai_add_end(struct evbuffer *out, const json_t *model, uint64_t tokens);
-
-/* The whole reply to GET /v1/models. */
-bool openai_add_models(struct evbuffer *out, const json_t *model, int64_t created);
-
-/* An app.format_error. */
-const char *openai_error(struct evbuffer *body, int http_status, const char *cause);
 
 #endif

@@ -3,6 +3,7 @@
 #include "tuned.h"
 
 #include "bert.h"
+#include "vectors.h"
 
 #include <math.h>
 #include <string.h>
@@ -12,52 +13,16 @@
 #endif
 
 /* GROUP by WIDEST sums fill half of the registers. */
-#if defined(__AVX512F__)
-enum { LANES = 16, GROUP = 8 };
-#elif defined(__AVX2__)
-enum { LANES = 8, GROUP = 4 };
-#elif defined(__aarch64__)
-enum { LANES = 4, GROUP = 8 };
+#if defined(__AVX512F__) || defined(__aarch64__)
+enum { GROUP = 8 };
 #else
-enum { LANES = 4, GROUP = 4 };
+enum { GROUP = 4 };
 #endif
 enum { WIDEST = 2 };
-
-typedef float vec __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
-typedef int32_t ivec __attribute__((vector_size(4 * LANES)));
-
-#define INLINE static inline __attribute__((always_inline))
-#define UNROLLED(i, count) _Pragma("GCC unroll 8") for (uint32_t i = 0; i < (count); i++)
 
 INLINE uint32_t least(uint32_t a, uint32_t b)
 {
     return a < b ? a : b;
-}
-
-INLINE vec splat(float value)
-{
-    return value - (vec){0};
-}
-
-INLINE vec larger(vec a, vec b)
-{
-    ivec first = a > b;
-
-    return (vec)((first & (ivec)a) | (~first & (ivec)b));
-}
-
-/* For x <= 0: 2^n times a Taylor series of what is left. The floor keeps clear of subnormals. */
-INLINE vec exponential(vec x)
-{
-    const float rounder = 0x1.8p23f; /* adding it leaves the nearest integer in the low bits */
-
-    x = larger(splat(-60), x);
-
-    vec shifted = x * 1.44269504f + rounder, n = shifted - rounder;
-    vec r = x - n * 0.693359375f + n * 2.12194440e-4f;
-    vec sum = ((r * (1.f / 720) + 1.f / 120) * r + 1.f / 24) * r + 1.f / 6;
-
-    return (((sum * r + 0.5f) * r + 1) * r + 1) * (vec)((((ivec)shifted + 127) & 255) << 23);
 }
 
 /* out[i] = the sum over j < depth of matrix[i * across + j * down] * in[j], for i < count, where
@@ -152,15 +117,6 @@ static int attend(const struct evgpu_grid *grid, const uint32_t block[3], void *
     }
     return 0;
 }
-
-INLINE float sum_of_lanes(vec sums, float sum)
-{
-    for (int lane = 0; lane < LANES; lane++)
-        sum += sums[lane];
-    return sum;
-}
-
-#define AT(floats, i) (*(vec *)((floats) + (i)))
 
 static void norm_row(float *x, const float *gain, const float *bias, struct shape shape)
 {

@@ -3,7 +3,6 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -15,6 +14,19 @@ static bool join(char path[PATH_MAX], const char *folder, const char *name)
 {
     errno = ENAMETOOLONG;
     return snprintf(path, PATH_MAX, "%s/%s", folder, name) < PATH_MAX;
+}
+
+json_t *folder_find(char path[PATH_MAX], const char *folder, struct why *why)
+{
+    struct stat status;
+
+    explain(why, "there is no such folder");
+    if (!realpath(folder, path) || stat(path, &status) || !S_ISDIR(status.st_mode))
+        return NULL;
+
+    json_t *name = json_string(strrchr(path, '/') + 1); /* NULL if that is not UTF-8 */
+
+    return name ? name : json_string("model");
 }
 
 bool folder_has(const char *folder, const char *name)

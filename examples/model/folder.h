@@ -5,6 +5,7 @@
 #include "why.h"
 
 #include <jansson.h>
+#include <limits.h>
 #include <stdint.h>
 
 /* A JSON file that has been read. Its numbers are all reals. */
@@ -19,6 +20,8 @@ struct expected {
     const char *key, *json;
 };
 
+/* Follows links once, so that all files come from one folder. Returns its name, or NULL. */
+json_t *folder_find(char path[PATH_MAX], const char *folder, struct why *why);
 bool folder_has(const char *folder, const char *name);
 /* A descriptor of a regular file, or -1. */
 int folder_open(const char *folder, const char *name, struct why *why);

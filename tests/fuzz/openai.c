@@ -100,7 +100,7 @@ static int check_request(const uint8_t *input, size_t size)
     } else {
         struct evbuffer *reply = evbuffer_new();
 
-        openai_error(reply, 400, why.text);
+        api_error(reply, 400, why.text);
         json_t *error = take_json(reply);
         CHECK(json_string_length(json_object_get(json_object_get(error, "error"), "message")));
         json_decref(error);

@@ -17,6 +17,7 @@ from pathlib import Path
 
 import fetch
 import load
+import start
 
 ONNX = "onnx/model.onnx"
 PACKAGES = ("mosec", "onnxruntime", "tokenizers<1", "numpy")
@@ -103,12 +104,12 @@ def resident_mib(pid: int) -> float:
 def overload(server: str, model: Path, kind: str, seconds: float) -> bool:
     """In tokens, so that passing over the long texts would not look like a gain."""
     texts, deadline = load.make_texts(model, kind == "mixed"), DEADLINE_MS[kind]
-    with load.embedding_server(server, model, "--device=cpu") as (port, _, _):
+    with start.server(server, model, "--device=cpu") as (port, _, _):
         calm = load.run(port, texts, seconds / 2, connections=32)
     if not calm.rate:
         raise OSError("nothing was answered within a turn; give more --seconds")
-    with load.embedding_server(server, model, "--device=cpu",
-                               f"--deadline-ms={deadline}") as (port, pid, _):
+    with start.server(server, model, "--device=cpu",
+                      f"--deadline-ms={deadline}") as (port, pid, _):
         memory: list[float] = []
         early = threading.Timer(1 + seconds / 4, lambda: memory.append(resident_mib(pid)))
         early.start()
@@ -142,7 +143,7 @@ def main() -> bool:
 
     with contextlib.ExitStack() as stack:
         port, _, device = stack.enter_context(
-            load.embedding_server(args.server, model, "--device=cpu"))
+            start.server(args.server, model, "--device=cpu"))
         ports = {OURS: port}
         for shape in [] if args.no_mosec else SHAPES:
             packages = fetch.packages(args.cache / "mosec", *PACKAGES)

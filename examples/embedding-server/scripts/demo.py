@@ -7,6 +7,7 @@ from pathlib import Path
 
 import fetch
 import load
+import start
 
 SENTENCES = ["How do I reset my password?", "The cat is asleep on the sofa.",
              "Shares fell sharply after the earnings report.",
@@ -46,7 +47,7 @@ def main() -> None:
     if not 0 < args.seconds <= 600:
         parser.error("--seconds takes a number above 0, up to 600")
     model = args.model or fetch.model(args.cache)
-    with load.embedding_server(args.server, model) as (port, _, device):
+    with start.server(args.server, model) as (port, _, device):
         print(device)
         show_likeness(port, args.sentence + (SENTENCES if len(args.sentence) < 2 else []))
         show_rate(port, model, args.seconds)

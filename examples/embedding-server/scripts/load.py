@@ -1,4 +1,4 @@
-"""Starts embedding-server on loopback, and loads a server there from one thread."""
+"""Loads a server on loopback from one thread."""
 
 import contextlib
 import json
@@ -8,30 +8,13 @@ import re
 import select
 import socket
 import statistics
-import subprocess
 import time
 import urllib.request
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
 PATIENCE = 60  # seconds without any reply, after which a load gives up
 MAX_CONNECTIONS = 480
-
-
-@contextlib.contextmanager
-def embedding_server(program: str, model: Path, *options: str) -> Iterator[tuple[int, int, str]]:
-    """Gives its port, its process id, and the line that names its device."""
-    command = [program, f"--model={model}", "--port=0", "--grace-ms=0", *options]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
-        try:
-            assert process.stdout
-            device, address = process.stdout.readline(), process.stdout.readline()
-            if not address:
-                raise OSError("embedding-server did not start")
-            yield int(address.rsplit(":", 1)[1]), process.pid, device.strip()
-        finally:
-            process.terminate()
 
 
 def embed(port: int, texts: str | list[str]) -> list[list[float]]:

@@ -1,5 +1,6 @@
-"""Gets what the demo, the benchmark and the tests need from outside, once, and keeps it."""
+"""Gets what the demos, the benchmarks and the tests need from outside, once, and keeps it."""
 
+import contextlib
 import os
 import shutil
 import subprocess
@@ -11,17 +12,28 @@ MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 FILES = ("config.json", "modules.json", "1_Pooling/config.json", "sentence_bert_config.json",
          "config_sentence_transformers.json", "tokenizer_config.json", "tokenizer.json",
          "model.safetensors")
+CHAT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+CHAT_FILES = ("config.json", "generation_config.json", "tokenizer_config.json", "tokenizer.json",
+              "model.safetensors")
 
 
 def model(cache: Path, more: tuple[str, ...] = ()) -> Path:
+    return from_hub(cache, MODEL, FILES + more)
+
+
+def chat_model(cache: Path) -> Path:
+    return from_hub(cache, CHAT_MODEL, CHAT_FILES)
+
+
+def from_hub(cache: Path, repository: str, files: tuple[str, ...]) -> Path:
     """Returns the model's folder. A file is there whole or not at all. Raises OSError."""
     hub = os.environ.get("HF_ENDPOINT", "https://huggingface.co")
-    folder = cache / MODEL.split("/")[1]
-    for name in FILES + more:
+    folder = cache / repository.split("/")[1]
+    for name in files:
         path = folder / name
         if path.exists():
             continue
-        url = f"{hub}/{MODEL}/resolve/main/{name}"
+        url = f"{hub}/{repository}/resolve/main/{name}"
         print(f"fetching {url}", file=sys.stderr, flush=True)
         path.parent.mkdir(parents=True, exist_ok=True)
         part = path.with_name(f"{path.name}.{os.getpid()}")
@@ -49,5 +61,7 @@ def packages(folder: Path, *names: str) -> Path:
         if pip.returncode:
             shutil.rmtree(part, ignore_errors=True)
             raise OSError(f"pip cannot install {', '.join(names)}: {pip.stderr.strip()[-300:]}")
-        part.rename(folder)
+        with contextlib.suppress(OSError):  # another test may have installed them meanwhile
+            part.rename(folder)
+        shutil.rmtree(part, ignore_errors=True)
     return folder
