@@ -49,6 +49,7 @@ EVGPU_OPTIONAL([LIBUV], [libuv], [libuv1-dev])
 EVGPU_OPTIONAL([STARPU], [starpu-1.4, starpu-1.3], [libstarpu-dev])
 EVGPU_OPTIONAL([JANSSON], [jansson], [libjansson-dev])
 EVGPU_OPTIONAL([UTF8PROC], [libutf8proc], [libutf8proc-dev])
+EVGPU_OPTIONAL([PCRE2], [libpcre2-8], [libpcre2-dev])
 EVGPU_OPTIONAL([CRITERION], [criterion], [libcriterion-dev])
 EVGPU_LIBFUZZER
 
@@ -65,6 +66,9 @@ AM_CONDITIONAL([HAVE_BENCH], [test "$have_LIBEVENT_HTTP$have_JANSSON" = yesyes])
 AS_IF([test "$have_LIBEVENT_HTTP$have_JANSSON$have_UTF8PROC$have_dnnl" = yesyesyesyes],
     [have_embedding=yes], [have_embedding="no (needs Jansson, utf8proc and oneDNN)"])
 AM_CONDITIONAL([HAVE_EMBEDDING_SERVER], [test "$have_embedding" = yes])
+AS_IF([test "$have_LIBEVENT_HTTP$have_JANSSON$have_PCRE2$have_dnnl" = yesyesyesyes],
+    [have_chat=yes], [have_chat="no (needs Jansson, PCRE2 and oneDNN)"])
+AM_CONDITIONAL([HAVE_CHAT_SERVER], [test "$have_chat" = yes])
 AM_CONDITIONAL([X86_64], [test "$host_cpu" = x86_64])
 
 AC_ARG_VAR([PYTHON], [Python 3, for evgpu-compile, the tests and the asyncio example])
@@ -102,6 +106,7 @@ AC_CONFIG_FILES([
     bench/emulator/Makefile
     bench/kit/Makefile
     examples/Makefile
+    examples/chat-server/Makefile
     examples/cublas/Makefile
     examples/cxx/Makefile
     examples/embedding-server/Makefile
@@ -114,6 +119,7 @@ AC_CONFIG_FILES([
     tests/Makefile
     tests/abi/Makefile
     tests/bench/Makefile
+    tests/chat/Makefile
     tests/compile/Makefile
     tests/cuda/Makefile
     tests/cxx/Makefile
@@ -148,6 +154,7 @@ evgpu $PACKAGE_VERSION, to be installed under $prefix
   evgpu-compile     $have_compile
   thumbnail-server  $have_server
   embedding-server  $have_embedding
+  chat-server       $have_chat
   cuBLAS            $have_cublas
   oneDNN            $have_dnnl
   C++ example       $have_cxx20

@@ -9,10 +9,11 @@ packages_for() {
     demo) echo libjpeg-dev libexif-dev liblcms2-dev python3 python3-pil ;;
     bench) echo libjansson-dev libuv1-dev libstarpu-dev wrk pocl-opencl-icd ;;
     embed) echo libjansson-dev libutf8proc-dev libdnnl-dev ca-certificates ;;
+    chat) echo libjansson-dev libpcre2-dev libdnnl-dev ca-certificates ;;
     pip) echo python3-pip ;;
     abi) echo abigail-tools python3 ;;
     test) echo libcriterion-dev libjansson-dev libutf8proc-dev python3-numpy openssl curl \
-        libasio-dev python3-tap libdnnl-dev ;;
+        libasio-dev python3-tap libdnnl-dev libpcre2-dev ;;
     all) echo nginx-light spin git cmake clang libclang-rt-dev abigail-tools python3-pip \
         man-db mandoc ;;
     lint) echo clang-14 clang-format-14 clang-tidy-14 shellcheck flake8 mypy ;;

@@ -1,3 +1,4 @@
-SUBDIRS = hello pipeline loops cxx cublas server model thumbnail-server embedding-server
+SUBDIRS = hello pipeline loops cxx cublas server model thumbnail-server embedding-server \
+	chat-server
 
 EXTRA_DIST = common/size.h

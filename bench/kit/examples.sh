@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# examples.sh hello | pipeline BYTES | thumbnail-server | embedding-server
+# examples.sh hello | pipeline BYTES | thumbnail-server | embedding-server | chat-server
 # The kit's checks of the examples that do not check themselves, on $EVGPU_DEVICE.
 set -euo pipefail
 export LC_ALL=C # for awk's decimal point
@@ -82,6 +82,26 @@ check_embedding_server() {
                         round, NR, worst, unpaired
                     exit unpaired || worst > 1e-4
                 }'
+    done
+    stop_server
+}
+
+# The streams share steps and run short of pages. The second round runs graphs that were captured.
+check_chat_server() {
+    local data=$kit/data/chat round number clients
+    start_server "$EVGPU_DEVICE" --model "$data/model" --batch-tokens 24 --cache 300K
+    for round in 1 2; do
+        clients=()
+        for number in 0 1 2 3; do
+            post /v1/chat/completions "$data/request-$number.json" >"$work/$number" &
+            clients+=($!)
+        done
+        for number in 0 1 2 3; do
+            wait "${clients[number]}"
+            sed -n 's/.*"content":"\([^"]*\)".*/\1/p' "$work/$number" | tr -d '\n' |
+                cmp - "$data/expected-$number.txt"
+        done
+        echo "round $round: four streams at once have the reference's text"
     done
     stop_server
 }

@@ -59,6 +59,7 @@ needs_cublas() {
 part_examples() {
     on='' portable_examples
     needs_cublas "example embedding-server" && on='' example embedding-server 90
+    needs_cublas "example chat-server" && on='' example chat-server 90
     program "kernel shapes" 60 shapes
     program "example epoll" 30 epoll
     if [[ -e $kit/bin/libuv ]]; then
@@ -162,6 +163,8 @@ part_sanitizer() {
         sanitize $tool "kernel shapes" "${with_libraries[@]}" "$kit/bin/shapes"
         needs_cublas "$tool on embedding-server" &&
             sanitize $tool embedding-server "$kit/examples.sh" embedding-server
+        needs_cublas "$tool on chat-server" &&
+            sanitize $tool chat-server "$kit/examples.sh" chat-server
     done
     sanitize memcheck hello "$kit/examples.sh" hello
     sanitize memcheck pipeline "$kit/examples.sh" pipeline 1000003

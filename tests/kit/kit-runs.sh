@@ -13,7 +13,7 @@ skip() {
 [[ -x $top_builddir/bench/kit/probe ]] || skip "needs the CUDA toolkit"
 [[ -z $SANITIZER ]] || skip "the kit is packed from a plain build"
 for program in tests/{cuda/cuda-tests,model/model,compile/edges} bench/evgpu-bench \
-    examples/{thumbnail-server/thumbnail,embedding-server/embedding}-server; do
+    examples/{thumbnail-server/thumbnail,embedding-server/embedding,chat-server/chat}-server; do
     [[ -x $top_builddir/$program ]] || skip "needs $program"
 done
 grep -q '^#define HAVE_CUBLAS' "$top_builddir/config.h" || skip "needs cuBLAS"
@@ -91,6 +91,7 @@ reported '^- Persistence mode: asked for .*persistence_mode of 0000:E0'
 reported '^- example thumbnail-server: passed'
 reported '^- example pipeline: passed'
 reported '^- example embedding-server: passed'
+reported '^- example chat-server: passed'
 reported '^- speed of embedding-server: passed'
 reported '^device cuda.*; half precision'
 reported '^- kernel shapes: passed'
@@ -132,13 +133,16 @@ awk 'NR == 300 { $1 += 0.00012 } 1' data/embedding/expected.txt >off
 mv off data/embedding/expected.txt
 "${bare[@]}" "KIT_LIBRARIES=$PWD/lib" EVGPU_DEVICE=cpu ./examples.sh embedding-server >said && exit 1
 grep 'at most 0.0001[12]' said
+sed -i 's/.$/?/' data/chat/expected-2.txt
+"${bare[@]}" "KIT_LIBRARIES=$PWD/lib" EVGPU_DEVICE=cpu ./examples.sh chat-server >said && exit 1
+grep 'expected-2.txt differ: .* 40,' said
 
 run_kit 0 REFUSE=1 -- sanitizer
 reported '^- compute-sanitizer: skipped .*Device not supported'
 
 broken=EVGPU_STANDIN=fail_on=cuMemcpyDtoHAsync,fail_at=1,fail_for_good=1
 run_kit 1 "$broken" -- examples sanitizer
-for name in 'example '{hello,epoll,pipeline,{thumbnail,embedding}-server} 'memcheck on hello'; do
+for name in 'example '{hello,epoll,pipeline,{thumbnail,embedding,chat}-server} 'memcheck on hello'; do
     reported "^- $name: FAILED \(exit status"
     opens_with "^- Failed: $name \(exit status"
 done
