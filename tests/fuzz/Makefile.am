@@ -26,8 +26,13 @@ TARGET_LIBS += $(UTF8PROC_LIBS) $(LIBEVENT_LIBS) -lm
 AM_CPPFLAGS += -DFUZZ_EMBEDDING -I$(top_srcdir)/examples -I$(top_srcdir)/examples/model \
 	$(UTF8PROC_CFLAGS)
 MODEL_LIBRARY = $(addprefix $(top_builddir)/examples/,embedding-server/libbert.la model/libmodel.la)
-MODEL_PARSERS = $(patsubst %,$(top_srcdir)/examples/model/%.c,folder plan safetensors) \
+MODEL_PARSERS = $(patsubst %,$(top_srcdir)/examples/model/%.c,api folder plan safetensors) \
 	$(patsubst %,$(top_srcdir)/examples/embedding-server/%.c,layout model openai tokenizer vocabulary)
+if HAVE_CHAT_SERVER
+TARGET_FILES += chat.c
+TARGET_LIBS += $(PCRE2_LIBS)
+AM_CPPFLAGS += -DFUZZ_CHAT $(PCRE2_CFLAGS)
+endif
 endif
 PARSERS = backend/cuda/image.c backend/registry.c base/machine.c base/trace.c
 

@@ -34,6 +34,14 @@ static const struct target *target_at(size_t index)
                                                    &safetensors_target,
                                                    &tokens_target,
 #endif
+#ifdef FUZZ_CHAT
+                                                   &question_target,
+                                                   &vocabulary_target,
+                                                   &bpe_target,
+                                                   &answer_target,
+                                                   &template_target,
+                                                   &config_target,
+#endif
                                                    NULL};
 
     return targets[index];

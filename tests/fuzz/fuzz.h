@@ -31,6 +31,8 @@ struct target {
 extern const struct target image_target, device_name_target, quota_target, json_target, form_target,
     profile_target, request_target, reply_target, folder_target, safetensors_target, tokens_target,
     framing_target;
+extern const struct target question_target, vocabulary_target, bpe_target, answer_target,
+    template_target, config_target;
 
 /* Room for size bytes that ends at an unmapped page, so that an overrun crashes in any build.
  * There are two such places; each call reuses the one that it names. */
