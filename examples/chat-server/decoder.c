@@ -82,6 +82,8 @@ static float chance_at(uint64_t seed, uint32_t position)
 static void write_step(struct step *step, struct flight *flight, struct sequence *const *all,
                        size_t count)
 {
+    struct row *rows = STEP_ROWS(step);
+    struct sample *samples = STEP_SAMPLES(step);
     uint32_t row = 0, first_page = 0;
 
     for (size_t i = 0; i < count; i++) {
@@ -91,10 +93,10 @@ static void write_step(struct step *step, struct flight *flight, struct sequence
         if (!sequence->rows)
             continue;
         for (; position < end; position++)
-            STEP_ROWS(step)
-        [row++] = (struct row){position < sequence->tokens.count ? sequence->tokens.ids[position]
-                                                                 : PENDING + sequence->pending,
-                               position, first_page};
+            rows[row++] =
+                (struct row){position < sequence->tokens.count ? sequence->tokens.ids[position]
+                                                               : PENDING + sequence->pending,
+                             position, first_page};
         memcpy(STEP_PAGES(step) + first_page, sequence->holding.pages,
                sequence->holding.page_count * sizeof(uint32_t));
         first_page += sequence->holding.page_count;
@@ -103,9 +105,8 @@ static void write_step(struct step *step, struct flight *flight, struct sequence
         sequence->length++;
         sequence->pending = flight->count++;
         flight->takers[sequence->pending] = sequence;
-        STEP_SAMPLES(step)
-        [sequence->pending] = (struct sample){row - 1, sequence->temperature, sequence->top_p,
-                                              chance_at(sequence->seed, end)};
+        samples[sequence->pending] = (struct sample){
+            row - 1, sequence->temperature, sequence->top_p, chance_at(sequence->seed, end)};
     }
 }
 

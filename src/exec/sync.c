@@ -33,7 +33,7 @@ static void execute(struct timeline *timeline, struct task *task)
 {
     struct point_data *data = point_data(timeline, task->point);
 
-    for (uint8_t i = 0; i < task->wait_count; i++)
+    for (uint32_t i = 0; i < task->wait_count; i++)
         await(timeline->submitter, &data->waits[i]);
     if (task->sampled)
         data->ran.start = clock_now();

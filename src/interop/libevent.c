@@ -53,11 +53,9 @@ static void on_state(int state, void *arg)
 
     if (state == EVGPU_STATE_CLOSED)
         attachment->gpu = NULL;
-    if (in_child)
-        let_loop_end(attachment);
-    else if (state == EVGPU_STATE_BUSY)
+    if (state == EVGPU_STATE_BUSY && !in_child)
         keep_loop_alive(attachment);
-    else if (state == EVGPU_STATE_IDLE || attachment->dispatching)
+    else if (in_child || state == EVGPU_STATE_IDLE || attachment->dispatching)
         let_loop_end(attachment);
     else
         destroy(attachment);

@@ -43,7 +43,7 @@ static inline int step_leave_stream(struct step *step)
 
     stream->backlog -= task_expected(task);
     stream->entries -= entries_in_flight(step);
-    for (uint8_t i = 0; i < task->wait_count; i++)
+    for (uint32_t i = 0; i < task->wait_count; i++)
         stream_unref(point_data(stream->timeline, task->point)->waits[i].owner);
     return step->type->alight ? step->type->alight(step) : 0;
 }

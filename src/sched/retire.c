@@ -93,7 +93,7 @@ static void learn(const struct step *step, const struct point_data *data)
     struct evgpu_stream *stream = step->stream;
     struct interval ran = data->ran;
 
-    for (uint8_t i = 0; i < task->wait_count; i++) {
+    for (uint32_t i = 0; i < task->wait_count; i++) {
         const struct evgpu_stream *other = data->waits[i].owner;
         uint64_t point = data->waits[i].point;
         bool on_record = other->handed - point <= other->timeline->mask;
@@ -147,7 +147,7 @@ static inline bool retire_predecessors(const struct step *step, int *units)
 {
     const struct wait *waits = point_data(step->stream->timeline, step->task.point)->waits;
 
-    for (uint8_t i = 0; i < step->task.wait_count; i++)
+    for (uint32_t i = 0; i < step->task.wait_count; i++)
         if (!retire_other(waits[i].owner, waits[i].point, units))
             return false;
     for (struct step *earlier; (earlier = chain_of(step)->oldest) != step;)

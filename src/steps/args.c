@@ -12,8 +12,10 @@
 static inline int range_mistake(const struct evgpu_chain *chain, const struct evgpu_buf *buf,
                                 size_t offset, size_t size, bool writes, struct why *why)
 {
-    if (!buf)
-        return evg_fail(why, EVGPU_EINVAL, "has a NULL buffer");
+    if (!buf) {
+        evg_fail(why, EVGPU_EINVAL, "has a NULL buffer");
+        return EVGPU_EINVAL;
+    }
     if (buf->dev->gpu != chain->dev->gpu)
         return evg_fail(why, EVGPU_EINVAL, "is a buffer of another handle");
     if (offset > buf->size)

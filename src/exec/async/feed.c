@@ -10,7 +10,7 @@ bool evg_can_issue(const struct timeline *timeline, const struct task *task)
 {
     const struct wait *waits = point_data(timeline, task->point)->waits;
 
-    for (uint8_t i = 0; i < task->wait_count; i++)
+    for (uint32_t i = 0; i < task->wait_count; i++)
         if (atomic_load(&waits[i].timeline->marked) < waits[i].point)
             return false;
     return true;
@@ -128,7 +128,7 @@ void evg_issue(struct timeline *timeline, struct task *task)
     bool needs_marker = task->awaited || engine->dev->marks_every_command;
 
     pthread_mutex_lock(&timeline->feeding);
-    for (uint8_t i = 0; i < task->wait_count; i++)
+    for (uint32_t i = 0; i < task->wait_count; i++)
         join(timeline, &point_data(timeline, point)->waits[i]);
 
     struct marker *start = mark_start(timeline, task->timed);
