@@ -487,7 +487,7 @@ TEST(flows, a_download_behind_its_kernel_lines_up_behind_those_that_wait_as_flow
     struct evgpu_buf *first = host_buf(80 * MIB), *second = host_buf(MIB);
     struct gate *gate = gate_new();
 
-    run(step_copy(step_copy(chain_new(), first, big), second, x));
+    run(step_copy(step_copy(step_empty(chain_new()), first, big), second, x));
     standin()->set("pause=download");
     submit(step_copy(chain_new(), first, big));
 
