@@ -489,7 +489,12 @@ enum {
     EVGPU_CHAIN_BEFORE_ALL = 1 << 21 /* every later chain starts when this one's have */
 };
 
-/* Makes the chain a barrier. Replaces the flags that it had. */
+/* As MSG_MORE: more chains follow at once. The device may not hear of this one until one without
+ * the flag is submitted, or the next dispatch, so a burst costs one wake-up and not one each.
+ * Inside a callback that is so anyway. */
+enum { EVGPU_CHAIN_MORE = 1 << 22 };
+
+/* Makes the chain a barrier, or one of a burst. Replaces the flags that it had. */
 void evgpu_chain_set_flags(struct evgpu_chain *chain, unsigned flags);
 
 /* Where steps that are ready compete for a stream or a worker, the most urgent chain goes first,

@@ -5,7 +5,7 @@
 #include <string.h>
 
 #define STEP_KINDS (EVGPU_STEP_UPLOAD | EVGPU_STEP_COMPUTE | EVGPU_STEP_DOWNLOAD)
-#define CHAIN_FLAGS (EVGPU_CHAIN_AFTER_ALL | EVGPU_CHAIN_BEFORE_ALL)
+#define CHAIN_FLAGS (EVGPU_CHAIN_AFTER_ALL | EVGPU_CHAIN_BEFORE_ALL | EVGPU_CHAIN_MORE)
 
 struct evgpu_chain *evgpu_chain_new(struct evgpu_device *dev)
 {
@@ -89,6 +89,7 @@ void evgpu_chain_set_flags(struct evgpu_chain *chain, unsigned flags)
         evg_misuse(chain, EVGPU_EINVAL, "set_flags", "unknown flags; use EVGPU_CHAIN_*");
     chain->after_all = flags & EVGPU_CHAIN_AFTER_ALL;
     chain->before_all = flags & EVGPU_CHAIN_BEFORE_ALL;
+    chain->more = flags & EVGPU_CHAIN_MORE;
 }
 
 void evgpu_chain_set_priority(struct evgpu_chain *chain, int priority)

@@ -72,7 +72,7 @@ struct evgpu_chain {
     struct overflow_block *overflow;
     struct extras *extras;
     uint32_t step_count;
-    bool after_all : 1, before_all : 1;
+    bool after_all : 1, before_all : 1, more : 1;
     bool has_uses : 1;
     bool explained : 1;  /* the newest overflow block holds a sentence on its mistake or failure */
     bool wants_room : 1; /* it last parked on a predecessor only because that stream was full */

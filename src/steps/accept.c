@@ -131,7 +131,9 @@ evgpu_id evg_chain_accept(struct evgpu_chain *chain, evgpu_cb done, void *arg)
     if (!chain->barred)
         evg_chain_advance(chain, INT_MAX);
     chain->arriving = false;
-    if (!gpu->loop.dispatching)
+    if (UNLIKELY(chain->more))
+        loop_wake(&gpu->loop);
+    else if (!gpu->loop.dispatching)
         evg_flush(gpu);
     return id;
 }

@@ -2,6 +2,8 @@
  * nothing, and few calls for a chain. */
 #include "raw.h"
 
+#include <poll.h>
+
 static uint64_t waits(void)
 {
     return driver_count("cuStreamWaitEvent");
@@ -252,6 +254,34 @@ STANDIN_TEST(costs, a_small_request_takes_one_event)
 
     EVENTUALLY(request(host, NULL), 1);
     cr_assert_eq(waits(), 0);
+}
+
+/* No chain without the flag follows, so it is the dispatch that has to hand them over. */
+STANDIN_TEST(costs, a_burst_of_chains_is_held_back_until_the_next_dispatch)
+{
+    struct evgpu_buf *x = device_words(KIB, 0);
+
+    drain();
+    for (int i = 0; i < 8; i++) {
+        struct evgpu_chain *chain = chain_on(0);
+
+        evgpu_chain_set_flags(chain, EVGPU_CHAIN_MORE);
+        submit(step_add(chain, x, x, 1, NULL));
+    }
+    cr_assert_eq(poll(&(struct pollfd){.fd = evgpu_fd(gpu), .events = POLLIN}, 1, 0), 1);
+    cr_assert_eq(driver_count("cuLaunchKernel"), 0);
+    drain();
+    holds(x, 8);
+}
+
+STANDIN_TEST(costs, a_chain_without_the_flag_takes_the_burst_along)
+{
+    struct evgpu_chain *chain = chain_on(0);
+
+    evgpu_chain_set_flags(chain, EVGPU_CHAIN_MORE);
+    submit(step_empty(chain));
+    submit(step_empty(chain_on(1)));
+    WAIT_UNTIL(driver_count("kernels_run") == 2);
 }
 
 STANDIN_TEST(costs, three_hundred_quick_launches_take_a_few_events_and_run_without_the_loop)
