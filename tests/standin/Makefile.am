@@ -13,7 +13,7 @@ LINK_DRIVER = $(CC) $(CFLAGS) $(LDFLAGS) -shared -o $@ -Wl,-soname,libcuda.so.1,
 
 lib_libcuda_so_1_SOURCES = attributes.c calls.c calls.h capture.c context.c copy.c copy_list.c driver.h \
 	event.c graph.c image.c \
-	launch.c memory.c module.c names.c options.c order.c queue.c standin.h stream.c twin.h \
+	launch.c lookup.c memory.c module.c names.c options.c order.c queue.c standin.h stream.c twin.h \
 	twins.c variables.c workers.c
 lib_libcuda_so_1_SOURCES += library.c library.h
 lib_libcuda_so_1_LINK = $(LINK_DRIVER) -Wl,--version-script=$(srcdir)/libcuda.map

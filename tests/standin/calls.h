@@ -19,6 +19,7 @@ enum {
     X(cuGetErrorString, EARLY)                             \
     X(cuDeviceGet, 0)                                      \
     X(cuDeviceGetCount, 0)                                 \
+    X(cuDeviceGetUuid, 0)                                  \
     X(cuDeviceGetName, 0)                                  \
     X(cuDeviceGetAttribute, 0)                             \
     X(cuDeviceGetPCIBusId, 0)                              \
