@@ -1,7 +1,7 @@
 ACLOCAL_AMFLAGS = -I m4
 SUBDIRS = src man
 if HAVE_COMPILE
-SUBDIRS += examples bench tests
+SUBDIRS += bindings/python examples bench tests
 else
 check-local:
 	@echo 'The tests need python3 and g++: see the summary of configure.' >&2; exit 1

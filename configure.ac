@@ -71,7 +71,7 @@ AS_IF([test "$have_LIBEVENT_HTTP$have_JANSSON$have_PCRE2$have_dnnl" = yesyesyesy
 AM_CONDITIONAL([HAVE_CHAT_SERVER], [test "$have_chat" = yes])
 AM_CONDITIONAL([X86_64], [test "$host_cpu" = x86_64])
 
-AC_ARG_VAR([PYTHON], [Python 3, for evgpu-compile, the tests and the asyncio example])
+AC_ARG_VAR([PYTHON], [Python 3, for evgpu-compile, the tests and the Python package])
 dnl The system's comes first, because that is the one that the system's packages extend.
 AC_PATH_PROG([PYTHON], [python3], [], [/usr/bin$PATH_SEPARATOR$PATH])
 AM_CONDITIONAL([HAVE_PYTHON], [test -n "$PYTHON"])
@@ -79,6 +79,7 @@ AM_CONDITIONAL([HAVE_PYTHON_PIL], [test -n "$PYTHON" && "$PYTHON" -c 'import PIL
 have_tappy="no (needs python3-tap), so a file of Python tests counts as one"
 "$PYTHON" -c 'import tap.runner' 2>/dev/null && have_tappy=yes
 AM_CONDITIONAL([HAVE_TAPPY], [test "$have_tappy" = yes])
+EVGPU_PYTHON_PACKAGE
 
 dnl All but the library has kernels, which evgpu-compile builds with the C compiler's C++ side.
 have_compile="no (needs python3 and g++), so only the library is built"
@@ -105,6 +106,8 @@ AC_CONFIG_FILES([
     bench/Makefile
     bench/emulator/Makefile
     bench/kit/Makefile
+    bench/python/Makefile
+    bindings/python/Makefile
     examples/Makefile
     examples/chat-server/Makefile
     examples/cublas/Makefile
@@ -133,6 +136,7 @@ AC_CONFIG_FILES([
     tests/model/Makefile
     tests/mutants/Makefile
     tests/opencl/Makefile
+    tests/python/Makefile
     tests/sanitizers/Makefile
     tests/server/Makefile
     tests/spin/Makefile
@@ -152,6 +156,7 @@ evgpu $PACKAGE_VERSION, to be installed under $prefix
   NVTX ranges       $have_nvtx
 
   evgpu-compile     $have_compile
+  Python package    $have_package
   thumbnail-server  $have_server
   embedding-server  $have_embedding
   chat-server       $have_chat

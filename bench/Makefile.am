@@ -1,5 +1,5 @@
 include $(top_srcdir)/build-aux/common.mk
-SUBDIRS = . emulator kit
+SUBDIRS = . emulator kit python
 
 KERNELS = kernels.cu
 kernels_KERNEL_FLAGS = --opencl-shared --cpu=bench_empty=cpu_empty --cpu=bench_count=cpu_count \

@@ -13,9 +13,9 @@ packages_for() {
     pip) echo python3-pip ;;
     abi) echo abigail-tools python3 ;;
     test) echo libcriterion-dev libjansson-dev libutf8proc-dev python3-numpy openssl curl \
-        libasio-dev python3-tap libdnnl-dev libpcre2-dev ;;
+        libasio-dev python3-tap libdnnl-dev libpcre2-dev python3-dev ;;
     all) echo nginx-light spin git cmake clang libclang-rt-dev abigail-tools python3-pip \
-        man-db mandoc ;;
+        man-db mandoc python3-venv python3-uvloop ;;
     lint) echo clang-14 clang-format-14 clang-tidy-14 shellcheck flake8 mypy ;;
     coverage) echo gcovr ;;
     torture) echo g++-aarch64-linux-gnu qemu-user valgrind ;;

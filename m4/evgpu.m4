@@ -215,3 +215,16 @@ AC_DEFUN([EVGPU_JEMALLOC], [
     AC_SUBST([JEMALLOC_LIBS])
     AM_CONDITIONAL([HAVE_JEMALLOC], [test -n "$JEMALLOC_LIBS"])
 ])
+
+dnl Whether to build the Python package for the tests and the GPU kit. pip does not use this.
+AC_DEFUN([EVGPU_PYTHON_PACKAGE], [
+    have_package="no (needs python3-dev, 3.11 or later)" PYTHON_CPPFLAGS=
+    AS_IF([test -n "$PYTHON" && "$PYTHON" -c 'import sys; sys.exit(sys.version_info < (3, 11))'], [
+        python_headers=$("$PYTHON" -c 'import sysconfig; print(sysconfig.get_path("include"))')
+        AS_IF([test "$enable_shared" != yes], [have_package="no (--disable-shared)"],
+            [test -f "$python_headers/Python.h"],
+            [have_package=yes PYTHON_CPPFLAGS="-isystem $python_headers"])
+    ])
+    AC_SUBST([PYTHON_CPPFLAGS])
+    AM_CONDITIONAL([HAVE_PYTHON_PACKAGE], [test "$have_package" = yes])
+])

@@ -1,7 +1,7 @@
 include $(top_srcdir)/build-aux/common.mk
 
 EXTRA_DIST += pack run-kit checks.sh essentials.sh essentials.txt examples.sh host.sh opening.sh \
-	parts.sh embedding_speed.py
+	parts.sh embedding_speed.py frameworks.py
 
 if HAVE_CUDA
 TESTS_DIR = $(top_builddir)/tests

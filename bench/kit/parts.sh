@@ -8,7 +8,8 @@ list_parts() {
     tests=$(not_essential <"$kit/data/tests" | wc -l)
     printf '%s\n' essentials examples probes
     seq -f suite-%g $(((tests + TESTS_IN_A_PART - 1) / TESTS_IN_A_PART))
-    printf '%s\n' model bench-{engine,basics,load,transfers,batching} embedding sanitizer opencl faults
+    printf '%s\n' model python bench-{engine,basics,load,transfers,batching} embedding sanitizer \
+        opencl faults
 }
 
 # Passes lines on; in a quick run, the first two and then one in so many.
@@ -142,6 +143,28 @@ part_opencl() {
     on=" on OpenCL" portable_examples
     model 6000 --seed 1 opencl
     model 4000 --seed 1000 opencl cuda
+}
+
+# With the host's own python3, and whatever that has. The kit's libraries would hide some of PyTorch's.
+part_python() {
+    local python=(env "LD_LIBRARY_PATH=${stand_in:+$kit/stand-in:}$kit/python/lib:${LD_LIBRARY_PATH:-/nowhere}"
+        "PYTHONPATH=$kit/python${PYTHONPATH:+:$PYTHONPATH}" python3 -B)
+    local name said
+    [[ -d $kit/python ]] || { skip Python "packed without the package" && return; }
+    python3 -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null ||
+        { skip Python "the host has no python3 of 3.11 or later" && return; }
+    check "Python" 60 "${python[@]}" "$kit/python/frameworks.py" plain "$kit/python/bench.so" || return
+    for name in torch cupy; do
+        if said=$(timeout -k 2 60 "${python[@]}" "$kit/python/frameworks.py" --probe $name 2>&1); then
+            check "Python with $name" 120 "${python[@]}" "$kit/python/frameworks.py" $name \
+                "$kit/python/bench.so"
+        else
+            skip "Python with $name" "${said##*$'\n'}"
+        fi
+    done
+    python3 -c 'import numpy' 2>/dev/null || { skip "benchmarks of Python" "no numpy" && return; }
+    check "benchmarks of Python" 120 "${python[@]}" "$kit/python/bench.py" \
+        --kernels "$kit/python/bench.so" ${quick:+--rounds 1 --seconds 0.02}
 }
 
 # sanitize TOOL NAME COMMAND ...

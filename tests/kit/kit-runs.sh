@@ -137,6 +137,15 @@ sed -i 's/.$/?/' data/chat/expected-2.txt
 "${bare[@]}" "KIT_LIBRARIES=$PWD/lib" EVGPU_DEVICE=cpu ./examples.sh chat-server >said && exit 1
 grep 'expected-2.txt differ: .* 40,' said
 
+if [[ -d python ]]; then
+    run_kit '[03]' -- python
+    reported '^- Python: passed'
+    reported '^- Python with cupy: skipped \((No module named|cupy sees no GPU)'
+    reported '^- benchmarks of Python: (passed|short)'
+    run_kit 1 EVGPU_STANDIN=fail_on=cuLaunchKernel,fail_at=1 -- python
+    reported '^- Python: FAILED'
+fi
+
 run_kit 0 REFUSE=1 -- sanitizer
 reported '^- compute-sanitizer: skipped .*Device not supported'
 

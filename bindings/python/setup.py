@@ -1,0 +1,83 @@
+"""Builds the extension with the library's own sources in it, and packs evgpu-compile beside it."""
+
+import importlib.metadata
+import re
+import shutil
+from pathlib import Path
+
+from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
+from setuptools.command.build_py import build_py
+from setuptools.command.sdist import sdist
+
+HERE = Path(__file__).resolve().parent
+# An sdist has a copy of what it needs from the checkout.
+ROOT = HERE / "library" if (HERE / "library").is_dir() else HERE.parent.parent
+HEADER = ROOT / "include/evgpu/evgpu.h"
+VERSION = ".".join(re.findall(r"#define EVGPU_VERSION_\w+ (\d+)", HEADER.read_text()))
+
+
+def is_source(path: Path) -> bool:
+    return path.suffix in (".c", ".h", ".hpp", ".py") or path.name == "evgpu-compile"
+
+
+def copy_sources(folder: Path, target: Path) -> None:
+    for path in filter(is_source, folder.rglob("*")):
+        copy = target / path.relative_to(folder)
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(path, copy)
+
+
+def is_needed(source: Path) -> bool:
+    """All of the library but OpenCL and what needs libevent."""
+    if source.parent.name == "opencl":
+        return source.name == "absent.c"
+    return source.name != "absent.c" and b"#include <event2/" not in source.read_bytes()
+
+
+def headers_of(package: str) -> str:
+    paths = (Path(each.locate()) for each in importlib.metadata.files(package) or ())
+    return next(str(folder) for path in paths for folder in path.parents if folder.name == "include"
+                and path.suffix == ".h")
+
+
+class BuildExtension(build_ext):  # type: ignore[misc]
+    def build_extension(self, extension: Extension) -> None:
+        config = Path(self.build_temp, "config.h")
+        config.parent.mkdir(parents=True, exist_ok=True)
+        config.write_text(f'#define PACKAGE_VERSION "{VERSION}"\n#define HAVE_NVTX 1\n')
+        extension.sources += map(str, filter(is_needed, sorted((ROOT / "src").rglob("*.c"))))
+        extension.depends = [str(config)]  # so it is never taken to be up to date
+        extension.include_dirs = [self.build_temp, str(ROOT / "include"), str(ROOT / "src"),
+                                  headers_of("nvidia-cuda-runtime"), headers_of("nvidia-nvtx")]
+        super().build_extension(extension)
+
+
+class BuildPython(build_py):  # type: ignore[misc]
+    def run(self) -> None:
+        super().run()
+        tool = Path(self.build_lib, "evgpu/_compile")
+        copy_sources(ROOT / "src/compile", tool)
+        copy_sources(ROOT / "include", tool / "include")
+
+
+class SourceDistribution(sdist):  # type: ignore[misc]
+    def make_release_tree(self, base_dir: str, files: list[str]) -> None:
+        super().make_release_tree(base_dir, files)
+        for folder in "src", "include":
+            copy_sources(ROOT / folder, Path(base_dir, "library", folder))
+
+
+setup(
+    version=VERSION,
+    ext_modules=[Extension(
+        "evgpu._core", sorted(f"core/{each.name}" for each in (HERE / "core").glob("*.c")),
+        define_macros=[("_GNU_SOURCE", "1")],
+        extra_compile_args=["-std=gnu11", "-pthread", "-fvisibility=hidden", "-g0"],
+        # nodelete: a thread that a lost device's driver never woke may still return into this code.
+        extra_link_args=["-pthread", "-Wl,-z,nodelete,--version-script=core/exports.map"],
+        libraries=["dl", "m"],
+        py_limited_api=True)],
+    cmdclass={"build_ext": BuildExtension, "build_py": BuildPython, "sdist": SourceDistribution},
+    options={"bdist_wheel": {"py_limited_api": "cp311"}},
+)
