@@ -22,6 +22,7 @@ struct device_streams {
     uint64_t bytes[2];
     uint32_t big_copies[2];
     struct evgpu_stream *urgent;
+    uint32_t slow_calls;       /* steps in flight, on any stream, that step_calls_slowly() */
     uint64_t overloaded_until; /* owned by sched/overload.c; 0 if it is not */
     struct op rescue;          /* owned by sched/rescue.c */
     uint32_t callers_count;

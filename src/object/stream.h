@@ -19,7 +19,7 @@ struct evgpu_stream {
     /* The steps since its last awaited one, and how long they should take. */
     uint64_t unawaited, unawaited_time;
     uint64_t slow;        /* its last point that waits for another stream, or is not quick */
-    uint64_t held_until;  /* its last point that may keep the library thread for long */
+    uint64_t last_call;   /* its last point that needs the library thread */
     uint64_t independent; /* its last point that does not need the one just before it */
     uint32_t flows;       /* that have its channel */
     bool general;         /* see struct device_streams */
@@ -75,9 +75,11 @@ static inline uint64_t stream_load(const struct evgpu_stream *stream)
     return stream->handed - stream->retired;
 }
 
-static inline bool stream_is_held(const struct evgpu_stream *stream)
+/* Whether it has a function that has yet to return, and so cannot take a new step at once. */
+static inline bool stream_awaits_call(const struct evgpu_stream *stream)
 {
-    return UNLIKELY(stream->held_until > stream->retired);
+    return UNLIKELY(stream->last_call > stream->retired) &&
+           stream->last_call > atomic_load(&stream->timeline->issued);
 }
 
 /* Whether its steps and entries are below their limits, each divided by 2 to the power of shift. */

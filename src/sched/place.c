@@ -6,11 +6,25 @@
 #define FLOW_TIME STREAM_TIME /* what a flow, or a slow function, counts for */
 #define LOOK_AHEAD 8          /* steps of a chain */
 
-/* How long a new step would wait there. */
+/* Whether a function may have to wait long for the library thread, whichever stream has that. */
+static bool library_is_held(const struct evgpu_device *dev)
+{
+    return dev->streams.slow_calls || engine_call_drags(&dev->engine, loop_now(device_loop(dev)));
+}
+
+/* Whether the step's functions may hold up its stream for long, by running or by waiting to. */
+static bool holds_its_stream(const struct step *step)
+{
+    return step_calls_in_turn(step) && (step_calls_slowly(step) || library_is_held(step->dev));
+}
+
+/* How long a new step would wait there. A function that has always been quick may yet block. */
 static inline uint64_t cost_of(const struct evgpu_stream *stream)
 {
-    uint64_t cost = stream->backlog + (stream->flows + stream_is_held(stream)) * FLOW_TIME;
+    uint64_t cost = stream->backlog + stream->flows * FLOW_TIME;
 
+    if (stream_awaits_call(stream))
+        cost += library_is_held(stream->dev) ? FLOW_TIME : STALL_UNIT;
     if (stream_load(stream))
         cost += (loop_now(device_loop(stream->dev)) - stream->moved_at) / STALL_UNIT * STALL_UNIT;
     return cost;
@@ -92,14 +106,14 @@ static bool leaves_one_free(const struct evgpu_stream *chosen,
     return false;
 }
 
-/* Functions take turns on one thread. While a slow one is in flight the others join its stream, so
- * that they hold up no other while they wait. */
+/* Functions take turns on one thread. While a slow one is in flight, those that wait for it gather
+ * on one general stream, so that they hold up no other. */
 static struct evgpu_stream *held_stream(const struct device_streams *streams, struct step **tie)
 {
     for (uint32_t i = 0; i < streams->general_count; i++) {
         struct evgpu_stream *stream = streams->general[i];
 
-        if (stream_is_held(stream)) {
+        if (stream_awaits_call(stream)) {
             *tie = step_at(stream, stream->handed);
             return stream;
         }
@@ -108,13 +122,13 @@ static struct evgpu_stream *held_stream(const struct device_streams *streams, st
 }
 
 /* It goes where it would have to wait anyway. It may tie that stream to another's kernel, but not
- * if one slow kernel could then stop them all. calls: it is, or is for, a step with functions. */
-static struct evgpu_stream *place_compute(const struct step *step, bool calls,
+ * if one slow kernel could then stop them all. kernel is the step, or the one that it is for. */
+static struct evgpu_stream *place_compute(const struct step *step, const struct step *kernel,
                                           const struct predecessors *predecessors,
                                           struct step **blocker)
 {
     struct evgpu_stream *stream =
-        UNLIKELY(calls) ? held_stream(&step->dev->streams, blocker) : NULL;
+        holds_its_stream(kernel) ? held_stream(&step->dev->streams, blocker) : NULL;
 
     if (!stream)
         stream = stream_beside(&step->dev->streams, predecessors, blocker);
@@ -167,7 +181,7 @@ static bool place_with_kernel(const struct step *step, const struct predecessors
         bool held_up = evg_find_blocker(kernel, &both);
 
         kernel->task.first_use = 0;
-        *out = held_up ? NULL : place_compute(step, kernel->task.command.calls, &both, blocker);
+        *out = held_up ? NULL : place_compute(step, kernel, &both, blocker);
         return *out || !(held_up || *blocker);
     }
     if (!only || only->stream->head != only->stream || only->stream->slow > only->task.point ||
@@ -208,23 +222,42 @@ place_copy(const struct step *step, const struct predecessors *predecessors, str
     return NULL;
 }
 
+/* Where the step would go if it were not urgent, and waited for nothing. May be NULL. */
+static struct evgpu_stream *ordinary_stream_for(const struct step *step)
+{
+    return step->role == ROLE_COMPUTE ? least_loaded(step, 0)
+                                      : step->dev->streams.transfer[step->role];
+}
+
 struct evgpu_stream *evg_idle_stream_for(const struct step *step)
 {
-    struct evgpu_stream *stream = step->role == ROLE_COMPUTE
-                                      ? least_loaded(step, 0)
-                                      : step->dev->streams.transfer[step->role];
+    struct evgpu_stream *stream = ordinary_stream_for(step);
 
     return stream && !stream_load(stream) && !stream->flows ? stream : NULL;
 }
 
+/* A stream on which the step would start sooner than on the urgent one, which is busy; or NULL. */
+static struct evgpu_stream *stream_instead_of(const struct evgpu_stream *urgent,
+                                              const struct step *step)
+{
+    if (!stream_awaits_call(urgent))
+        return evg_idle_stream_for(step);
+
+    struct evgpu_stream *stream = ordinary_stream_for(step);
+
+    return stream && cost_of(stream) < cost_of(urgent) ? stream : NULL;
+}
+
 /* The urgent stream waits for no other, so that ordinary work can never hold it up. While it is
  * busy, an urgent chain may start on an idle stream instead, and stay there while it is the last.
- */
+ * But not a function that would only wait there for the library thread, and hold up that stream. */
 static struct evgpu_stream *place_urgent(const struct step *step,
                                          const struct predecessors *predecessors,
                                          struct step **blocker)
 {
-    struct evgpu_stream *urgent = step->dev->streams.urgent, *idle = NULL;
+    struct evgpu_stream *urgent = step->dev->streams.urgent, *other = NULL;
+    bool may_stray =
+        !holds_its_stream(step) && !(step_calls_in_turn(step) && stream_awaits_call(urgent));
 
     for (uint32_t i = 0; i < predecessors->count; i++) {
         struct step *earlier = predecessors->steps[i];
@@ -232,14 +265,14 @@ static struct evgpu_stream *place_urgent(const struct step *step,
         if (earlier->stream == urgent)
             continue;
         *blocker = earlier;
-        return predecessors->count == 1 && step->role == ROLE_COMPUTE && earlier->stream->general &&
-                       step_is_newest(earlier)
+        return may_stray && predecessors->count == 1 && step->role == ROLE_COMPUTE &&
+                       earlier->stream->general && step_is_newest(earlier)
                    ? earlier->stream
                    : NULL;
     }
-    if (!predecessors->count && stream_load(urgent))
-        idle = evg_idle_stream_for(step);
-    return idle ? idle : urgent;
+    if (may_stray && !predecessors->count && stream_load(urgent))
+        other = stream_instead_of(urgent, step);
+    return other ? other : urgent;
 }
 
 struct evgpu_stream *evg_place(const struct step *step, const struct predecessors *predecessors,
@@ -255,7 +288,7 @@ struct evgpu_stream *evg_place(const struct step *step, const struct predecessor
     if (UNLIKELY(chain_priority(chain_of(step)) > 0))
         return place_urgent(step, predecessors, blocker);
     if (step->role == ROLE_COMPUTE)
-        return place_compute(step, step->task.command.calls, predecessors, blocker);
+        return place_compute(step, step, predecessors, blocker);
 
     struct evgpu_stream *stream;
 

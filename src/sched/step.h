@@ -133,6 +133,24 @@ static inline uint64_t step_estimate(const struct step *step)
     return step->work ? work_estimate(step->dev, step->work) : task_expected(&step->task);
 }
 
+/* The name in the estimates of the time that the step's functions take on the host. */
+static inline uint32_t step_host_work(const struct step *step)
+{
+    return work_of(step->work, 1);
+}
+
+/* Whether the step has functions that take turns with all others on one thread. */
+static inline bool step_calls_in_turn(const struct step *step)
+{
+    return UNLIKELY(step->task.command.calls) && engine_calls_in_turn(&step->dev->engine);
+}
+
+/* For such a step: whether it is not known to be quick there. */
+static inline bool step_calls_slowly(const struct step *step)
+{
+    return work_estimate(step->dev, step_host_work(step)) >= QUICK_TIME;
+}
+
 /* About how much of a turn it takes to start or retire the step. */
 static inline int step_units(const struct step *step)
 {

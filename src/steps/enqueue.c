@@ -14,17 +14,16 @@ bool evg_expect_calls(const struct step_title *title)
             evg_mistake(title, EVGPU_ENOMEM, "cannot start the thread that calls it"));
 }
 
-/* The name in the estimates of the time that the step takes on the host. */
-static uint32_t host_work(const struct step *step)
-{
-    return work_of(step->work, 1);
-}
-
 bool evg_call_board(struct step *step, struct evgpu_stream *stream)
 {
-    if (step->task.command.calls && engine_calls_in_turn(&step->dev->engine) &&
-        work_estimate(step->dev, host_work(step)) >= QUICK_TIME)
-        stream->held_until = stream->handed + 1;
+    if (!step_calls_in_turn(step))
+        return true;
+    stream->last_call = stream->handed + 1;
+
+    struct call_data *call = &point_data(stream->timeline, stream->last_call)->call;
+
+    call->slow = step_calls_slowly(step);
+    step->dev->streams.slow_calls += call->slow;
     return true;
 }
 
@@ -34,8 +33,9 @@ int evg_call_alight(struct step *step)
 
     if (!step->task.command.calls)
         return 0;
-    if (engine_calls_in_turn(&step->dev->engine) && !step->task.result)
-        evg_estimate_learn(step->dev->gpu->estimates, host_work(step), call->ran,
+    step->dev->streams.slow_calls -= call->slow;
+    if (step_calls_in_turn(step) && !step->task.result)
+        evg_estimate_learn(step->dev->gpu->estimates, step_host_work(step), call->ran,
                            call->ran.end - call->ran.start);
     evg_note_reason(step, call->reason);
     call->reason = NULL;

@@ -5,6 +5,10 @@ from mutations import Plant, argument, call, condition, returns, store, value
 CALLS = [
     Plant("functions-take-every-stream", "held_stream", returns("NULL"),
           "standin enqueue/slow_functions_hold_up_no_unrelated_chain"),
+    Plant("slow-function-taken-for-quick", "holds_its_stream", returns("false"),
+          "standin enqueue/slow_functions_hold_up_no_unrelated_chain"),
+    Plant("urgent-chains-wait-for-a-function", "stream_instead_of", returns("NULL"),
+          "standin enqueue/slow_urgent_functions_hold_up_no_unrelated_chain"),
     Plant("functions-run-on-the-submitter", "serve_tasks", argument("serve", 1, True),
           "standin enqueue/slow_functions_hold_up_no_unrelated_chain"),
     Plant("submitter-sleeps-through-a-function", "take_turn", call("eventcount_wake"),

@@ -166,6 +166,100 @@ ENQUEUE(slow_functions_hold_up_no_unrelated_chain)
     cr_assert_eq(slow.calls, (int)count);
 }
 
+#define IN_TURN(name)                                                                      \
+    HARNESS_TEST(enqueue, name,                                                            \
+                 (skip_unless(target_is_cuda(), "only CUDA's functions share one thread"), \
+                  fixture_open(NULL, NULL)))
+
+static struct evgpu_chain *at_priority(int priority)
+{
+    struct evgpu_chain *chain = chain_new();
+
+    evgpu_chain_set_priority(chain, priority);
+    return chain;
+}
+
+static struct outcome *submit_call(struct evgpu_chain *chain, struct library *library)
+{
+    return submit(step_library(chain, device_buf(SMALL), device_buf(SMALL), library));
+}
+
+/* More at once than there are streams, so that not all find an idle one. */
+static void unrelated_chains_run(int priority)
+{
+    struct outcome *done[4];
+
+    for (size_t i = 0; i < COUNT(done); i++)
+        done[i] = submit(step_empty(at_priority(priority)));
+    for (size_t i = 0; i < COUNT(done); i++)
+        succeeds(done[i]);
+}
+
+/* From here on, step_library() counts as quick. */
+static void call_quickly(struct library *library)
+{
+    module();
+    for (int i = 0; i < 8; i++)
+        succeeds(submit_call(chain_new(), library));
+}
+
+IN_TURN(slow_urgent_functions_hold_up_no_unrelated_chain)
+{
+    struct library slow = {.gate = gate_new()};
+
+    module();
+    for (int i = 0; i < 6; i++)
+        submit_call(i % 2 ? step_empty(at_priority(1)) : at_priority(1), &slow);
+    reach(slow.gate);
+    unrelated_chains_run(0);
+    unrelated_chains_run(1);
+    gate_open(slow.gate);
+    drain();
+}
+
+static int wait_on_host(struct CUstream_st *on, void *const *args, void *gate)
+{
+    (void)on;
+    return gate_step(args, gate);
+}
+
+IN_TURN(quick_functions_that_wait_for_a_slow_one_leave_a_stream_free)
+{
+    struct library quick = {0};
+    struct gate *gate = gate_new();
+    struct evgpu_chain *chain = at_priority(1);
+
+    call_quickly(&quick);
+    evgpu_cuda_enqueue(chain, NULL, 0, wait_on_host, gate);
+    submit(chain);
+    for (int i = 0; i < 6; i++)
+        submit_call(chain_new(), &quick);
+    reach(gate);
+    unrelated_chains_run(0);
+    gate_open(gate);
+    drain();
+}
+
+IN_TURN(a_function_that_was_quick_and_blocks_holds_up_no_unrelated_chain)
+{
+    struct library library = {0};
+
+    call_quickly(&library);
+    library.gate = gate_new();
+    submit_call(chain_new(), &library);
+    unrelated_chains_run(0);
+    reach(library.gate);
+
+    uint64_t began = now_us();
+
+    WAIT_UNTIL(now_us() > began + 1000); /* by now it is plainly not quick */
+    for (int i = 0; i < 6; i++)
+        submit_call(chain_new(), &library);
+    unrelated_chains_run(0);
+    gate_open(library.gate);
+    drain();
+}
+
 ENQUEUE(what_waits_for_a_function_goes_on_without_the_loop)
 {
     struct evgpu_buf *in = device_words(SMALL, 1), *x = device_buf(SMALL);
