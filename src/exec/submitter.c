@@ -34,10 +34,9 @@ int evg_submitter_new(struct engine *engine, const char *name, void *(*serve)(vo
     return error;
 }
 
-void evg_submitter_free(struct submitter *submitter)
+void evg_submitter_stop(struct submitter *submitter)
 {
     atomic_store(&submitter->stopping, true);
     eventcount_wake(&submitter->wake);
     pthread_join(submitter->thread, NULL);
-    free(submitter);
 }

@@ -7,7 +7,8 @@
 /* Sets *out, and starts a thread that runs serve(arg). 0 or an errno value. */
 int evg_submitter_new(struct engine *engine, const char *name, void *(*serve)(void *arg), void *arg,
                       struct submitter **out);
-void evg_submitter_free(struct submitter *submitter);
+/* Ends its thread. The caller then frees it with free(). */
+void evg_submitter_stop(struct submitter *submitter);
 /* On the submitter. Returns once has_work(arg) may be true, or it is stopping. Whoever makes that
  * true wakes submitter->wake afterwards. */
 void evg_submitter_idle(struct submitter *submitter, bool (*has_work)(void *arg), void *arg);

@@ -5,6 +5,8 @@
 #include "exec/command.h"
 #include "exec/submitter.h"
 
+#include <stdlib.h>
+
 #define LOOK_AHEAD 12
 
 /* ---- On the submitter ---- */
@@ -123,7 +125,8 @@ static int start_timeline(struct timeline *timeline)
 
 static void stop_timeline(struct timeline *timeline)
 {
-    evg_submitter_free(timeline->submitter);
+    evg_submitter_stop(timeline->submitter);
+    free(timeline->submitter);
 }
 
 const struct engine_type evg_sync_engine = {.start_timeline = start_timeline,

@@ -15,6 +15,7 @@
 #include "exec/submitter.h"
 
 #include <errno.h>
+#include <stdlib.h>
 
 #define TURN_TASKS 16
 
@@ -176,11 +177,15 @@ static int expect_calls(struct engine *engine)
                : evg_submitter_new(engine, "evgpu-library", serve_calls, engine, &engine->library);
 }
 
+/* Either thread may still be about to wake the other, for a timeline that has long been served. So
+ * both end before either is freed. */
 static void stop(struct engine *engine)
 {
     if (engine->library)
-        evg_submitter_free(engine->library);
-    evg_submitter_free(engine->submitter);
+        evg_submitter_stop(engine->library);
+    evg_submitter_stop(engine->submitter);
+    free(engine->library);
+    free(engine->submitter);
     evg_lookouts_free(engine);
     evg_watchdog_stop(engine);
 }
