@@ -90,7 +90,9 @@ static struct evgpu_chain *next_for(struct evgpu_stream *stream)
         if (tied && tied->wants_room && (!chain || tied->ticket.rank < chain->ticket.rank))
             chain = tied;
     }
-    return chain && stream_has_room(stream, chain_priority(chain)) ? chain : NULL;
+    if (!chain || (chain->in_line && evg_stream_is_shunned(stream, chain_priority(chain))))
+        return NULL;
+    return stream_has_room(stream, chain_priority(chain)) ? chain : NULL;
 }
 
 void evg_refill(struct evgpu *gpu)

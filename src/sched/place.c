@@ -121,6 +121,31 @@ static struct evgpu_stream *held_stream(const struct device_streams *streams, st
     return NULL;
 }
 
+bool evg_stream_is_shunned(const struct evgpu_stream *stream, int priority)
+{
+    const struct device_streams *streams = &stream->dev->streams;
+    bool another_moves = false;
+
+    if (!stream_awaits_call(stream) || !stream->general || !library_is_held(stream->dev))
+        return false;
+    for (uint32_t i = 0; i < streams->general_count; i++) {
+        if (stream_awaits_call(streams->general[i]))
+            continue;
+        if (stream_has_room(streams->general[i], priority))
+            return false;
+        another_moves = true;
+    }
+    return another_moves;
+}
+
+/* For a step that is free to go on any general stream. NULL if it is to wait in line. */
+static inline struct evgpu_stream *any_stream(const struct step *step)
+{
+    struct evgpu_stream *stream = least_loaded(step, patience_of(step));
+
+    return stream && evg_stream_is_shunned(stream, chain_priority(chain_of(step))) ? NULL : stream;
+}
+
 /* It goes where it would have to wait anyway. It may tie that stream to another's kernel, but not
  * if one slow kernel could then stop them all. kernel is the step, or the one that it is for. */
 static struct evgpu_stream *place_compute(const struct step *step, const struct step *kernel,
@@ -133,7 +158,7 @@ static struct evgpu_stream *place_compute(const struct step *step, const struct 
     if (!stream)
         stream = stream_beside(&step->dev->streams, predecessors, blocker);
     if (!stream)
-        stream = least_loaded(step, patience_of(step));
+        stream = any_stream(step);
     for (uint32_t i = 0; stream && i < predecessors->count; i++) {
         struct step *earlier = predecessors->steps[i];
         const struct evgpu_stream *head = earlier->stream->head;

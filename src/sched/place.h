@@ -13,5 +13,8 @@ struct evgpu_stream *evg_place(const struct step *step, const struct predecessor
 struct evgpu_stream *evg_idle_stream_for(const struct step *step);
 /* The stream for the pieces of a flow. */
 struct evgpu_stream *evg_place_flow(const struct step *step);
+/* Whether chains of that priority stay in line although this stream has room: a slow function holds
+ * it up, and another general stream is merely full. */
+bool evg_stream_is_shunned(const struct evgpu_stream *stream, int priority);
 
 #endif

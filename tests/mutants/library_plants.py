@@ -9,6 +9,8 @@ CALLS = [
           "standin enqueue/slow_functions_hold_up_no_unrelated_chain"),
     Plant("urgent-chains-wait-for-a-function", "stream_instead_of", returns("NULL"),
           "standin enqueue/slow_urgent_functions_hold_up_no_unrelated_chain"),
+    Plant("line-spills-behind-a-function", "evg_stream_is_shunned", returns("false"),
+          "standin enqueue/chains_wait_for_a_full_stream_and_not_behind_a_slow_function"),
     Plant("functions-run-on-the-submitter", "serve_tasks", argument("serve", 1, True),
           "standin enqueue/slow_functions_hold_up_no_unrelated_chain"),
     Plant("submitter-sleeps-through-a-function", "take_turn", call("eventcount_wake"),

@@ -217,6 +217,25 @@ IN_TURN(slow_urgent_functions_hold_up_no_unrelated_chain)
     drain();
 }
 
+IN_TURN(chains_wait_for_a_full_stream_and_not_behind_a_slow_function)
+{
+    struct library slow = {.gate = gate_new()};
+    struct outcome *done[200];
+
+    module();
+    submit_call(chain_new(), &slow);
+    for (size_t i = 0; i < COUNT(done); i++) {
+        done[i] = submit(step_empty(chain_new()));
+        if (i % 50 == 49)
+            submit_call(chain_new(), &slow);
+    }
+    for (size_t i = 0; i < COUNT(done); i++)
+        succeeds(done[i]);
+    gate_open(slow.gate);
+    drain();
+    cr_assert_eq(slow.calls, 5);
+}
+
 static int wait_on_host(struct CUstream_st *on, void *const *args, void *gate)
 {
     (void)on;
