@@ -166,10 +166,11 @@ ENQUEUE(slow_functions_hold_up_no_unrelated_chain)
     cr_assert_eq(slow.calls, (int)count);
 }
 
-#define IN_TURN(name)                                                                      \
+#define IN_TURN(name) IN_TURN_WITH(name, NULL)
+#define IN_TURN_WITH(name, opts)                                                           \
     HARNESS_TEST(enqueue, name,                                                            \
                  (skip_unless(target_is_cuda(), "only CUDA's functions share one thread"), \
-                  fixture_open(NULL, NULL)))
+                  fixture_open(NULL, opts)))
 
 static struct evgpu_chain *at_priority(int priority)
 {
@@ -184,13 +185,20 @@ static struct outcome *submit_call(struct evgpu_chain *chain, struct library *li
     return submit(step_library(chain, device_buf(SMALL), device_buf(SMALL), library));
 }
 
-/* More at once than there are streams, so that not all find an idle one. */
+/* More at once than there are streams, so that not all find an idle one. Each call has a new grid,
+ * so that no time which was learnt on a busy machine decides where they go. */
 static void unrelated_chains_run(int priority)
 {
+    static struct evgpu_grid grid = {.blocks = {1}, .threads = {1}};
     struct outcome *done[4];
 
-    for (size_t i = 0; i < COUNT(done); i++)
-        done[i] = submit(step_empty(at_priority(priority)));
+    grid.blocks[0] *= 4;
+    for (size_t i = 0; i < COUNT(done); i++) {
+        struct evgpu_chain *chain = at_priority(priority);
+
+        evgpu_launch(chain, kernel("test_empty"), &grid, NULL, 0);
+        done[i] = submit(chain);
+    }
     for (size_t i = 0; i < COUNT(done); i++)
         succeeds(done[i]);
 }
@@ -217,23 +225,22 @@ IN_TURN(slow_urgent_functions_hold_up_no_unrelated_chain)
     drain();
 }
 
-IN_TURN(chains_wait_for_a_full_stream_and_not_behind_a_slow_function)
+IN_TURN_WITH(chains_wait_for_a_full_stream_and_not_behind_a_slow_function,
+             DEVICE_OPTS(.stream_depth = 2))
 {
     struct library slow = {.gate = gate_new()};
-    struct outcome *done[200];
+    struct outcome *done[12];
 
     module();
     submit_call(chain_new(), &slow);
-    for (size_t i = 0; i < COUNT(done); i++) {
+    for (size_t i = 0; i < COUNT(done); i++)
         done[i] = submit(step_empty(chain_new()));
-        if (i % 50 == 49)
-            submit_call(chain_new(), &slow);
-    }
+    submit_call(chain_new(), &slow);
     for (size_t i = 0; i < COUNT(done); i++)
         succeeds(done[i]);
     gate_open(slow.gate);
     drain();
-    cr_assert_eq(slow.calls, 5);
+    cr_assert_eq(slow.calls, 2);
 }
 
 static int wait_on_host(struct CUstream_st *on, void *const *args, void *gate)
