@@ -282,6 +282,12 @@ static inline bool be_is_copy(const struct be_command *command)
     return command->kind == BE_COPY || command->kind == BE_SPANS;
 }
 
+/* Whether running it may call a function of the caller's. A graph that is captured calls none. */
+static inline bool be_may_call(const struct be_command *command)
+{
+    return command->calls && (command->kind == BE_NATIVE || !command->graph->handle);
+}
+
 /* What a BE_COPY command copies. */
 static inline struct evgpu_span be_whole_span(const struct be_command *command)
 {

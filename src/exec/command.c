@@ -48,17 +48,13 @@ struct be_result evg_graph_replay(const struct timeline *timeline, const struct 
 
 struct be_result evg_task_call(const struct timeline *timeline, struct task *task)
 {
-    struct call_data *call = &point_data(timeline, task->point)->call;
-
-    call->ran.start = clock_now();
-    evg_listen_for_reason(&call->reason);
+    evg_listen_for_reason(&point_data(timeline, task->point)->call.reason);
 
     struct be_result result = task_run(timeline, task, evg_task_begin_call(task));
 
     if (evg_task_end_call(task))
         evg_engine_nudge(timeline->engine);
     evg_listen_for_reason(NULL);
-    call->ran.end = clock_now();
     return result;
 }
 

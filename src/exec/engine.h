@@ -33,14 +33,6 @@ static inline bool engine_calls_in_turn(const struct engine *engine)
     return engine->library;
 }
 
-/* Whether that thread has been in its present function for longer than a quick one takes. */
-static inline bool engine_call_drags(const struct engine *engine, uint64_t now)
-{
-    uint64_t began = atomic_load_explicit(&engine->call_began, memory_order_relaxed);
-
-    return began && now > began + QUICK_TIME;
-}
-
 /* Any thread. Whether the driver may still have work of this engine. */
 static inline bool engine_busy(const struct engine *engine)
 {

@@ -20,11 +20,10 @@ struct wait {
     void *owner; /* the loop's stream for that timeline */
 };
 
-/* What the runner of a task that calls functions tells the loop. */
+/* For a task that calls functions. */
 struct call_data {
-    struct interval ran; /* on the host */
-    char *reason;        /* from evgpu_fail(). The loop takes it, and leaves NULL */
-    bool slow;           /* the loop's own: it is counted in the device's slow_calls */
+    char *reason; /* its runner's, from evgpu_fail(). The loop takes it, and leaves NULL */
+    bool slow;    /* the loop's own: it is counted in the device's slow_calls */
 };
 
 /* What goes with one point of a timeline. */
@@ -128,10 +127,9 @@ struct engine {
 
     /* The rest is only for an asynchronous device. */
     struct submitter *submitter;
-    struct submitter *library;   /* the loop starts it before it hands over the first such task */
-    _Atomic uint64_t call_began; /* library thread: when it began its present function, or 0 */
-    atomic_uint busy_waiters;    /* those that have a marker to wait for */
-    atomic_bool abandoned;       /* a waiter never came back from the driver */
+    struct submitter *library; /* the loop starts it before it hands over the first such task */
+    atomic_uint busy_waiters;  /* those that have a marker to wait for */
+    atomic_bool abandoned;     /* a waiter never came back from the driver */
     struct watchdog watchdog;
     struct lookout lookouts[MAX_LOOKOUTS];
 };

@@ -9,7 +9,7 @@
 /* Whether a function may have to wait long for the library thread, whichever stream has that. */
 static bool library_is_held(const struct evgpu_device *dev)
 {
-    return dev->streams.slow_calls || engine_call_drags(&dev->engine, loop_now(device_loop(dev)));
+    return dev->streams.slow_calls;
 }
 
 /* Whether the step's functions may hold up its stream for long, by running or by waiting to. */
@@ -18,7 +18,7 @@ static bool holds_its_stream(const struct step *step)
     return step_calls_in_turn(step) && (step_calls_slowly(step) || library_is_held(step->dev));
 }
 
-/* How long a new step would wait there. A function that has always been quick may yet block. */
+/* How long a new step would wait there. Even the launch of a captured graph can take a while. */
 static inline uint64_t cost_of(const struct evgpu_stream *stream)
 {
     uint64_t cost = stream->backlog + stream->flows * FLOW_TIME;

@@ -121,22 +121,14 @@ static inline bool step_is_newest(const struct step *step)
     return step->task.point == step->stream->handed;
 }
 
-static inline uint64_t work_estimate(const struct evgpu_device *dev, uint32_t work)
-{
-    const struct estimate *known = estimate_find(dev->gpu->estimates, work);
-
-    return known && known->time > 0 ? (uint64_t)(int64_t)known->time : UNKNOWN_TIME;
-}
-
 static inline uint64_t step_estimate(const struct step *step)
 {
-    return step->work ? work_estimate(step->dev, step->work) : task_expected(&step->task);
-}
+    if (!step->work)
+        return task_expected(&step->task);
 
-/* The name in the estimates of the time that the step's functions take on the host. */
-static inline uint32_t step_host_work(const struct step *step)
-{
-    return work_of(step->work, 1);
+    const struct estimate *known = estimate_find(step->dev->gpu->estimates, step->work);
+
+    return known && known->time > 0 ? (uint64_t)(int64_t)known->time : UNKNOWN_TIME;
 }
 
 /* Whether the step has functions that take turns with all others on one thread. */
@@ -145,10 +137,10 @@ static inline bool step_calls_in_turn(const struct step *step)
     return UNLIKELY(step->task.command.calls) && engine_calls_in_turn(&step->dev->engine);
 }
 
-/* For such a step: whether it is not known to be quick there. */
+/* For such a step: whether it may be slow there. Any function may, however quick it has been. */
 static inline bool step_calls_slowly(const struct step *step)
 {
-    return work_estimate(step->dev, step_host_work(step)) >= QUICK_TIME;
+    return be_may_call(&step->task.command);
 }
 
 /* About how much of a turn it takes to start or retire the step. */

@@ -34,9 +34,6 @@ int evg_call_alight(struct step *step)
     if (!step->task.command.calls)
         return 0;
     step->dev->streams.slow_calls -= call->slow;
-    if (step_calls_in_turn(step) && !step->task.result)
-        evg_estimate_learn(step->dev->gpu->estimates, step_host_work(step), call->ran,
-                           call->ran.end - call->ran.start);
     evg_note_reason(step, call->reason);
     call->reason = NULL;
     return 0;

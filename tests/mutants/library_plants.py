@@ -11,6 +11,8 @@ CALLS = [
           "standin enqueue/slow_urgent_functions_hold_up_no_unrelated_chain"),
     Plant("line-spills-behind-a-function", "evg_stream_is_shunned", returns("false"),
           "standin enqueue/chains_wait_for_a_full_stream_and_not_behind_a_slow_function"),
+    Plant("download-passes-flows", "evg_fits_stream", value("ROLE_COMPUTE", "step->role"),
+          "standin flows/a_download_behind_its_kernel_lines_up_behind_those_that_wait_as_flows"),
     Plant("functions-run-on-the-submitter", "serve_tasks", argument("serve", 1, True),
           "standin enqueue/slow_functions_hold_up_no_unrelated_chain"),
     Plant("submitter-sleeps-through-a-function", "take_turn", call("eventcount_wake"),

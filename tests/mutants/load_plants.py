@@ -89,7 +89,7 @@ PACING = [
           "standin flows/a_crowd_of_younger_single_pieces_does_not_starve_one"),
     Plant("flood-keeps-the-engine", "must_drain", returns("false"),
           "standin flows/an_endless_flood_of_copies_lets_another_stream_have_the_engine"),
-    Plant("newcomer-passes-flows", "evg_fits_stream", condition("flows", False),
+    Plant("newcomer-passes-flows", "evg_fits_stream", condition("flows", False, nth=0),
           "standin flows/middling_copies_that_come_again_and_again_take_turns"),
     Plant("lost-flow-s-memory-not-tainted", "steps/flow_step/open_ended", call("evg_step_taint"),
           "standin flows/a_fault_ends_one_and_its_memory_is_reported_as_lost"),

@@ -203,7 +203,6 @@ static void unrelated_chains_run(int priority)
         succeeds(done[i]);
 }
 
-/* From here on, step_library() counts as quick. */
 static void call_quickly(struct library *library)
 {
     module();
@@ -272,15 +271,9 @@ IN_TURN(a_function_that_was_quick_and_blocks_holds_up_no_unrelated_chain)
 
     call_quickly(&library);
     library.gate = gate_new();
-    submit_call(chain_new(), &library);
-    unrelated_chains_run(0);
-    reach(library.gate);
-
-    uint64_t began = now_us();
-
-    WAIT_UNTIL(now_us() > began + 1000); /* by now it is plainly not quick */
     for (int i = 0; i < 6; i++)
         submit_call(chain_new(), &library);
+    reach(library.gate);
     unrelated_chains_run(0);
     gate_open(library.gate);
     drain();

@@ -45,9 +45,7 @@ static void gather(const struct be_command *upload)
 static void run(struct timeline *timeline, struct task *task)
 {
     if (UNLIKELY(task->command.calls)) {
-        atomic_store_explicit(&timeline->engine->call_began, clock_now(), memory_order_relaxed);
         task_conclude(task, evg_task_call(timeline, task));
-        atomic_store_explicit(&timeline->engine->call_began, 0, memory_order_relaxed);
         return;
     }
 
