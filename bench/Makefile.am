@@ -25,7 +25,7 @@ libbench_la_SOURCES = kernels.h \
 	measure/stand_in.c measure/stand_in.h measure/trial.c measure/trial.h \
 	device/job.h device/kind.h device/library.c device/library.h device/runtime.h \
 	device/session.c device/session.h device/work.c device/work.h \
-	peers/batchers.c \
+	peers/batchers.c peers/own_work.c peers/own_work.h \
 	peers/evgpu.c peers/host_work.c peers/host_work.h peers/inbox.h peers/long_chain.c \
 	peers/peer.h peers/ring.c peers/threaded_file.c peers/threaded_file.h \
 	peers/catalog.c peers/catalog.h \

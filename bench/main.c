@@ -1,4 +1,4 @@
-/* evgpu-bench: evgpu under load, beside its peers. docs/performance.md is its manual. */
+/* evgpu-bench: evgpu under load, beside its peers. docs/benchmarking.md is its manual. */
 #include "commands/commands.h"
 
 #include <errno.h>

@@ -6,7 +6,7 @@ lib_LTLIBRARIES = libevgpu.la
 
 evgpuincludedir = $(includedir)/evgpu
 evgpuinclude_HEADERS = \
-	../include/evgpu/batch.h ../include/evgpu/cuda_interop.h \
+	../include/evgpu/batch.h ../include/evgpu/bench.h ../include/evgpu/cuda_interop.h \
 	../include/evgpu/evgpu.h ../include/evgpu/evgpu.hpp ../include/evgpu/libevent.h
 
 AM_CPPFLAGS = -I$(top_srcdir)/include $(LIBEVENT_CFLAGS)

@@ -6,6 +6,7 @@
 #include "peers/catalog.h"
 #include "size.h"
 
+#include <errno.h>
 #include <evgpu/evgpu.h>
 #include <getopt.h>
 #include <math.h>
@@ -22,7 +23,7 @@ static const char usage[] =
     "\n"
     "  --device NAME     cpu, cuda[:N] or opencl[:N] (default: as evgpu_device_open chooses)\n"
     "  --peers LIST      all (default), none, or names from below; evgpu always runs\n"
-    "  --seconds S       length of each trial (0.5; targets: by row)\n"
+    "  --seconds S       length of each trial (0.5; --work: 1; targets: by row)\n"
     "  --warmup S        untimed load before it (0.1)\n"
     "  --rounds N        interleaved trials behind each median (3; targets: 5)\n"
     "  --json            print JSON in place of tables\n"
@@ -32,6 +33,8 @@ static const char usage[] =
     "  --baseline FILE   another build's libevgpu.so, to run as a peer (not goodput)\n"
     "  --version         print the version\n"
     "run, sweep and goodput (a LIST is separated by commas; only run takes several values):\n"
+    "  --work FILE       your own work, a shared object with <evgpu/bench.h>'s function, in\n"
+    "                    place of a workload; it gets the words that are not options\n"
     "  --workload LIST   empty (default), tracked, transfer, upload, download, http, long or\n"
     "                    batched; goodput takes the last two, and by default batched\n"
     "  --size LIST       bytes a chain, a multiple of 4\n"
@@ -44,7 +47,7 @@ static const char usage[] =
     "  --svg FILE        plot latency or goodput against load (run: needs --rate)\n"
     "run and goodput:\n"
     "  --rate LIST       open loop at these arrivals a second, with K or M for powers of 1000\n"
-    "  --deadline MS     each long or batched request's time limit (none; goodput: 60)\n"
+    "  --deadline MS     the time limit of a long, batched or --work request (none; goodput: 60)\n"
     "run:\n"
     "  --count-calls     count allocations, and as root system calls\n"
     "sweep:\n"
@@ -79,6 +82,7 @@ static const struct {
     {{"stand-in", required_argument, NULL, 'i'}, ANY},
     {{"help", no_argument, NULL, 'h'}, ANY},
     {{"version", no_argument, NULL, 'v'}, ANY},
+    {{"work", required_argument, NULL, 'W'}, LOADS},
     {{"workload", required_argument, NULL, 'w'}, LOADS},
     {{"size", required_argument, NULL, 's'}, LOADS},
     {{"depth", required_argument, NULL, 'e'}, LOADS},
@@ -248,6 +252,9 @@ static void apply(const struct option *option, char *text, struct options *optio
     case 'i':
         options->stand_in = text;
         break;
+    case 'W':
+        options->work = text;
+        break;
     case 'w':
         while (text)
             append(name, &options->workloads,
@@ -322,11 +329,22 @@ static void check_workloads(const struct options *options)
     if (options->sizes.count && !(asked & (WORKLOAD_BIT(LONG) - WORKLOAD_BIT(TRANSFER))))
         usage_error("--size needs a workload that moves data: transfer, upload, download or http");
     if (has_deadline && asked % WORKLOAD_BIT(LONG))
-        usage_error("only the long and batched workloads have deadlines");
+        usage_error("only the long and batched workloads have deadlines, and --work");
     if (options->steps && !(asked & WORKLOAD_BIT(LONG)))
         usage_error("--steps needs the long workload");
-    if (options->kernel_us >= 0 && asked < WORKLOAD_BIT(LONG))
+    if (options->kernel_us >= 0 && !(asked & (WORKLOAD_BIT(LONG) | WORKLOAD_BIT(BATCHED))))
         usage_error("--kernel-us needs the long or the batched workload");
+}
+
+static void choose_own_work(struct options *options)
+{
+    if (options->workloads.count)
+        usage_error("choose one of --work and --workload");
+    if (options->baseline)
+        usage_error("--baseline does not go with --work, which calls the library itself");
+    if (access(options->work, R_OK))
+        usage_error("--work: cannot read \"%s\": %s", options->work, strerror(errno));
+    append("workload", &options->workloads, OWN);
 }
 
 static void check_together(const struct options *options)
@@ -347,9 +365,12 @@ static void check_together(const struct options *options)
                     options->baseline);
     if (options->list && options->format == FORMAT_JSON)
         usage_error("--list prints a table, not JSON");
-    if (options->row_count && options->command != COMMAND_TARGETS)
-        usage_error("%s takes only options, not \"%s\"", command_names[options->command],
-                    options->rows[0]);
+    if (options->word_count && options->command != COMMAND_TARGETS && !options->work)
+        usage_error("%s takes only options, not \"%s\"%s", command_names[options->command],
+                    options->words[0],
+                    options->words[0][strcspn(options->words[0], "./")]
+                        ? "; a file goes after --work"
+                        : "");
 }
 
 void options_parse(int argc, char **argv, struct options *options)
@@ -381,8 +402,10 @@ void options_parse(int argc, char **argv, struct options *options)
                         table[index].name);
         apply(&table[index], optarg, options);
     }
-    options->rows = argv + optind;
-    options->row_count = argc - optind;
+    options->words = argv + optind;
+    options->word_count = argc - optind;
+    if (options->work)
+        choose_own_work(options);
     if (!options->workloads.count)
         append("workload", &options->workloads,
                options->command == COMMAND_GOODPUT ? BATCHED : EMPTY);

@@ -19,7 +19,7 @@ struct list {
 struct options {
     enum command command;
     enum format format;
-    const char *device, *stand_in, *baseline, *svg;
+    const char *device, *stand_in, *baseline, *svg, *work;
     struct list workloads, sizes, depths, rates;
     unsigned peers; /* a bit for each */
     bool peers_named;
@@ -27,8 +27,8 @@ struct options {
     int kernel_us; /* -1: the default */
     double seconds, warmup, p99;
     bool count_calls, quiet, list, brief;
-    char **rows;
-    int row_count;
+    char **words; /* that are not options: the rows of targets, or the arguments of the work */
+    int word_count;
 };
 
 void options_parse(int argc, char **argv, struct options *options);

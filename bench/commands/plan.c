@@ -3,6 +3,7 @@
 
 #include "device/session.h"
 #include "peers/catalog.h"
+#include "peers/own_work.h"
 #include "reports/plot.h"
 #include "reports/table.h"
 #include "workloads/workloads.h"
@@ -34,18 +35,34 @@ static void check_named_peer(const struct plan *plan, const struct peer *peer)
         usage_error("--peers: %s runs none of these workloads", peer->name);
 }
 
+static void probe_work(struct plan *plan)
+{
+    struct trial trial = plan_trial(plan, OWN, 0, 0);
+    struct outcome outcome;
+
+    trial.run = own_work_probe;
+    trial_run(&trial, &outcome);
+    if (outcome.verdict != TRIAL_OK)
+        fatal("%s on %s: %s", trial_name(&trial), plan->device.name, outcome.why);
+    plan->work_depth = (unsigned)outcome.figures[CHAINS];
+}
+
 void plan_open(struct plan *plan, const struct options *options)
 {
     struct outcome outcome = identify(options->device, options->stand_in);
 
     if (outcome.verdict != TRIAL_OK)
         fatal("%s", outcome.why);
-    *plan = (struct plan){options, outcome.device, options->rounds ? options->rounds : 3, {0}};
+    *plan = (struct plan){.options = options,
+                          .device = outcome.device,
+                          .rounds = options->rounds ? options->rounds : 3};
     for (int i = 0; options->peers_named && i < PEERS; i++)
         if (options->peers & 1U << i)
             check_named_peer(plan, &peers[i]);
     if (options->svg)
         plot_check_path(options->svg);
+    if (options->work)
+        probe_work(plan);
     if (!options->quiet)
         series_show_progress();
 }
@@ -71,6 +88,8 @@ struct list plan_depths(const struct plan *plan, enum workload workload, size_t 
 
     if (plan->options->depths.count)
         return plan->options->depths;
+    if (workload == OWN)
+        most = plan->work_depth;
     if (open && (plan->options->deadline_us || plan->options->command == COMMAND_GOODPUT))
         most = DEPTH_WITH_DEADLINES;
     if (size)
@@ -83,7 +102,7 @@ static unsigned kernel_us(const struct plan *plan, enum workload workload)
     const struct options *options = plan->options;
     unsigned us = options->command == COMMAND_GOODPUT ? GOODPUT_LAUNCH_US : 0;
 
-    if (workload < LONG)
+    if (workload != LONG && workload != BATCHED)
         return 0;
     if (workload == BATCHED)
         us = BATCH_KERNEL_US;
@@ -112,6 +131,9 @@ struct trial plan_trial(const struct plan *plan, enum workload workload, size_t 
                     : options->stand_in    ? options->stand_in
                                            : "libcuda.so.1",
         .workload = workload,
+        .work = options->work,
+        .work_args = options->words,
+        .work_arg_count = (unsigned)options->word_count,
         .size = size,
         .steps = workload != LONG ? 0
                  : options->steps ? options->steps
@@ -119,7 +141,9 @@ struct trial plan_trial(const struct plan *plan, enum workload workload, size_t 
         .kernel_us = kernel_us(plan, workload),
         .depth = depth,
         .deadline_us = options->deadline_us,
-        .seconds = options->seconds > 0 ? options->seconds : 0.5,
+        .seconds = options->seconds > 0 ? options->seconds
+                   : workload == OWN    ? 1
+                                        : 0.5,
         .warmup = options->warmup,
         .wait = options->wait,
         .compute_streams = workload == BATCHED && kernel_us(plan, workload),
@@ -151,6 +175,6 @@ void plan_measure(const struct plan *plan, struct series *first, const char *pro
     const struct series *failed = series_interleave(first, plan->rounds, progress);
 
     if (failed)
-        fatal("%s, %s on %s: %s", workload_names[failed->trial.workload], failed->trial.peer->name,
+        fatal("%s, %s on %s: %s", trial_name(&failed->trial), failed->trial.peer->name,
               plan->device.name, failed->why);
 }

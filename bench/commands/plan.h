@@ -9,6 +9,7 @@ struct plan {
     const struct options *options;
     struct device_info device;
     unsigned rounds;
+    unsigned work_depth; /* requests in flight that should keep the user's work busy */
     struct series_list results;
 };
 

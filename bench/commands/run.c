@@ -44,10 +44,10 @@ int command_run(const struct options *options)
     for (unsigned i = 0; i < options->workloads.count; i++)
         add_cases(&plan, (enum workload)options->workloads.values[i], &cases);
     for (const struct series *each = cases.list.first; each; each = each->next) {
-        char progress[64];
+        char progress[320];
 
         snprintf(progress, sizeof progress, "[%u/%u] %s", ++done, cases.count,
-                 workload_names[each->trial.workload]);
+                 trial_name(&each->trial));
         plan_measure(&plan, plan_add_peers(&plan, each->trial), progress);
     }
 

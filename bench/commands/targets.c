@@ -314,7 +314,7 @@ static int measure_rows(struct survey *survey, const struct row *const *rows)
 
 int command_targets(const struct options *options)
 {
-    const struct row **rows = choose_rows(options->rows, options->row_count, options->baseline);
+    const struct row **rows = choose_rows(options->words, options->word_count, options->baseline);
     struct survey survey = {.options = options};
     int status = 0;
 

@@ -9,7 +9,7 @@
 #include <stdio.h>
 #include <string.h>
 
-static void open_device(struct session *session, const struct trial *trial)
+void session_open_device(struct session *session, const struct trial *trial)
 {
     struct evgpu_opts opts = {.size = sizeof opts, .wait = trial->wait};
     struct evgpu_device_opts device_opts = {
@@ -37,7 +37,7 @@ void session_identify(const struct trial *trial, double *figures)
     struct session session;
 
     (void)figures;
-    open_device(&session, trial);
+    session_open_device(&session, trial);
     info.start_seconds = (double)(now_ns() - start) / 1e9;
     snprintf(info.name, sizeof info.name, "%s", evgpu.device_name(session.dev));
     snprintf(info.description, sizeof info.description, "%s", evgpu.device_describe(session.dev));
@@ -51,7 +51,7 @@ void session_hold(const struct trial *trial, double *figures)
     struct session session;
 
     (void)figures;
-    open_device(&session, trial);
+    session_open_device(&session, trial);
     trial_stay();
 }
 
@@ -60,7 +60,7 @@ void session_open(struct session *session, const struct trial *trial, struct loo
     struct evgpu_module_desc desc = work_module();
     struct evgpu_module *module = NULL;
 
-    open_device(session, trial);
+    session_open_device(session, trial);
     session_check(session, evgpu.event_attach(session->gpu, loop->native));
     session_check(session, evgpu.module_load(session->dev, &desc, &module));
     for (int i = 0; i < KERNELS; i++)
@@ -118,6 +118,16 @@ struct evgpu_buf *session_host_buf(struct session *session, enum memory kind, si
     return buf;
 }
 
+void session_drain(struct session *session)
+{
+    struct pollfd ready = {evgpu.fd(session->gpu), POLLIN, 0};
+
+    while (evgpu.pending(session->gpu) > 0) {
+        poll(&ready, 1, -1);
+        session_check(session, evgpu.dispatch(session->gpu));
+    }
+}
+
 static void on_copied(int status, void *arg)
 {
     session_check(arg, status);
@@ -126,14 +136,10 @@ static void on_copied(int status, void *arg)
 static void copy_and_wait(struct session *session, struct evgpu_buf *dst, struct evgpu_buf *src)
 {
     struct evgpu_chain *chain = evgpu.chain_new(session->dev);
-    struct pollfd ready = {evgpu.fd(session->gpu), POLLIN, 0};
 
     evgpu.copy(chain, dst, src);
     session_check(session, evgpu.submit(chain, on_copied, session));
-    while (evgpu.pending(session->gpu) > 0) {
-        poll(&ready, 1, -1);
-        session_check(session, evgpu.dispatch(session->gpu));
-    }
+    session_drain(session);
 }
 
 void session_store(struct session *session, struct evgpu_buf *buf, const void *bytes)

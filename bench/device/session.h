@@ -22,11 +22,13 @@ void session_hold(const struct trial *trial, double *figures);
 
 /* Every failure here ends the trial with the library's sentence. */
 void session_open(struct session *session, const struct trial *trial, struct loop *loop);
+void session_open_device(struct session *session, const struct trial *trial); /* and no more */
 void session_close(struct session *session);
 struct evgpu_device_stats session_stats(struct session *session);
 struct evgpu_buf *session_buf(struct session *session, unsigned flags, size_t size);
 struct evgpu_buf *session_host_buf(struct session *session, enum memory kind, size_t size);
-/* These dispatch by themselves until the copy has ended. */
+/* These dispatch by themselves until nothing is pending. */
+void session_drain(struct session *session);
 void session_store(struct session *session, struct evgpu_buf *buf, const void *bytes);
 void session_fetch(struct session *session, struct evgpu_buf *buf, void *into);
 

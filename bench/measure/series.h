@@ -12,7 +12,7 @@ struct series {
     struct trial trial;
     const char *row, *variant; /* for a target; else NULL */
     enum verdict verdict;
-    char why[512];
+    char why[1024];
     unsigned rounds;
     double figures[ROUNDS_MOST][FIGURES];
 };

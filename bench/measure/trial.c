@@ -22,8 +22,9 @@
 
 enum { GRACE_SECONDS = 120 };
 
-const char *const workload_names[WORKLOADS + 1] = {
-    "empty", "tracked", "transfer", "upload", "download", "http", "long", "batched", "scenario"};
+const char *const workload_names[SCENARIO + 1] = {"empty",    "tracked", "transfer", "upload",
+                                                  "download", "http",    "long",     "batched",
+                                                  "own",      "scenario"};
 
 /* In the child: the page that it shares with the parent, and what trial_start() waits on. */
 static struct outcome *shared;
@@ -80,6 +81,16 @@ void trial_stay(void)
         _exit(1);
     for (;;)
         pause();
+}
+
+const char *trial_name(const struct trial *trial)
+{
+    const char *slash;
+
+    if (!trial->work)
+        return workload_names[trial->workload];
+    slash = strrchr(trial->work, '/');
+    return slash ? slash + 1 : trial->work;
 }
 
 unsigned usable_cpus(void)

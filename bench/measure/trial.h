@@ -12,10 +12,11 @@
 
 enum { KIB = 1 << 10, MIB = 1 << 20 };
 
-/* A scenario is a load of its own making, which the command line cannot ask for. */
-enum workload { EMPTY, TRACKED, TRANSFER, UPLOAD, DOWNLOAD, HTTP, LONG, BATCHED, SCENARIO };
-enum { WORKLOADS = SCENARIO };
-extern const char *const workload_names[WORKLOADS + 1];
+/* --workload chooses among the first WORKLOADS. OWN is the user's, from --work. A scenario is a
+ * load of its own making, which the command line cannot ask for. */
+enum workload { EMPTY, TRACKED, TRANSFER, UPLOAD, DOWNLOAD, HTTP, LONG, BATCHED, OWN, SCENARIO };
+enum { WORKLOADS = OWN };
+extern const char *const workload_names[SCENARIO + 1];
 
 static inline bool workload_moves_data(enum workload workload)
 {
@@ -37,6 +38,9 @@ struct trial {
     const char *baseline;         /* another build of libevgpu, to load in place of ours */
     /* The work. */
     enum workload workload;
+    const char *work; /* the user's file, and the arguments for it */
+    char *const *work_args;
+    unsigned work_arg_count;
     enum memory memory;
     size_t size;
     unsigned steps;       /* launches in a long chain */
@@ -124,11 +128,13 @@ enum verdict { TRIAL_OK, TRIAL_UNAVAILABLE, TRIAL_FAILED };
 
 struct outcome {
     enum verdict verdict;
-    char why[512];
+    char why[1024];
     struct device_info device; /* from trial_found() */
     double figures[FIGURES];
 };
 
+/* Its workload's name, or that of the user's file. */
+const char *trial_name(const struct trial *trial);
 void trial_run(const struct trial *trial, struct outcome *outcome);
 /* Starts a trial that calls trial_stay(), and waits for that. Gives -1 if it never did. */
 pid_t trial_start(const struct trial *trial);

@@ -6,8 +6,8 @@
 #include <evgpu/batch.h>
 #include <stdlib.h>
 
-/* The batcher's defaults, and the delay that is the default of mosec and of Ray Serve. */
-enum { SLOTS = 2, MOST_QUEUED = 1024, DELAY_NS = 10000000 };
+/* The batcher's default, and the delay that is the default of mosec and of Ray Serve. */
+enum { MOST_QUEUED = 1024, DELAY_NS = 10000000 };
 
 static struct {
     struct session session;
@@ -16,7 +16,7 @@ static struct {
     struct evgpu_batcher *batcher;
     uint32_t key_seed;
     /* By hand. */
-    struct job *first, **last, *slots[SLOTS];
+    struct job *first, **last, *slots[BATCH_SLOTS];
     unsigned queued;
     uint64_t *arrivals; /* each job's own points into this, if there is a delay */
     int timer;
@@ -204,7 +204,7 @@ static void move_along(void)
     while (self.first && job_timeout(&self.trial, self.first) == 1)
         job_dropped(take_first());
     self.delivering = false;
-    for (int i = 0; i < SLOTS; i++)
+    for (int i = 0; i < BATCH_SLOTS; i++)
         if (!self.slots[i] && batch_is_due())
             start_batch(&self.slots[i]);
 }

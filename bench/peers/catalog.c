@@ -3,6 +3,8 @@
 
 #include "config.h"
 
+#include "peers/own_work.h"
+
 #ifdef HAVE_LIBUV
 #define IF_LIBUV(ops) NULL, ops
 #else
@@ -32,7 +34,7 @@
 #define ANYWHERE (ON_CPU | ON_CUDA | ON_OPENCL)
 
 const struct peer peers[PEERS] = {
-    [PEER_EVGPU] = {"evgpu", "chains in a libevent loop", ANYWHERE, WORKLOAD_BIT(WORKLOADS) - 1,
+    [PEER_EVGPU] = {"evgpu", "chains in a libevent loop", ANYWHERE, WORKLOAD_BIT(SCENARIO) - 1,
                     NULL, &evgpu_peer},
     [PEER_BASELINE] = {"baseline", "the same on the build that --baseline names", ANYWHERE,
                        DEVICE_WORKLOADS, NULL, &evgpu_peer},
@@ -68,6 +70,8 @@ const struct peer peers[PEERS] = {
 
 const struct peer_ops *peer_ops(const struct trial *trial)
 {
+    if (trial->workload == OWN)
+        return &own_work_peer;
     if (trial->peer == &peers[PEER_EVGPU] && trial->workload == LONG)
         return &long_chain_peer;
     if (trial->peer == &peers[PEER_EVGPU] && trial->workload == BATCHED)

@@ -12,6 +12,7 @@ struct bench {
     const struct trial *trial;
     struct loop *loop;
     struct job *jobs; /* trial->depth of them */
+    double *figures;  /* for those that only the peer can take */
 };
 
 #define WORKLOAD_BIT(workload) (1U << (workload))
@@ -21,7 +22,8 @@ struct bench {
 
 /* A batch's kernel sleeps for the trial's time, and a fortieth of that for each item. It stands
  * for one that fills the device, so such a trial has one compute stream. */
-enum { BATCH_KERNEL_US = 4000, BATCH_ITEMS_A_KERNEL = 40, BATCH_ITEMS = 32 };
+enum { BATCH_KERNEL_US = 4000, BATCH_ITEMS_A_KERNEL = 40 };
+enum { BATCH_SLOTS = 2, BATCH_ITEMS = 32 }; /* the batcher's defaults */
 /* The ways in which evgpu takes such a trial's jobs. */
 enum { AS_ITEMS, AS_CHAINS };
 /* Enough places that in an open loop it is the peer that refuses or drops, and not the harness. */

@@ -14,7 +14,7 @@ struct finding {
     enum result result;
     struct spread figure;
     double own, rival; /* the medians that a ratio or a difference comes from; else NaN */
-    char why[600];     /* from NOT_MEASURED on */
+    char why[1100];    /* from NOT_MEASURED on */
 };
 
 /* Sets the figure and the result from the series of the row's trials. A ratio is taken within each

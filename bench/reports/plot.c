@@ -178,7 +178,7 @@ static void draw_titles(const struct plot *plot, const struct device_info *devic
     char text[512];
 
     snprintf(text, sizeof text, "%s against load: %s%s%s on %s%s",
-             plot->goodput ? "Goodput" : "Latency", workload_names[trial->workload],
+             plot->goodput ? "Goodput" : "Latency", trial_name(trial),
              trial->size               ? " of "
              : trial->workload >= LONG ? " requests"
                                        : " launches",

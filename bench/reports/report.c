@@ -172,7 +172,7 @@ static json_t *series_as_json(const struct series *series)
     json_object_set_new(object, "peer", report_text(trial->peer->name));
     json_object_set_new(object, "device",
                         report_text(trial->stand_in ? "stand-in" : trial->device));
-    json_object_set_new(object, "workload", report_text(workload_names[trial->workload]));
+    json_object_set_new(object, "workload", report_text(trial_name(trial)));
     json_object_set_new(object, "size", report_number((double)trial->size));
     json_object_set_new(object, "depth", report_number(trial->depth));
     json_object_set_new(object, "offered_per_second",
@@ -212,7 +212,7 @@ static void series_as_row(const struct series *series, struct table *table)
     if (series->row)
         table_cell(table, "%s", series->row);
     else
-        table_cell(table, "%s%s%s", workload_names[trial->workload], trial->size ? " " : "",
+        table_cell(table, "%s%s%s", trial_name(trial), trial->size ? " " : "",
                    trial->size ? size_text((double)trial->size).chars : "");
     table_cell(table, "%s", series->row ? "" : plain(trial->depth).chars);
     table_cell(table, "%s", trial->rate > 0 ? scaled(trial->rate).chars : "");

@@ -27,7 +27,7 @@ struct load {
     struct loop *loop;
     struct job *jobs;
     enum phase phase;
-    bool has_data;
+    bool has_data, times_submit;
     unsigned sample_every, until_sample;
     uint64_t submitted, completed, served; /* the last leaves out jobs that were dropped */
     int phase_timer;
@@ -53,7 +53,7 @@ static void submit(struct load *load, struct job *job)
     load->submitted++;
     if (load->has_data)
         work_stamp(load->trial, job);
-    if (load->trial->workload == LONG && load->phase == TIMING) {
+    if (load->times_submit && load->phase == TIMING) {
         uint64_t before = now_ns();
 
         load->ops->submit(load->peer, job);
@@ -108,10 +108,13 @@ static uint64_t take_arrival(struct load *load)
     return due;
 }
 
+/* A refused job is free again at once. Refusing may take longer than the time between arrivals, so
+ * each call has a limit, and leaves the rest to the next turn of the loop. */
 static void admit(struct load *load, uint64_t now)
 {
     load->admitting = true;
-    while (load->next_arrival <= now && load->free_jobs) {
+    for (unsigned i = 0; i < load->trial->depth && load->next_arrival <= now && load->free_jobs;
+         i++) {
         struct job *job = load->free_jobs;
 
         load->free_jobs = job->next;
@@ -119,7 +122,7 @@ static void admit(struct load *load, uint64_t now)
         submit(load, job);
     }
     load->admitting = false;
-    load->behind = load->next_arrival <= now;
+    load->behind = load->next_arrival <= now && !load->free_jobs;
 }
 
 static void on_arrival(void *arg)
@@ -261,7 +264,7 @@ static void open_peer(struct load *load)
         trial_fail("out of memory");
     memset(load->jobs, 0, bytes);
     load->loop = loop_new(load->ops->loop, trial);
-    load->peer = load->ops->open(&(struct bench){trial, load->loop, load->jobs});
+    load->peer = load->ops->open(&(struct bench){trial, load->loop, load->jobs, load->figures});
     for (unsigned i = 0; i < trial->depth; i++) {
         load->jobs[i].done = on_job_ended;
         load->jobs[i].load = load;
@@ -315,7 +318,7 @@ static void run_each_job_once(struct load *load)
 static bool is_light(const struct trial *trial)
 {
     return trial->depth >= SAMPLE_FROM_DEPTH && trial->rate == 0 && !trial->size && !trial->steps &&
-           !trial->kernel_us && !trial->deadline_us;
+           !trial->kernel_us && !trial->deadline_us && !trial->work;
 }
 
 void harness_run(const struct trial *trial, double *figures)
@@ -326,6 +329,7 @@ void harness_run(const struct trial *trial, double *figures)
     load->figures = figures;
     load->ops = peer_ops(trial);
     load->has_data = work_uploads(trial) || work_downloads(trial);
+    load->times_submit = trial->workload == LONG || trial->workload == OWN;
     load->sample_every = is_light(trial) ? SAMPLE_EVERY : 1;
     load->until_sample = 1;
     load->seed[2] = 1;
