@@ -8,40 +8,48 @@ include $(top_srcdir)/build-aux/kernels.mk
 
 AM_CPPFLAGS += -I$(top_srcdir)/tests/standin $(LIBEVENT_HTTP_CFLAGS) $(JANSSON_CFLAGS)
 
+noinst_LTLIBRARIES = libload.la
 if HAVE_BENCH
 bin_PROGRAMS = evgpu-bench
-noinst_LTLIBRARIES = libbench.la
+noinst_LTLIBRARIES += libbench.la
 endif
 
 evgpu_bench_SOURCES = main.c
 evgpu_bench_LDADD = libbench.la $(EVGPU_LIBS)
 
-# All but main(), so that the tests can link the tool against a library that makes mistakes.
-# Each folder uses only those before it.
-libbench_la_SOURCES = kernels.h \
+# The load generator and its reports, for any program: see measure/program.h.
+libload_la_SOURCES = kernels.h \
 	measure/errors.c measure/errors.h measure/histogram.c measure/histogram.h \
-	measure/interpose.c measure/interpose.h measure/loop.c measure/loop.h \
-	measure/meter.c measure/meter.h measure/series.c measure/series.h \
-	measure/stand_in.c measure/stand_in.h measure/trial.c measure/trial.h \
-	device/job.h device/kind.h device/library.c device/library.h device/runtime.h \
-	device/session.c device/session.h device/work.c device/work.h \
+	measure/loop.c measure/loop.h measure/meter.c measure/meter.h measure/program.h \
+	measure/series.c measure/series.h measure/trial.c measure/trial.h \
+	device/job.h device/kind.h device/work.c device/work.h peers/catalog.h peers/peer.h \
+	workloads/harness.c workloads/workloads.h \
+	reports/json.h reports/plot.c reports/plot.h reports/report.c reports/report.h \
+	reports/table.c reports/table.h \
+	commands/commands.c commands/commands.h commands/goodput.c commands/options.c \
+	commands/options.h commands/plan.c commands/plan.h commands/run.c commands/sweep.c
+libload_la_LIBADD = -lm
+
+# With that, all but main(), so that the tests can link the tool against a library that makes
+# mistakes. Each folder uses only those before it.
+libbench_la_SOURCES = \
+	measure/interpose.c measure/interpose.h measure/libevent_loop.c \
+	measure/stand_in.c measure/stand_in.h \
+	device/library.c device/library.h device/runtime.h device/session.c device/session.h \
 	peers/batchers.c peers/own_work.c peers/own_work.h \
 	peers/evgpu.c peers/host_work.c peers/host_work.h peers/inbox.h peers/long_chain.c \
-	peers/peer.h peers/ring.c peers/threaded_file.c peers/threaded_file.h \
-	peers/catalog.c peers/catalog.h \
-	workloads/backlog.c workloads/dispatch.c workloads/http.c workloads/harness.c \
+	peers/ring.c peers/threaded_file.c peers/threaded_file.h \
+	peers/catalog.c \
+	workloads/backlog.c workloads/dispatch.c workloads/http.c \
 	workloads/clearing.c workloads/decoding.c workloads/pinned.c \
 	workloads/memory.c workloads/order.c workloads/scene.c workloads/scene.h \
 	workloads/file.c workloads/lists.c workloads/parts.c workloads/sharing.c workloads/async.c \
-	workloads/workloads.h workloads/wrk.c workloads/wrk.h \
+	workloads/wrk.c workloads/wrk.h \
 	rows/basics.c rows/batching.c rows/engine.c rows/load.c rows/notation.h rows/rows.h \
 	rows/transfers.c \
-	reports/findings.c reports/findings.h reports/plot.c reports/plot.h \
-	reports/report.c reports/report.h reports/table.c reports/table.h \
-	commands/choice.c commands/choice.h commands/commands.h commands/goodput.c \
-	commands/options.c commands/options.h commands/plan.c commands/plan.h \
-	commands/run.c commands/sweep.c commands/targets.c
-libbench_la_LIBADD = kernels.module.lo $(LIBEVENT_HTTP_LIBS) $(JANSSON_LIBS) $(DL_LIBS) -lm
+	reports/findings.c reports/findings.h reports/jansson.c \
+	commands/choice.c commands/choice.h commands/targets.c commands/tool.c
+libbench_la_LIBADD = libload.la kernels.module.lo $(LIBEVENT_HTTP_LIBS) $(JANSSON_LIBS) $(DL_LIBS)
 
 if HAVE_LIBUV
 libbench_la_SOURCES += peers/libuv.c

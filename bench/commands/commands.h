@@ -4,6 +4,9 @@
 
 #include "commands/options.h"
 
+/* Reads the command line, and runs the one that it names. */
+int command_main(int argc, char **argv);
+
 int command_run(const struct options *options);
 int command_sweep(const struct options *options);
 int command_goodput(const struct options *options);

@@ -2,6 +2,7 @@
  * goes from a share of evgpu's capacity to many times that. */
 #include "commands/commands.h"
 #include "commands/plan.h"
+#include "measure/program.h"
 #include "peers/catalog.h"
 #include "reports/plot.h"
 #include "reports/report.h"
@@ -16,7 +17,7 @@ static double find_capacity(const struct plan *plan, enum workload workload)
     struct series_list list = {0};
     double capacity;
 
-    trial.peer = &peers[PEER_EVGPU];
+    trial.peer = &program.peers[PEER_EVGPU];
     trial.deadline_us = 0;
     plan_measure(plan, series_add(&list, &trial), "capacity");
     capacity = series_median(list.first, RATE);
@@ -52,7 +53,7 @@ int command_goodput(const struct options *options)
     report = report_head(options->format, (const struct device_info *[]){&plan.device}, 1);
     report_series(&report, plan.results.first);
     if (report.json)
-        json_object_set_new(report.json, "capacity_per_second", report_number(capacity));
+        report_set(report.json, "capacity_per_second", report_number(capacity));
     else
         printf("\nThe deadline is %s ms, and evgpu's capacity %s a second.\n",
                plain(trial.deadline_us / 1e3).chars, scaled(capacity).chars);

@@ -1,7 +1,7 @@
 /* Reads the command line, and says what is wrong with it before anything runs. */
 #include "commands/options.h"
 
-#include "commands/choice.h"
+#include "measure/program.h"
 #include "measure/series.h"
 #include "peers/catalog.h"
 #include "size.h"
@@ -15,48 +15,27 @@
 #include <string.h>
 #include <unistd.h>
 
-static const char usage[] =
-    "usage: evgpu-bench [run] [OPTION ...]           time workloads on evgpu and its peers\n"
-    "       evgpu-bench sweep [OPTION ...]           find the most load that holds a p99\n"
-    "       evgpu-bench goodput [OPTION ...]         find how much ends in time, against load\n"
-    "       evgpu-bench targets [OPTION ...] [ROW ...]   measure the project's targets\n"
-    "\n"
-    "  --device NAME     cpu, cuda[:N] or opencl[:N] (default: as evgpu_device_open chooses)\n"
-    "  --peers LIST      all (default), none, or names from below; evgpu always runs\n"
-    "  --seconds S       length of each trial (0.5; --work: 1; targets: by row)\n"
+const char options_help[] =
+    "  --device NAME     such as cpu or cuda:1 (default: as evgpu_device_open chooses)\n"
+    "  --seconds S       length of each trial (0.5; with --work, 1)\n"
     "  --warmup S        untimed load before it (0.1)\n"
-    "  --rounds N        interleaved trials behind each median (3; targets: 5)\n"
+    "  --rounds N        interleaved trials behind each median (3)\n"
     "  --json            print JSON in place of tables\n"
     "  --markdown        print the tables as Markdown\n"
     "  --quiet           show no progress\n"
-    "  --stand-in FILE   load the tests' stand-in libcuda.so.1\n"
-    "  --baseline FILE   another build's libevgpu.so, to run as a peer (not goodput)\n"
     "  --version         print the version\n"
-    "run, sweep and goodput (a LIST is separated by commas; only run takes several values):\n"
-    "  --work FILE       your own work, a shared object with <evgpu/bench.h>'s function, in\n"
-    "                    place of a workload; it gets the words that are not options\n"
-    "  --workload LIST   empty (default), tracked, transfer, upload, download, http, long or\n"
-    "                    batched; goodput takes the last two, and by default batched\n"
-    "  --size LIST       bytes a chain, a multiple of 4\n"
-    "  --steps N         launches in a long chain (76)\n"
-    "  --kernel-us US    how long a launch sleeps: long (0; goodput: 50) or batched (4000)\n"
-    "  --depth LIST      chains or connections in flight; in an open loop, the most\n"
+    "run, sweep and goodput (a LIST is separated by commas; only run takes several depths):\n"
+    "  --work FILE       your own work, which gets the words that are not options\n"
+    "  --depth LIST      requests in flight; in an open loop, the most\n"
     "  --wait MODE       evgpu's way of waiting: adaptive (default), sleep or spin\n"
     "  --cpus N          pin each trial to N cores\n"
     "  --busy N          run beside N spinning processes\n"
     "  --svg FILE        plot latency or goodput against load (run: needs --rate)\n"
     "run and goodput:\n"
     "  --rate LIST       open loop at these arrivals a second, with K or M for powers of 1000\n"
-    "  --deadline MS     the time limit of a long, batched or --work request (none; goodput: 60)\n"
-    "run:\n"
-    "  --count-calls     count allocations, and as root system calls\n"
+    "  --deadline MS     each request's time limit (none; goodput: 60)\n"
     "sweep:\n"
-    "  --p99 US          the latency to hold, in microseconds (1000)\n"
-    "targets:\n"
-    "  --brief           report the trials only of the rows in which every peer runs\n"
-    "  --list            print the rows and how long they may take, and run none\n"
-    "  --shrink N        divide the big rows' sizes and counts by N, for a rehearsal\n"
-    "\n" SIZE_HELP "\n";
+    "  --p99 US          the latency to hold, in microseconds (1000)\n";
 
 enum {
     RUN = 1 << COMMAND_RUN,
@@ -64,7 +43,8 @@ enum {
     GOODPUT_ONLY = 1 << COMMAND_GOODPUT,
     TARGETS = 1 << COMMAND_TARGETS,
     LOADS = RUN | SWEEP | GOODPUT_ONLY,
-    ANY = LOADS | TARGETS
+    ANY = LOADS | TARGETS,
+    TOOL_ONLY = TARGETS << 1 /* not in a program that runs only the user's work */
 };
 
 static const struct {
@@ -72,19 +52,19 @@ static const struct {
     unsigned commands;
 } known[] = {
     {{"device", required_argument, NULL, 'd'}, ANY},
-    {{"peers", required_argument, NULL, 'p'}, ANY},
+    {{"peers", required_argument, NULL, 'p'}, ANY | TOOL_ONLY},
     {{"seconds", required_argument, NULL, 't'}, ANY},
     {{"warmup", required_argument, NULL, 'u'}, ANY},
     {{"rounds", required_argument, NULL, 'n'}, ANY},
     {{"json", no_argument, NULL, 'j'}, ANY},
     {{"markdown", no_argument, NULL, 'm'}, ANY},
     {{"quiet", no_argument, NULL, 'q'}, ANY},
-    {{"stand-in", required_argument, NULL, 'i'}, ANY},
+    {{"stand-in", required_argument, NULL, 'i'}, ANY | TOOL_ONLY},
     {{"help", no_argument, NULL, 'h'}, ANY},
     {{"version", no_argument, NULL, 'v'}, ANY},
     {{"work", required_argument, NULL, 'W'}, LOADS},
-    {{"workload", required_argument, NULL, 'w'}, LOADS},
-    {{"size", required_argument, NULL, 's'}, LOADS},
+    {{"workload", required_argument, NULL, 'w'}, LOADS | TOOL_ONLY},
+    {{"size", required_argument, NULL, 's'}, LOADS | TOOL_ONLY},
     {{"depth", required_argument, NULL, 'e'}, LOADS},
     {{"wait", required_argument, NULL, 'a'}, LOADS},
     {{"cpus", required_argument, NULL, 'c'}, LOADS},
@@ -92,33 +72,17 @@ static const struct {
     {{"svg", required_argument, NULL, 'g'}, LOADS},
     {{"rate", required_argument, NULL, 'r'}, RUN | GOODPUT_ONLY},
     {{"deadline", required_argument, NULL, 'D'}, RUN | GOODPUT_ONLY},
-    {{"count-calls", no_argument, NULL, 'k'}, RUN},
+    {{"count-calls", no_argument, NULL, 'k'}, RUN | TOOL_ONLY},
     {{"p99", required_argument, NULL, '9'}, SWEEP},
-    {{"baseline", required_argument, NULL, 'B'}, RUN | SWEEP | TARGETS},
-    {{"steps", required_argument, NULL, 'S'}, LOADS},
-    {{"kernel-us", required_argument, NULL, 'K'}, LOADS},
+    {{"baseline", required_argument, NULL, 'B'}, RUN | SWEEP | TARGETS | TOOL_ONLY},
+    {{"steps", required_argument, NULL, 'S'}, LOADS | TOOL_ONLY},
+    {{"kernel-us", required_argument, NULL, 'K'}, LOADS | TOOL_ONLY},
     {{"brief", no_argument, NULL, 'R'}, TARGETS},
     {{"list", no_argument, NULL, 'L'}, TARGETS},
     {{"shrink", required_argument, NULL, 'H'}, TARGETS},
 };
 
 static const char *const command_names[] = {"run", "sweep", "goodput", "targets"};
-
-static _Noreturn void help(void)
-{
-    printf("%s\npeers:\n", usage);
-    for (int i = 0; i < PEERS; i++)
-        printf("  %-18s%s%s\n", peers[i].name, peers[i].summary,
-               peers[i].missing ? " (not in this build)" : "");
-    puts("\nrows (or all of one device's: cpu, stand-in, gpu, opencl; of one part; or of both, as\n"
-         "in gpu-load):");
-    for (unsigned i = 0; i < part_count; i++) {
-        printf("  %s\n", parts[i]->name);
-        for (const struct row *row = parts[i]->rows; row < parts[i]->rows + parts[i]->count; row++)
-            printf("    %-23s%s\n", row->name, row->work);
-    }
-    exit(0);
-}
 
 struct range {
     double least, most;
@@ -199,13 +163,13 @@ static void parse_peers(char *text, struct options *options)
     if (!strcmp(text, "all") || !strcmp(text, "none"))
         return;
     for (int i = 0; i < PEERS; i++)
-        names[i] = peers[i].name;
+        names[i] = program.peers[i].name;
     while (text) {
         unsigned peer = choice("--peers", strsep(&text, ","), names, PEERS);
 
-        if (peers[peer].missing)
+        if (program.peers[peer].missing)
             usage_error("--peers: %s was left out, as this build did not find %s", names[peer],
-                        peers[peer].missing);
+                        program.peers[peer].missing);
         options->peers |= 1U << peer;
     }
 }
@@ -215,6 +179,12 @@ static void set_format(struct options *options, enum format format)
     if (options->format != FORMAT_TEXT && options->format != format)
         usage_error("choose one of --json and --markdown");
     options->format = format;
+}
+
+static _Noreturn void help(void)
+{
+    program.help();
+    exit(0);
 }
 
 static void apply(const struct option *option, char *text, struct options *options)
@@ -310,7 +280,7 @@ static void apply(const struct option *option, char *text, struct options *optio
         options->shrink = (unsigned)number(name, text, (struct range){1, 1024, true, false});
         break;
     case 'v':
-        printf("evgpu-bench %s\n", evgpu_version());
+        printf("%s %s\n", program.name, evgpu_version());
         exit(0);
     default:
         help();
@@ -382,7 +352,8 @@ void options_parse(int argc, char **argv, struct options *options)
     *options =
         (struct options){.peers = ~0U, .warmup = 0.1, .p99 = 1000, .shrink = 1, .kernel_us = -1};
     if (argc > 1 && argv[1][0] != '-') {
-        options->command = choice("command", argv[1], command_names, COUNT_OF(command_names));
+        options->command =
+            choice("command", argv[1], command_names, COMMAND_TARGETS + (program.targets != NULL));
         argc--;
         argv++;
     }
@@ -397,6 +368,8 @@ void options_parse(int argc, char **argv, struct options *options)
             usage_error("unknown option -%c", optopt);
         if (code == '?')
             usage_error("unknown option %s", argv[optind - 1]);
+        if ((known[index].commands & TOOL_ONLY) && !program.targets)
+            usage_error("only evgpu-bench takes --%s", table[index].name);
         if (!(known[index].commands & 1U << options->command))
             usage_error("%s does not take --%s", command_names[options->command],
                         table[index].name);
@@ -406,6 +379,8 @@ void options_parse(int argc, char **argv, struct options *options)
     options->word_count = argc - optind;
     if (options->work)
         choose_own_work(options);
+    else if (!program.targets)
+        usage_error("name the file of your work with --work");
     if (!options->workloads.count)
         append("workload", &options->workloads,
                options->command == COMMAND_GOODPUT ? BATCHED : EMPTY);

@@ -31,6 +31,8 @@ struct options {
     int word_count;
 };
 
+extern const char options_help[]; /* on those that every program takes */
+
 void options_parse(int argc, char **argv, struct options *options);
 
 #endif

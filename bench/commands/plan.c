@@ -1,9 +1,8 @@
 /* What the run, sweep and goodput commands share. */
 #include "commands/plan.h"
 
-#include "device/session.h"
+#include "measure/program.h"
 #include "peers/catalog.h"
-#include "peers/own_work.h"
 #include "reports/plot.h"
 #include "reports/table.h"
 #include "workloads/workloads.h"
@@ -17,7 +16,7 @@ struct outcome identify(const char *device, const char *stand_in)
 {
     struct outcome outcome;
 
-    trial_run(&(struct trial){.run = session_identify, .device = device, .stand_in = stand_in},
+    trial_run(&(struct trial){.run = program.identify, .device = device, .stand_in = stand_in},
               &outcome);
     return outcome;
 }
@@ -40,7 +39,7 @@ static void probe_work(struct plan *plan)
     struct trial trial = plan_trial(plan, OWN, 0, 0);
     struct outcome outcome;
 
-    trial.run = own_work_probe;
+    trial.run = program.probe;
     trial_run(&trial, &outcome);
     if (outcome.verdict != TRIAL_OK)
         fatal("%s on %s: %s", trial_name(&trial), plan->device.name, outcome.why);
@@ -56,9 +55,9 @@ void plan_open(struct plan *plan, const struct options *options)
     *plan = (struct plan){.options = options,
                           .device = outcome.device,
                           .rounds = options->rounds ? options->rounds : 3};
-    for (int i = 0; options->peers_named && i < PEERS; i++)
+    for (unsigned i = 0; options->peers_named && i < program.peer_count; i++)
         if (options->peers & 1U << i)
-            check_named_peer(plan, &peers[i]);
+            check_named_peer(plan, &program.peers[i]);
     if (options->svg)
         plot_check_path(options->svg);
     if (options->work)
@@ -125,7 +124,7 @@ struct trial plan_trial(const struct plan *plan, enum workload workload, size_t 
         usage_error("--depth: %u connections; the http workload allows %d", depth,
                     MOST_CONNECTIONS);
     return (struct trial){
-        .run = workload == HTTP ? http_run : harness_run,
+        .run = workload == HTTP ? program.http : harness_run,
         .device = plan->device.name,
         .stand_in = !plan->device.stand_in ? NULL
                     : options->stand_in    ? options->stand_in
@@ -158,10 +157,10 @@ struct series *plan_add_peers(struct plan *plan, struct trial trial)
 {
     struct series *first;
 
-    trial.peer = &peers[PEER_EVGPU];
+    trial.peer = &program.peers[PEER_EVGPU];
     first = series_add(&plan->results, &trial);
-    for (int i = PEER_EVGPU + 1; i < PEERS; i++) {
-        trial.peer = &peers[i];
+    for (unsigned i = PEER_EVGPU + 1; i < program.peer_count; i++) {
+        trial.peer = &program.peers[i];
         trial.baseline = i == PEER_BASELINE ? plan->options->baseline : NULL;
         if ((plan->options->peers & 1U << i) && !trial.peer->missing &&
             peer_suits(trial.peer, trial.device, trial.workload))

@@ -67,18 +67,19 @@ static void take_step(struct plan *plan, struct search *searches, unsigned count
 
 static void report_json(json_t *json, const struct search *searches, unsigned count, double limit)
 {
-    json_t *most_load = json_array();
+    json_t *most_load = report_list();
 
     for (const struct search *search = searches; search < searches + count; search++)
-        json_array_append_new(
+        report_append(
             most_load,
-            json_pack(
-                "{ss so so so}", "peer", search->closed->trial.peer->name, "offered_per_second",
-                report_number(search->held ? search->held->trial.rate : NAN), "p99_us",
-                report_number(search->held ? series_median(search->held, P99) : NAN),
-                "not_held_per_second", report_number(search->above > 0 ? search->above : NAN)));
-    json_object_set_new(json, "p99_limit_us", report_number(limit));
-    json_object_set_new(json, "most_load", most_load);
+            report_object("peer", report_text(search->closed->trial.peer->name),
+                          "offered_per_second",
+                          report_number(search->held ? search->held->trial.rate : NAN), "p99_us",
+                          report_number(search->held ? series_median(search->held, P99) : NAN),
+                          "not_held_per_second",
+                          report_number(search->above > 0 ? search->above : NAN), NULL));
+    report_set(json, "p99_limit_us", report_number(limit));
+    report_set(json, "most_load", most_load);
 }
 
 static void report_table(const struct search *searches, unsigned count,

@@ -230,7 +230,7 @@ static void report_survey(const struct survey *survey)
     if (!report.json && options->seconds > 0)
         printf("\nEvery trial took %g s, in place of its row's own time.\n", options->seconds);
     if (report.json)
-        json_object_set_new(report.json, "shrink", report_number(options->shrink));
+        report_set(report.json, "shrink", report_number(options->shrink));
     else if (options->shrink > 1)
         printf("\nThe big rows were %u times smaller than they say.\n", options->shrink);
     report_end(&report);

@@ -29,7 +29,7 @@ void cuda_enter(void)
 
 CUfunction cuda_kernel(unsigned kernel)
 {
-    struct evgpu_module_desc desc = work_module();
+    struct evgpu_module_desc desc = kernels_module;
     CUfunction function = NULL;
 
     if (!module)

@@ -57,7 +57,7 @@ void session_hold(const struct trial *trial, double *figures)
 
 void session_open(struct session *session, const struct trial *trial, struct loop *loop)
 {
-    struct evgpu_module_desc desc = work_module();
+    struct evgpu_module_desc desc = kernels_module;
     struct evgpu_module *module = NULL;
 
     session_open_device(session, trial);

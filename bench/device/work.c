@@ -6,8 +6,6 @@
 
 enum { MIX_BLOCK_WORDS = 4096, MIX_BLOCK_THREADS = 256 };
 
-extern const struct evgpu_module_desc kernels_module;
-
 static int sleep_for(uint32_t us)
 {
     return us ? nanosleep(&(struct timespec){us / 1000000, (long)(us % 1000000) * 1000}, NULL) : 0;
@@ -53,11 +51,6 @@ int cpu_layer(const struct evgpu_grid *grid, const uint32_t block[3], void *cons
     (void)block;
     *(uint32_t *)args[0] += *(const uint32_t *)args[4] * *(const uint32_t *)args[5];
     return sleep_for(*(const uint32_t *)args[6]);
-}
-
-struct evgpu_module_desc work_module(void)
-{
-    return kernels_module;
 }
 
 uint32_t work_words(const struct trial *trial)

@@ -11,7 +11,7 @@
 
 /* Holds the CPU, CUDA and OpenCL forms of every kernel, in this order. */
 enum { KERNEL_EMPTY, KERNEL_COUNT, KERNEL_MIX, KERNEL_SLEEP, KERNEL_LAYER, KERNELS };
-struct evgpu_module_desc work_module(void);
+extern const struct evgpu_module_desc kernels_module;
 
 /* The kernel that the trial launches, and its shape. */
 unsigned work_kernel(const struct trial *trial);

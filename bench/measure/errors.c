@@ -1,13 +1,15 @@
 /* Prints a sentence and exits. */
 #include "measure/errors.h"
 
+#include "measure/program.h"
+
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 static __attribute__((format(printf, 1, 0))) void complain(const char *format, va_list args)
 {
-    fputs("evgpu-bench: ", stderr);
+    fprintf(stderr, "%s: ", program.name);
     vfprintf(stderr, format, args);
     fputc('\n', stderr);
 }
@@ -19,7 +21,7 @@ void usage_error(const char *format, ...)
     va_start(args, format);
     complain(format, args);
     va_end(args);
-    fputs("Try \"evgpu-bench --help\".\n", stderr);
+    fprintf(stderr, "Try \"%s --help\".\n", program.name);
     exit(2);
 }
 

@@ -1,75 +1,15 @@
-/* Timers, bells and the stall-measuring tick on any loop, and the libevent form of a loop.
- * Timers are timerfds, so that they cost the same and are as precise in every loop. */
+/* Timers, bells and the stall-measuring tick on any loop. Timers are timerfds, so that they cost
+ * the same and are as precise in every loop. */
 #include "measure/loop.h"
 
+#include "measure/program.h"
+
 #include <errno.h>
-#include <event2/event.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/eventfd.h>
 #include <sys/timerfd.h>
 #include <unistd.h>
-
-enum { TICK_US = 1000 };
-
-static void *libevent_open(const struct trial *trial)
-{
-    struct event_config *config = event_config_new();
-    struct event_base *base;
-
-    if (!config)
-        trial_fail("out of memory");
-    /* A default base reads a coarse clock, whose steps would hide a late millisecond. */
-    if (trial->tick == TICK_LIBEVENT)
-        event_config_set_flag(config, EVENT_BASE_FLAG_PRECISE_TIMER);
-    base = event_base_new_with_config(config);
-    event_config_free(config);
-    if (!base)
-        trial_fail("cannot make an event base");
-    return base;
-}
-
-static void on_readable(evutil_socket_t fd, short what, void *arg)
-{
-    struct watch *watch = arg;
-
-    (void)fd;
-    (void)what;
-    watch->fn(watch->arg);
-}
-
-void *libevent_watch(void *native, struct watch *watch)
-{
-    struct event *event = event_new(native, watch->fd, EV_READ | EV_PERSIST, on_readable, watch);
-
-    if (!event || event_add(event, NULL))
-        trial_fail("cannot add an event");
-    return event;
-}
-
-void libevent_unwatch(void *handle)
-{
-    event_free(handle);
-}
-
-void libevent_run(void *native)
-{
-    if (event_base_loop(native, EVLOOP_NO_EXIT_ON_EMPTY))
-        trial_fail("the event loop ended early");
-}
-
-void libevent_stop(void *native)
-{
-    event_base_loopbreak(native);
-}
-
-void libevent_close(void *native)
-{
-    event_base_free(native);
-}
-
-static const struct loop_ops libevent_loop = {libevent_open, libevent_watch, libevent_unwatch,
-                                              libevent_run,  libevent_stop,  libevent_close};
 
 int loop_watch(struct loop *loop, int fd, loop_fn fn, void *arg)
 {
@@ -122,27 +62,17 @@ static void record_stall(struct loop *loop, uint64_t now)
         histogram_add(&loop->stalls, now > loop->tick_due ? now - loop->tick_due : 0);
 }
 
-static void on_tick(void *arg)
+void loop_tick(void *arg)
 {
-    static const struct timeval period = {0, TICK_US};
     struct loop *loop = arg;
     uint64_t now = now_ns();
 
     record_stall(loop, now);
     loop->tick_due = now + (uint64_t)TICK_US * 1000;
-    if (loop->tick_event) {
-        event_base_update_cache_time(loop->native);
-        evtimer_add(loop->tick_event, &period);
-    } else {
+    if (loop->tick == TICK_LIBEVENT)
+        loop->ops->set_tick(loop);
+    else
         timer_set(loop->tick_fd, loop->tick_due);
-    }
-}
-
-static void on_libevent_tick(evutil_socket_t fd, short what, void *arg)
-{
-    (void)fd;
-    (void)what;
-    on_tick(arg);
 }
 
 void loop_report_stalls(struct loop *loop, double *figures)
@@ -160,23 +90,19 @@ struct loop *loop_new(const struct loop_ops *ops, const struct trial *trial)
 {
     struct loop *loop = must_calloc(1, sizeof *loop);
 
-    loop->ops = ops ? ops : &libevent_loop;
+    loop->ops = ops ? ops : program.loop;
+    loop->tick = trial->tick;
     loop->native = loop->ops->open(trial);
     if (trial->tick == TICK_TIMERFD)
-        loop->tick_fd = loop_timer(loop, on_tick, loop);
-    if (trial->tick == TICK_LIBEVENT) {
-        loop->tick_event = evtimer_new(loop->native, on_libevent_tick, loop);
-        if (!loop->tick_event)
-            trial_fail("cannot make a timer");
-    }
+        loop->tick_fd = loop_timer(loop, loop_tick, loop);
     return loop;
 }
 
 void loop_run(struct loop *loop)
 {
     loop->tick_due = 0;
-    if (loop->tick_fd || loop->tick_event)
-        on_tick(loop);
+    if (loop->tick != TICK_NONE)
+        loop_tick(loop);
     loop->ops->run(loop->native);
 }
 
@@ -187,8 +113,6 @@ void loop_stop(struct loop *loop)
 
 void loop_free(struct loop *loop)
 {
-    if (loop->tick_event)
-        event_free(loop->tick_event);
     for (unsigned i = 0; i < loop->watch_count; i++) {
         loop->ops->unwatch(loop->watches[i].handle);
         close(loop->watches[i].fd);

@@ -1,5 +1,5 @@
-/* The little that the harness needs of an event loop. It is libevent's for every peer but
- * libuv, which runs in its own. */
+/* The little that the harness needs of an event loop. In evgpu-bench it is libevent's for every
+ * peer but libuv, which runs in its own. */
 #ifndef BENCH_LOOP_H
 #define BENCH_LOOP_H
 
@@ -8,7 +8,9 @@
 
 #include <time.h>
 
-enum { LOOP_WATCHES = 8 };
+enum { LOOP_WATCHES = 8, TICK_US = 1000 };
+
+struct loop;
 
 typedef void (*loop_fn)(void *arg);
 
@@ -26,6 +28,7 @@ struct loop_ops {
     void (*run)(void *native);
     void (*stop)(void *native);
     void (*close)(void *native);
+    void (*set_tick)(struct loop *loop); /* for TICK_LIBEVENT: calls loop_tick() in TICK_US */
 };
 
 struct loop {
@@ -34,13 +37,14 @@ struct loop {
     struct watch watches[LOOP_WATCHES];
     unsigned watch_count;
     /* The tick, and how late it was while recording. */
+    enum tick tick;
     int tick_fd;
-    struct event *tick_event;
     uint64_t tick_due;
     bool recording;
     struct histogram stalls;
 };
 
+extern const struct loop_ops libevent_loop;
 /* For a peer that makes its event_base another way. */
 void *libevent_watch(void *native, struct watch *watch);
 void libevent_unwatch(void *handle);
@@ -61,11 +65,12 @@ static inline uint64_t ns_of(double seconds)
     return (uint64_t)(seconds * 1e9);
 }
 
-/* NULL ops: libevent. */
+/* NULL ops: the program's. */
 struct loop *loop_new(const struct loop_ops *ops, const struct trial *trial);
 void loop_free(struct loop *loop);
 void loop_run(struct loop *loop);
 void loop_stop(struct loop *loop);
+void loop_tick(void *loop);
 /* Ends the recording of stalls, counting a tick that is overdue, and writes their figures. */
 void loop_report_stalls(struct loop *loop, double *figures);
 

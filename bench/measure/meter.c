@@ -2,9 +2,8 @@
  * its tracepoint, so those that libc makes by itself are seen and no thread is stopped. */
 #include "measure/meter.h"
 
-#include "measure/interpose.h"
 #include "measure/loop.h"
-#include "measure/stand_in.h"
+#include "measure/program.h"
 
 #include <fcntl.h>
 #include <glob.h>
@@ -59,25 +58,22 @@ static int open_syscall_counter(void)
     return (int)syscall(SYS_perf_event_open, &attr, 0, -1, -1, PERF_FLAG_FD_CLOEXEC);
 }
 
-void meter_count_calls(void)
+void meter_count_syscalls(void)
 {
     syscall_counter = open_syscall_counter();
-    interpose_count_mallocs();
 }
 
 struct reading meter_read(void)
 {
-    struct reading reading = {.syscalls = NAN};
+    struct reading reading = {NAN, NAN, NAN, NAN, NAN, NAN, NAN};
     struct timespec cpu;
     uint64_t count;
 
     clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &cpu);
     reading.cpu_seconds = (double)cpu.tv_sec + (double)cpu.tv_nsec / 1e9;
     reading.seconds = (double)now_ns() / 1e9;
-    reading.driver_calls = stand_in_calls();
-    reading.driver_queries = stand_in_queries();
-    reading.mallocs = interpose_mallocs();
-    reading.epoll_ctls = interpose_epoll_ctls();
+    if (program.count_calls)
+        program.count_calls(&reading);
     if (syscall_counter >= 0 && read(syscall_counter, &count, sizeof count) == sizeof count)
         reading.syscalls = (double)count;
     return reading;

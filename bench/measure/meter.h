@@ -9,8 +9,8 @@ struct reading {
     double seconds, cpu_seconds, mallocs, syscalls, epoll_ctls, driver_calls, driver_queries;
 };
 
-/* Starts counting allocations and system calls. Call it before any thread is started. */
-void meter_count_calls(void);
+/* Starts counting system calls. Call it before any thread is started. */
+void meter_count_syscalls(void);
 struct reading meter_read(void);
 /* Writes the figures for this many chains between a reading and now. */
 void meter_report(const struct reading *from, uint64_t chains, double *figures);

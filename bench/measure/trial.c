@@ -3,7 +3,7 @@
 #include "measure/trial.h"
 
 #include "measure/errors.h"
-#include "measure/stand_in.h"
+#include "measure/program.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -141,7 +141,6 @@ static pid_t start_busy_process(void)
 
 static _Noreturn void child_main(const struct trial *trial, struct outcome *outcome)
 {
-    const char *why;
     pid_t *busy;
 
     shared = outcome;
@@ -154,8 +153,7 @@ static _Noreturn void child_main(const struct trial *trial, struct outcome *outc
     busy = must_calloc(trial->busy + 1, sizeof *busy);
     for (unsigned i = 0; i < trial->busy; i++)
         busy[i] = start_busy_process();
-    if (trial->stand_in && (why = stand_in_prepare(trial->stand_in, trial->stand_in_options)))
-        trial_fail("%s", why);
+    program.enter(trial);
 
     trial->run(trial, outcome->figures);
 

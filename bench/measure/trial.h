@@ -29,8 +29,11 @@ enum tick { TICK_NONE, TICK_TIMERFD, TICK_LIBEVENT };
 /* Where the host's side of a copy is. An evbuffer is only ever the source. */
 enum memory { PINNED, PAGEABLE, EVBUFFER };
 
+struct trial;
+typedef void trial_fn(const struct trial *trial, double *figures);
+
 struct trial {
-    void (*run)(const struct trial *trial, double *figures); /* in the trial's process */
+    trial_fn *run; /* in the trial's process */
     const struct peer *peer;
     const char *device;           /* NULL: the library's choice */
     const char *stand_in;         /* a library to load in place of the CUDA driver */

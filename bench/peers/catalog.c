@@ -78,8 +78,3 @@ const struct peer_ops *peer_ops(const struct trial *trial)
         return trial->way == AS_CHAINS ? &unbatched_peer : &batcher_peer;
     return trial->peer->ops;
 }
-
-bool peer_suits(const struct peer *peer, const char *device, enum workload workload)
-{
-    return (peer->devices & device_kind(device)) && (peer->workloads & WORKLOAD_BIT(workload));
-}

@@ -27,6 +27,5 @@ enum {
 extern const struct peer peers[PEERS];
 
 const struct peer_ops *peer_ops(const struct trial *trial);
-bool peer_suits(const struct peer *peer, const char *device, enum workload workload);
 
 #endif

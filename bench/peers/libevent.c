@@ -91,8 +91,8 @@ static void *loop_open(const struct trial *trial)
     return base;
 }
 
-static const struct loop_ops threaded_loop = {loop_open,    libevent_watch, libevent_unwatch,
-                                              libevent_run, libevent_stop,  libevent_close};
+static const struct loop_ops threaded_loop = {
+    loop_open, libevent_watch, libevent_unwatch, libevent_run, libevent_stop, libevent_close, NULL};
 
 static void *peer_open(const struct bench *bench)
 {

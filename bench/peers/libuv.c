@@ -80,8 +80,8 @@ static void loop_close(void *native)
     free(native);
 }
 
-static const struct loop_ops libuv_loop = {loop_open, loop_poll,  loop_unpoll,
-                                           loop_turn, loop_break, loop_close};
+static const struct loop_ops libuv_loop = {loop_open,  loop_poll,  loop_unpoll, loop_turn,
+                                           loop_break, loop_close, NULL};
 
 /* The user's own setting stands, unless the trial has one or jobs would race for the counter. */
 static void size_pool(const struct trial *trial)

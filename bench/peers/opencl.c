@@ -78,7 +78,7 @@ static cl_device_id find_device(unsigned ordinal)
 static void open_device(const struct trial *trial)
 {
     void *library = runtime_open("libOpenCL.so.1");
-    struct evgpu_module_desc desc = work_module();
+    struct evgpu_module_desc desc = kernels_module;
     cl_device_id device;
     cl_int status = 0;
 

@@ -30,7 +30,7 @@ enum { AS_ITEMS, AS_CHAINS };
 enum { DEPTH_WITH_DEADLINES = 4096 };
 
 struct peer_ops {
-    const struct loop_ops *loop; /* NULL: libevent */
+    const struct loop_ops *loop; /* NULL: the program's */
     void *(*open)(const struct bench *bench);
     /* Calls job_done() later, on the loop, or job_dropped() at any time. */
     void (*submit)(void *self, struct job *job);
@@ -46,6 +46,11 @@ struct peer {
     const char *missing; /* what the build lacked, if it has no such peer */
     const struct peer_ops *ops;
 };
+
+static inline bool peer_suits(const struct peer *peer, const char *device, enum workload workload)
+{
+    return (peer->devices & device_kind(device)) && (peer->workloads & WORKLOAD_BIT(workload));
+}
 
 extern const struct peer_ops evgpu_peer, libuv_peer, libevent_peer, starpu_peer, ring_peer,
     cuda_hostfunc_peer, cuda_poll_peer, cuda_sync_peer, cuda_graph_peer, long_chain_peer,

@@ -1,6 +1,7 @@
 /* Judges figures against their targets, and prints the results. */
 #include "reports/findings.h"
 
+#include <jansson.h>
 #include <math.h>
 #include <string.h>
 
@@ -165,11 +166,11 @@ static void report_reasons(const struct report *report, const struct finding *fi
 void report_findings(const struct report *report, const struct finding *findings, unsigned count)
 {
     if (report->format == FORMAT_JSON) {
-        json_t *targets = json_array();
+        json_t *targets = report_list();
 
         for (unsigned i = 0; i < count; i++)
-            json_array_append_new(targets, finding_as_json(&findings[i]));
-        json_object_set_new(report->json, "targets", targets);
+            report_append(targets, finding_as_json(&findings[i]));
+        report_set(report->json, "targets", targets);
     } else {
         report_table(report, findings, count);
         report_reasons(report, findings, count);

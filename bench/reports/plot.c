@@ -3,7 +3,8 @@
 #include "reports/plot.h"
 
 #include "measure/errors.h"
-#include "peers/catalog.h"
+#include "measure/program.h"
+#include "peers/peer.h"
 #include "reports/report.h"
 
 #include <errno.h>
@@ -147,7 +148,8 @@ static void draw_peers(const struct plot *plot)
     double y = TOP + 10;
     size_t drawn = 0;
 
-    for (const struct peer *peer = peers; peer < peers + PEERS; peer++) {
+    for (const struct peer *peer = program.peers; peer < program.peers + program.peer_count;
+         peer++) {
         const char *colour = colours[drawn % COUNT_OF(colours)];
 
         if (!next_point(plot, peer, 0))

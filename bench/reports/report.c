@@ -7,6 +7,7 @@
 #include <errno.h>
 #include <evgpu/evgpu.h>
 #include <math.h>
+#include <stdarg.h>
 #include <string.h>
 #include <sys/utsname.h>
 
@@ -91,49 +92,38 @@ const char *machine_description(void)
     return description;
 }
 
-/* A file's name, in a reason, need not be UTF-8. */
-json_t *report_text(const char *text)
+json_t *report_object(const char *key, ...)
 {
-    json_t *value = text ? json_string(text) : json_null();
-    char ascii[1024];
+    json_t *object = report_empty_object();
+    va_list args;
 
-    if (value)
-        return value;
-    snprintf(ascii, sizeof ascii, "%s", text);
-    for (char *c = ascii; *c; c++)
-        if (*c & 0x80)
-            *c = '?';
-    return json_string(ascii);
-}
-
-json_t *report_number(double number)
-{
-    if (!isfinite(number))
-        return json_null();
-    if (number == floor(number) && fabs(number) < 0x1p53)
-        return json_integer((json_int_t)number);
-    return json_real(number);
+    va_start(args, key);
+    for (; key; key = va_arg(args, const char *))
+        report_set(object, key, va_arg(args, json_t *));
+    va_end(args);
+    return object;
 }
 
 json_t *report_spread(struct spread spread)
 {
     if (!isfinite(spread.median))
-        return json_null();
-    return json_pack("{so so so}", "median", report_number(spread.median), "min",
-                     report_number(spread.least), "max", report_number(spread.most));
+        return report_number(NAN);
+    return report_object("median", report_number(spread.median), "min", report_number(spread.least),
+                         "max", report_number(spread.most), NULL);
 }
 
 static json_t *head_as_json(const struct device_info *const *devices, unsigned count)
 {
-    json_t *list = json_array();
+    json_t *list = report_list();
 
     for (unsigned i = 0; i < count; i++)
-        json_array_append_new(list, json_pack("{ss so sb so}", "name", device_label(devices[i]),
-                                              "description", report_text(devices[i]->description),
-                                              "stand_in", devices[i]->stand_in, "start_seconds",
-                                              report_number(devices[i]->start_seconds)));
-    return json_pack("{ss so so}", "version", evgpu_version(), "machine",
-                     report_text(machine_description()), "devices", list);
+        report_append(list,
+                      report_object("name", report_text(device_label(devices[i])), "description",
+                                    report_text(devices[i]->description), "stand_in",
+                                    report_flag(devices[i]->stand_in), "start_seconds",
+                                    report_number(devices[i]->start_seconds), NULL));
+    return report_object("version", report_text(evgpu_version()), "machine",
+                         report_text(machine_description()), "devices", list, NULL);
 }
 
 struct report report_head(enum format format, const struct device_info *const *devices,
@@ -154,38 +144,35 @@ void report_end(struct report *report)
 {
     if (report->format != FORMAT_JSON)
         return;
-    if (json_dumpf(report->json, report->file, JSON_INDENT(2) | JSON_REAL_PRECISION(10)))
+    if (!report_dump(report->json, report->file))
         fatal("cannot write the report: %s", strerror(errno));
     fputc('\n', report->file);
-    json_decref(report->json);
 }
 
 static json_t *series_as_json(const struct series *series)
 {
     const struct trial *trial = &series->trial;
-    json_t *object = json_object();
+    json_t *object = report_empty_object();
 
     if (series->row) {
-        json_object_set_new(object, "row", report_text(series->row));
-        json_object_set_new(object, "variant", report_text(series->variant));
+        report_set(object, "row", report_text(series->row));
+        report_set(object, "variant", report_text(series->variant));
     }
-    json_object_set_new(object, "peer", report_text(trial->peer->name));
-    json_object_set_new(object, "device",
-                        report_text(trial->stand_in ? "stand-in" : trial->device));
-    json_object_set_new(object, "workload", report_text(trial_name(trial)));
-    json_object_set_new(object, "size", report_number((double)trial->size));
-    json_object_set_new(object, "depth", report_number(trial->depth));
-    json_object_set_new(object, "offered_per_second",
-                        report_number(trial->rate > 0 ? trial->rate : NAN));
-    json_object_set_new(object, "deadline_us",
-                        report_number(trial->deadline_us ? (double)trial->deadline_us : NAN));
-    json_object_set_new(object, "seconds", report_number(trial->seconds));
-    json_object_set_new(object, "rounds", report_number(series->rounds));
+    report_set(object, "peer", report_text(trial->peer->name));
+    report_set(object, "device", report_text(trial->stand_in ? "stand-in" : trial->device));
+    report_set(object, "workload", report_text(trial_name(trial)));
+    report_set(object, "size", report_number((double)trial->size));
+    report_set(object, "depth", report_number(trial->depth));
+    report_set(object, "offered_per_second", report_number(trial->rate > 0 ? trial->rate : NAN));
+    report_set(object, "deadline_us",
+               report_number(trial->deadline_us ? (double)trial->deadline_us : NAN));
+    report_set(object, "seconds", report_number(trial->seconds));
+    report_set(object, "rounds", report_number(series->rounds));
     for (int i = 0; i < FIGURES; i++) {
         struct spread spread = series_spread(series, (enum figure)i);
 
         if (i < FIRST_OF_A_SCENARIO || !isnan(spread.median))
-            json_object_set_new(object, figure_keys[i], report_spread(spread));
+            report_set(object, figure_keys[i], report_spread(spread));
     }
     return object;
 }
@@ -234,12 +221,12 @@ void report_series(const struct report *report, const struct series *first)
     struct table table = {0};
 
     if (report->format == FORMAT_JSON) {
-        json_t *results = json_array();
+        json_t *results = report_list();
 
         for (const struct series *series = first; series; series = series->next)
             if (series->rounds)
-                json_array_append_new(results, series_as_json(series));
-        json_object_set_new(report->json, "results", results);
+                report_append(results, series_as_json(series));
+        report_set(report->json, "results", results);
         return;
     }
     table_column(&table, first && first->row ? "row" : "workload", false);

@@ -3,9 +3,8 @@
 #define BENCH_REPORT_H
 
 #include "measure/series.h"
+#include "reports/json.h"
 #include "reports/table.h"
-
-#include <jansson.h>
 
 /* Tables are printed as they come, and JSON at the end. */
 struct report {
@@ -21,9 +20,8 @@ struct report report_head(enum format format, const struct device_info *const *d
 void report_series(const struct report *report, const struct series *first);
 void report_end(struct report *report);
 
-/* Values for a report's JSON. NULL, and a number that is not finite, give null. */
-json_t *report_text(const char *text);
-json_t *report_number(double number);
+/* Keys and their values in turn, up to a NULL. */
+json_t *report_object(const char *key, ...) __attribute__((sentinel));
 json_t *report_spread(struct spread spread);
 
 /* The device's name, but never one that lets the stand-in pass for a GPU. */

@@ -2,7 +2,8 @@
  * loop starts jobs at random times whatever the peer does, and times each from when it was due. */
 #include "device/work.h"
 #include "measure/meter.h"
-#include "peers/catalog.h"
+#include "measure/program.h"
+#include "peers/peer.h"
 #include "workloads/workloads.h"
 
 #include <errno.h>
@@ -327,14 +328,14 @@ void harness_run(const struct trial *trial, double *figures)
 
     load->trial = trial;
     load->figures = figures;
-    load->ops = peer_ops(trial);
+    load->ops = program.ops(trial);
     load->has_data = work_uploads(trial) || work_downloads(trial);
     load->times_submit = trial->workload == LONG || trial->workload == OWN;
     load->sample_every = is_light(trial) ? SAMPLE_EVERY : 1;
     load->until_sample = 1;
     load->seed[2] = 1;
     if (trial->count_calls)
-        meter_count_calls();
+        meter_count_syscalls();
 
     open_peer(load);
     if (trial->depth > 0)

@@ -4,8 +4,6 @@
 
 #include "measure/trial.h"
 
-typedef void trial_fn(const struct trial *trial, double *figures);
-
 /* The workloads of the command line, on any peer that suits. */
 trial_fn harness_run, http_run;
 
