@@ -38,7 +38,7 @@ libbench_la_SOURCES = \
 	device/library.c device/library.h device/runtime.h device/session.c device/session.h \
 	peers/batchers.c peers/own_work.c peers/own_work.h \
 	peers/evgpu.c peers/host_work.c peers/host_work.h peers/inbox.h peers/long_chain.c \
-	peers/ring.c peers/threaded_file.c peers/threaded_file.h \
+	peers/threaded_file.c peers/threaded_file.h \
 	peers/catalog.c \
 	workloads/backlog.c workloads/dispatch.c workloads/http.c \
 	workloads/clearing.c workloads/decoding.c workloads/pinned.c \

@@ -46,8 +46,6 @@ const struct peer peers[PEERS] = {
                        IF_LIBEVENT(&libevent_peer)},
     [PEER_STARPU] = {"starpu", "StarPU tasks, their callbacks and an eventfd", ON_CPU,
                      DEVICE_WORKLOADS, IF_STARPU(&starpu_peer)},
-    [PEER_RING] = {"ring", "a bare spinning ring and an eventfd: the limit", ON_CPU,
-                   LAUNCH_WORKLOADS, NULL, &ring_peer},
     [PEER_CUDA_HOSTFUNC] = {"cuda-hostfunc", "cuLaunchHostFunc and an eventfd", ON_CUDA,
                             CUDA_WORKLOADS, IF_CUDA(&cuda_hostfunc_peer)},
     [PEER_CUDA_POLL] = {"cuda-poll", "cuEventQuery on every turn of the loop", ON_CUDA,

@@ -16,7 +16,6 @@ struct bench {
 };
 
 #define WORKLOAD_BIT(workload) (1U << (workload))
-#define LAUNCH_WORKLOADS (WORKLOAD_BIT(EMPTY) | WORKLOAD_BIT(TRACKED))
 #define DEVICE_WORKLOADS (WORKLOAD_BIT(HTTP) - 1)
 #define CUDA_WORKLOADS (DEVICE_WORKLOADS | WORKLOAD_BIT(LONG))
 
@@ -52,10 +51,9 @@ static inline bool peer_suits(const struct peer *peer, const char *device, enum 
     return (peer->devices & device_kind(device)) && (peer->workloads & WORKLOAD_BIT(workload));
 }
 
-extern const struct peer_ops evgpu_peer, libuv_peer, libevent_peer, starpu_peer, ring_peer,
-    cuda_hostfunc_peer, cuda_poll_peer, cuda_sync_peer, cuda_graph_peer, long_chain_peer,
-    batcher_peer, unbatched_peer, first_come_peer, fixed_delay_peer, graph_peer,
-    opencl_callback_peer;
+extern const struct peer_ops evgpu_peer, libuv_peer, libevent_peer, starpu_peer, cuda_hostfunc_peer,
+    cuda_poll_peer, cuda_sync_peer, cuda_graph_peer, long_chain_peer, batcher_peer, unbatched_peer,
+    first_come_peer, fixed_delay_peer, graph_peer, opencl_callback_peer;
 
 /* A whole trial: empty jobs that libuv resubmits by itself, with no harness. */
 void libuv_bare_run(const struct trial *trial, double *figures);

@@ -21,13 +21,6 @@
                 VARIANT("idle", EVGPU, .depth = 0, .tick = TICK_LIBEVENT, .seconds = 0.5)},     \
      .targets = {{"p99 within 1000 us of the idle loop's", STALL_P99, MINUS, AT_MOST, 1000}}}
 
-#define BACKLOG_ROW(name, work, kind)                                                           \
-    {name, work, PLACE_CPU, .shrinks = true, .most_rounds = 3, .set_up_seconds = 0.4,           \
-     .trials = {RUN(backlog_run, "1,000,000", EVGPU, .workload = kind, .depth = 1000000),       \
-                RUN(backlog_run, "10,000", EVGPU, .workload = kind, .depth = 10000)},           \
-     .targets = {{"time per chain within 2 times", NS_PER_CHAIN, OVER, AT_MOST, 2},             \
-                 {"at most 512 bytes per chain", BYTES_PER_CHAIN, ALONE, AT_MOST, 512}}}
-
 #define BANDWIDTH_ROW(name, work, kind)                                                         \
     {name, work, PLACE_GPU, .shrinks = true, .most_rounds = 3, .set_up_seconds = 0.3,           \
      .trials = AGAINST(CUDA_SYNC, .workload = kind, .size = 16 * MIB, .depth = 8),              \
@@ -83,8 +76,12 @@ static const struct row basics_rows[] = {
      .targets = {{"no malloc", MALLOCS, ALONE, NEVER_ABOVE, 0},
                  {"under 0.05 system calls per chain", SYSCALLS_PER_CHAIN, ALONE, UNDER, 0.05}}},
 
-    BACKLOG_ROW("backlog", "From 10,000 to 1,000,000 pending chains", EMPTY),
-    BACKLOG_ROW("backlog-tracked", "The same on one read-write buffer", TRACKED),
+    {"backlog", "From 10,000 to 1,000,000 pending chains", PLACE_CPU,
+     .shrinks = true, .most_rounds = 3, .set_up_seconds = 0.4,
+     .trials = {RUN(backlog_run, "1,000,000", EVGPU, .depth = 1000000),
+                RUN(backlog_run, "10,000", EVGPU, .depth = 10000)},
+     .targets = {{"time per chain within 2 times", NS_PER_CHAIN, OVER, AT_MOST, 2},
+                 {"at most 512 bytes per chain", BYTES_PER_CHAIN, ALONE, AT_MOST, 512}}},
 
     TIMER_ROW("timer", PLACE_CPU),
 
@@ -123,10 +120,6 @@ static const struct row basics_rows[] = {
     BANDWIDTH_ROW("gpu-download", "Downloads of 16 MiB, 8 in flight", DOWNLOAD),
     REST_ROW("gpu-rest", PLACE_GPU),
     TIMER_ROW("gpu-timer", PLACE_GPU),
-
-    {"opencl-rate", "Empty launches, 256 in flight", PLACE_OPENCL, .most_rounds = 3,
-     .trials = AGAINST(OPENCL_CALLBACK, .depth = 256),
-     .targets = {{"none: its rate over an event callback's", RATE, OVER, REPORTED}}},
 
     {"opencl-round-trip", "One in flight", PLACE_OPENCL, .most_rounds = 3,
      .trials = AGAINST(OPENCL_CALLBACK, .depth = 1),

@@ -10,6 +10,7 @@ from tool import (BRIEF, SANITIZER, STAND_IN, has, median, needs_opencl, needs_s
 
 WORKLOADS = ["empty", "tracked", "transfer", "upload", "download"]
 SVG = "{http://www.w3.org/2000/svg}"
+TWO_PEERS = ["--workload", "batched", "--kernel-us", 0, "--peers", "first-come"]  # in any build
 SIZE = 16388  # a block of the kernel and one word more
 
 
@@ -38,9 +39,8 @@ class Workloads(unittest.TestCase):
         peers = ["evgpu"] + ["libuv"] * has("LIBUV") + ["libevent"] * has("LIBEVENT_PTHREADS")
         self.all_workloads(peers)
 
-    def test_ring(self):
-        self.all_workloads(["evgpu", "ring"], workloads=["empty", "tracked"])
-        self.all_workloads(["evgpu", "ring"], "--cpus", 1, "--busy", 1, workloads=["tracked"])
+    def test_crowded(self):
+        self.all_workloads(["evgpu"], "--cpus", 1, "--busy", 1, workloads=["tracked"])
 
     @unittest.skipUnless(has("STARPU"), "built without StarPU")
     @unittest.skipIf(SANITIZER == "address", "a plug-in that StarPU loads and unloads leaks")
@@ -97,7 +97,7 @@ class Reports(unittest.TestCase):
         self.assertLess(rate["median"], rate["max"])
 
     def test_markdown_is_a_table(self):
-        text = run(*BRIEF, "--markdown", "--peers", "ring", "--depth", "1,2").stdout
+        text = run(*BRIEF, "--markdown", *TWO_PEERS, "--depth", "1,2").stdout
         rows = [line.split("|") for line in text.splitlines() if line.startswith("|")]
         self.assertEqual(len(rows), 2 + 4)
         self.assertEqual(len({len(row) for row in rows}), 1)
@@ -111,9 +111,9 @@ class Reports(unittest.TestCase):
     def test_sweep_and_its_plot(self):
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "a <b> & c.svg")
-            found = report("sweep", "--peers", "ring", "--depth", 4, "--p99", 5000, "--svg", path)
+            found = report("sweep", *TWO_PEERS, "--depth", 4, "--p99", 5000, "--svg", path)
             root = ElementTree.parse(path).getroot()
-        self.assertEqual([most["peer"] for most in found["most_load"]], ["evgpu", "ring"])
+        self.assertEqual([most["peer"] for most in found["most_load"]], ["evgpu", "first-come"])
         for most in found["most_load"]:
             points = [result for result in found["results"]
                       if result["peer"] == most["peer"] and result["offered_per_second"]

@@ -63,7 +63,7 @@ class Targets(unittest.TestCase):
         self.assertEqual(len(self.measured("rest", "timer")["targets"]), 3)
 
     def test_backlog(self):
-        found = self.measured("backlog-tracked", "--shrink", 50)
+        found = self.measured("backlog", "--shrink", 50)
         self.assertEqual([result["depth"] for result in found["results"]], [20_000, 200])
         self.assertGreater(median(found["targets"][1], "figure"), 16)
 
@@ -245,8 +245,7 @@ class Targets(unittest.TestCase):
     @needs_opencl
     def test_opencl_rows(self):
         found = self.measured("opencl")
-        self.assertEqual([target["device"] for target in found["targets"]], ["opencl:0"] * 2)
-        self.assertEqual(found["targets"][0]["result"], "reported")
+        self.assertEqual([target["device"] for target in found["targets"]], ["opencl:0"])
 
     def test_missing_wrk_is_named(self):
         target, = report("targets", "http", mistake="none", env={"PATH": "/none"})["targets"]
