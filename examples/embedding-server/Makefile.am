@@ -12,7 +12,10 @@ AM_CPPFLAGS += -I$(top_srcdir)/examples/server $(LIBEVENT_HTTP_CFLAGS) $(UTF8PRO
 # instruction set.
 if HAVE_EMBEDDING_SERVER
 noinst_PROGRAMS = embedding-server
-noinst_LTLIBRARIES = libbert.la
+noinst_LTLIBRARIES = libbert.la libencoder.la
+if SHARED_LIBRARY
+noinst_LTLIBRARIES += work.la
+endif
 if X86_64
 noinst_LTLIBRARIES += libavx2.la libavx512.la
 WIDER_FORMS = libavx2.la libavx512.la
@@ -27,7 +30,14 @@ libavx2_la_CFLAGS = $(AM_CFLAGS) -mavx2 -mfma -DTUNED_FORMS=tuned_avx2
 libavx512_la_SOURCES = tuned.c
 libavx512_la_CFLAGS = $(AM_CFLAGS) -mavx512f -mfma -DTUNED_FORMS=tuned_avx512
 
-embedding_server_SOURCES = embeddings.c embeddings.h encoder.c encoder.h kernels.c kernels.h \
-	loader.c loader.h main.c
-embedding_server_LDADD = libbert.la $(LIBMODEL) ../server/libserver.la bert.module.o $(EVGPU_LIBS)
+libencoder_la_SOURCES = encoder.c encoder.h kernels.c kernels.h loader.c loader.h
+libencoder_la_LIBADD = libbert.la $(LIBMODEL) bert.module.lo
+
+embedding_server_SOURCES = embeddings.c embeddings.h main.c
+embedding_server_LDADD = libencoder.la ../server/libserver.la $(EVGPU_LIBS)
 embedding_server_LDFLAGS = -no-install
+
+# For evgpu-bench --work. -rpath makes libtool build a shared object that is never installed.
+work_la_SOURCES = work.c
+work_la_LIBADD = libencoder.la $(LIBEVGPU)
+work_la_LDFLAGS = -module -avoid-version -rpath $(abs_builddir)
