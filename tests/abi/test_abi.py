@@ -29,7 +29,7 @@ class SharedLibrary(unittest.TestCase):
         declared = set(re.findall(r"\b(evgpu_\w+)\(", header_text()))
         exported = {name.split("@")[0] for _, name in symbols("-D", LIBRARY)}
         self.assertIn("evgpu_submit", declared)
-        self.assertEqual(exported, declared)
+        self.assertEqual(exported, declared - {"evgpu_bench_open"})  # the user defines that
 
     def test_every_export_is_a_versioned_function(self):
         for kind, name in symbols("-D", "--with-symbol-versions", LIBRARY):

@@ -2,7 +2,9 @@
 import json
 import os
 import re
+import shlex
 import shutil
+import subprocess
 import tempfile
 import unittest
 from pathlib import Path
@@ -82,6 +84,15 @@ class OwnWork(unittest.TestCase):
         for result in found["results"]:
             self.assertGreater(median(result, "goodput_per_second"), 0)
         self.assertRegex(self.title(plot), "^Goodput against load: a <modèl>")
+
+    def test_the_manual_s_example(self):
+        source, work = Path(os.environ["top_srcdir"]), self.folder / "work.so"
+        code = re.search(r"```c\n(.*?)```", (source / "docs/benchmarking.md").read_text(), re.S)[1]
+        subprocess.run([*shlex.split(os.environ["CC"]), "-shared", "-fPIC", "-o", work,
+                        BUILD / "examples/hello/scale.module.o", "-I", source / "include", "-xc",
+                        "-", "-L", LIBRARY.parent, "-levgpu"], input=code, text=True, check=True)
+        for result in report("run", "--work", work)["results"]:
+            self.assertGreater(median(result, "chains"), 0)
 
     def test_bare_name_is_in_the_current_folder(self):
         self.addCleanup(os.chdir, os.getcwd())

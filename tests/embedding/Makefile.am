@@ -8,13 +8,13 @@ TEST_BODY_CFLAGS = -O0
 TEST_EXTENSIONS = .py
 PY_LOG_COMPILER = $(srcdir)/run-test
 PYTHON_TESTS = test_vectors.py test_requests.py test_folders.py test_libraries.py test_serving.py \
-	test_real_model.py
+	test_real_model.py test_work.py
 
 # ThreadSanitizer gets the tests that have several threads at work, and only the plain build
 # downloads anything.
 TESTS = test_serving.py
 if !SANITIZER_THREAD
-TESTS += test_vectors.py test_requests.py test_folders.py test_libraries.py
+TESTS += test_vectors.py test_requests.py test_folders.py test_libraries.py test_work.py
 if HAVE_EMBEDDING_SERVER
 if HAVE_CRITERION
 check_PROGRAMS = forms products
