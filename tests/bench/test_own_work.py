@@ -127,5 +127,18 @@ class OwnWork(unittest.TestCase):
                 self.assertRegex(done.stderr, cause)
 
 
+@needs_shared
+class Generator(unittest.TestCase):
+    def test_it_needs_only_libc_and_what_program_h_asks_for(self):
+        with tempfile.NamedTemporaryFile() as library:
+            subprocess.run([*shlex.split(os.environ["CC"]), "-shared", "-o", library.name,
+                            "-Wl,--whole-archive", BUILD / "bench/.libs/libload.a",
+                            "-Wl,--no-whole-archive", "-lm"], check=True)
+            wanted = subprocess.check_output(["nm", "-Du", library.name], text=True)
+        json_h = Path(os.environ["top_srcdir"], "bench/reports/json.h").read_text()
+        self.assertEqual(set(re.findall(r" U ([a-z]\w*)$", wanted, re.M)),
+                         {"program", "evgpu_version", *re.findall(r"(report_\w+)\(", json_h)})
+
+
 if __name__ == "__main__":
     unittest.main(verbosity=2)

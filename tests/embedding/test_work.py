@@ -30,7 +30,7 @@ class OnTheCpu(EmbeddingTest):
         self.assertGreater(result["items_per_batch"]["median"], 1)
 
     def test_bad_arguments(self):
-        for args, cause in (["fox"], "one or more texts"), ([self.new_folder(), "fox"], "No such"):
+        for args, cause in (["fox"], "one or more texts"), ([self.new_folder(), "fox"], "no such"):
             done = self.bench(*args)
             self.assertEqual(done.returncode, 1)
             self.assertIn(cause, done.stderr)
