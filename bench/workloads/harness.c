@@ -130,6 +130,8 @@ static void on_arrival(void *arg)
 {
     struct load *load = arg;
 
+    if (load->phase == DRAINING) /* the timer was due in the turn in which the time ran out */
+        return;
     admit(load, now_ns());
     timer_set(load->arrival_timer, load->behind ? 0 : load->next_arrival);
 }
