@@ -1,7 +1,7 @@
 ACLOCAL_AMFLAGS = -I m4
 SUBDIRS = src man
 if HAVE_COMPILE
-SUBDIRS += bindings/python examples bench tests
+SUBDIRS += examples bench bindings/python tests
 else
 check-local:
 	@echo 'The tests need python3 and g++: see the summary of configure.' >&2; exit 1

@@ -280,7 +280,7 @@ static void apply(const struct option *option, char *text, struct options *optio
         options->shrink = (unsigned)number(name, text, (struct range){1, 1024, true, false});
         break;
     case 'v':
-        printf("%s %s\n", program.name, evgpu_version());
+        printf("%s %s\n", program.name, program.version());
         exit(0);
     default:
         help();

@@ -11,6 +11,8 @@
 #include "size.h"
 #include "workloads/workloads.h"
 
+#include <unistd.h>
+
 static const char usage[] =
     "usage: evgpu-bench [run] [OPTION ...]           time work in a closed or an open loop\n"
     "       evgpu-bench sweep [OPTION ...]           find the most load that holds a p99\n"
@@ -72,11 +74,13 @@ static void count_calls(struct reading *reading)
 
 const struct program program = {
     .name = "evgpu-bench",
+    .version = evgpu_version,
     .help = help,
     .peers = peers,
     .peer_count = PEERS,
     .ops = peer_ops,
     .loop = &libevent_loop,
+    .fork = fork,
     .enter = enter,
     .identify = session_identify,
     .probe = own_work_probe,

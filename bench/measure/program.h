@@ -10,6 +10,7 @@ struct reading;
 
 struct program {
     const char *name; /* as the user types it */
+    const char *(*version)(void);
     void (*help)(void);
 
     /* The sources of work. The first runs --work. */
@@ -18,8 +19,9 @@ struct program {
     const struct peer_ops *(*ops)(const struct trial *trial);
     const struct loop_ops *loop; /* for a peer that brings none */
 
+    pid_t (*fork)(void);
     /* In a trial's process. */
-    void (*enter)(const struct trial *trial); /* before the trial runs */
+    void (*enter)(const struct trial *trial); /* before the trial runs; may be NULL */
     trial_fn *identify;                       /* opens the device, and calls trial_found() */
     trial_fn *probe; /* gives as CHAINS how many requests should keep the user's work busy */
 

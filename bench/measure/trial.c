@@ -120,7 +120,7 @@ static void pin(unsigned count)
 static pid_t fork_tied(void)
 {
     pid_t parent = getpid();
-    pid_t child = fork();
+    pid_t child = program.fork();
 
     if (child == 0 && (prctl(PR_SET_PDEATHSIG, SIGKILL) || getppid() != parent))
         _exit(1);
@@ -153,7 +153,8 @@ static _Noreturn void child_main(const struct trial *trial, struct outcome *outc
     busy = must_calloc(trial->busy + 1, sizeof *busy);
     for (unsigned i = 0; i < trial->busy; i++)
         busy[i] = start_busy_process();
-    program.enter(trial);
+    if (program.enter)
+        program.enter(trial);
 
     trial->run(trial, outcome->figures);
 

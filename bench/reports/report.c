@@ -2,10 +2,10 @@
 #include "reports/report.h"
 
 #include "measure/errors.h"
+#include "measure/program.h"
 #include "peers/peer.h"
 
 #include <errno.h>
-#include <evgpu/evgpu.h>
 #include <math.h>
 #include <stdarg.h>
 #include <string.h>
@@ -122,7 +122,7 @@ static json_t *head_as_json(const struct device_info *const *devices, unsigned c
                                     report_text(devices[i]->description), "stand_in",
                                     report_flag(devices[i]->stand_in), "start_seconds",
                                     report_number(devices[i]->start_seconds), NULL));
-    return report_object("version", report_text(evgpu_version()), "machine",
+    return report_object("version", report_text(program.version()), "machine",
                          report_text(machine_description()), "devices", list, NULL);
 }
 
@@ -133,7 +133,7 @@ struct report report_head(enum format format, const struct device_info *const *d
 
     if (format == FORMAT_JSON)
         return (struct report){format, stdout, head_as_json(devices, count)};
-    printf("%sevgpu %s on %s\n", bullet, evgpu_version(), machine_description());
+    printf("%sevgpu %s on %s\n", bullet, program.version(), machine_description());
     for (unsigned i = 0; i < count; i++)
         printf("%s%s: %s%s\n", bullet, device_label(devices[i]), devices[i]->description,
                devices[i]->stand_in ? "; a test driver on the CPU, not a GPU" : "");

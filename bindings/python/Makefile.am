@@ -3,27 +3,31 @@
 include $(top_srcdir)/build-aux/common.mk
 
 PACKAGE_FILES = evgpu/__init__.py evgpu/_core.pyi evgpu/_cuda.py evgpu/_device.py \
-	evgpu/_foreign.py evgpu/_kernels.py evgpu/py.typed
+	evgpu/_foreign.py evgpu/_kernels.py evgpu/_bench.pyi evgpu/bench.py evgpu/py.typed
 EXTRA_DIST += $(PACKAGE_FILES) MANIFEST.in core/exports.map pyproject.toml setup.py
 
 if HAVE_PYTHON_PACKAGE
-AM_CPPFLAGS += $(PYTHON_CPPFLAGS)
+AM_CPPFLAGS += $(PYTHON_CPPFLAGS) -I$(top_srcdir)/bench
 AM_CFLAGS += -fvisibility=hidden
 
 # -rpath makes libtool build a shared object although it is never installed.
-noinst_LTLIBRARIES = core.la
+noinst_LTLIBRARIES = core.la bench.la
 core_la_SOURCES = core/core.h core/py_batcher.c core/py_buffer.c core/py_call.c core/py_chain.c \
 	core/py_convert.c core/py_copy.c core/py_device.c core/py_export.c core/py_handle.c \
 	core/py_init.c core/py_job.c core/py_kernel.c core/py_operand.c core/py_threads.c
 core_la_LIBADD = $(LIBEVGPU) -lm
 core_la_LDFLAGS = -module -avoid-version -rpath $(abs_builddir)
+bench_la_SOURCES = bench/py_bench.c
+bench_la_LIBADD = $(top_builddir)/bench/libload.la
+bench_la_LDFLAGS = $(core_la_LDFLAGS) -export-symbols-regex '^PyInit_'
 
 all-local: package/evgpu/_core.abi3.so
 
-package/evgpu/_core.abi3.so: core.la Makefile
+package/evgpu/_core.abi3.so: core.la bench.la Makefile
 	$(AM_V_GEN)$(MKDIR_P) package/evgpu && \
 	ln -sfn $(abs_top_srcdir)/src/compile package/evgpu/_compile && \
 	ln -sf $(addprefix $(abs_srcdir)/,$(PACKAGE_FILES)) package/evgpu && \
+	cp -f --remove-destination .libs/bench.so package/evgpu/_bench.abi3.so && \
 	cp -f --remove-destination .libs/core.so $@
 
 clean-local:

@@ -1,4 +1,5 @@
-"""Builds the extension with the library's own sources in it, and packs evgpu-compile beside it."""
+"""Builds the extension with the library's own sources in it, and packs evgpu-compile beside it.
+A second extension has evgpu-bench's load generator."""
 
 import importlib.metadata
 import re
@@ -35,6 +36,15 @@ def is_needed(source: Path) -> bool:
     return source.name != "absent.c" and b"#include <event2/" not in source.read_bytes()
 
 
+def load_generator() -> list[Path]:
+    """The files of evgpu-bench that are for any program, and the list that names them."""
+    makefile = ROOT / "bench/Makefile.am"
+    [names] = re.findall(r"^libload_la_SOURCES =(.*)", makefile.read_text().replace("\\\n", ""),
+                         re.M)
+    return [makefile, ROOT / "examples/common/size.h",
+            *(ROOT / "bench" / name for name in names.split())]
+
+
 def headers_of(package: str) -> str:
     paths = (Path(each.locate()) for each in importlib.metadata.files(package) or ())
     return next(str(folder) for path in paths for folder in path.parents if folder.name == "include"
@@ -43,6 +53,12 @@ def headers_of(package: str) -> str:
 
 class BuildExtension(build_ext):  # type: ignore[misc]
     def build_extension(self, extension: Extension) -> None:
+        if extension.name == "evgpu._bench":
+            extension.sources += [str(path) for path in load_generator() if path.suffix == ".c"]
+            extension.include_dirs = [str(ROOT / folder)
+                                      for folder in ("include", "bench", "examples/common")]
+            super().build_extension(extension)
+            return
         config = Path(self.build_temp, "config.h")
         config.parent.mkdir(parents=True, exist_ok=True)
         config.write_text(f'#define PACKAGE_VERSION "{VERSION}"\n#define HAVE_NVTX 1\n')
@@ -66,18 +82,22 @@ class SourceDistribution(sdist):  # type: ignore[misc]
         super().make_release_tree(base_dir, files)
         for folder in "src", "include":
             copy_sources(ROOT / folder, Path(base_dir, "library", folder))
+        for path in load_generator():
+            copy = Path(base_dir, "library", path.relative_to(ROOT))
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(path, copy)
 
 
 setup(
     version=VERSION,
     ext_modules=[Extension(
-        "evgpu._core", sorted(f"core/{each.name}" for each in (HERE / "core").glob("*.c")),
+        f"evgpu._{part}", sorted(f"{part}/{each.name}" for each in (HERE / part).glob("*.c")),
         define_macros=[("_GNU_SOURCE", "1")],
         extra_compile_args=["-std=gnu11", "-pthread", "-fvisibility=hidden", "-g0"],
         # nodelete: a thread that a lost device's driver never woke may still return into this code.
         extra_link_args=["-pthread", "-Wl,-z,nodelete,--version-script=core/exports.map"],
         libraries=["dl", "m"],
-        py_limited_api=True)],
+        py_limited_api=True) for part in ("core", "bench")],
     cmdclass={"build_ext": BuildExtension, "build_py": BuildPython, "sdist": SourceDistribution},
     options={"bdist_wheel": {"py_limited_api": "cp311"}},
 )

@@ -137,7 +137,7 @@ class Generator(unittest.TestCase):
             wanted = subprocess.check_output(["nm", "-Du", library.name], text=True)
         json_h = Path(os.environ["top_srcdir"], "bench/reports/json.h").read_text()
         self.assertEqual(set(re.findall(r" U ([a-z]\w*)$", wanted, re.M)),
-                         {"program", "evgpu_version", *re.findall(r"(report_\w+)\(", json_h)})
+                         {"program", *re.findall(r"(report_\w+)\(", json_h)})
 
 
 if __name__ == "__main__":

@@ -53,6 +53,7 @@ check_package() (
         [[ $(LD_LIBRARY_PATH=$top_builddir/tests/standin/lib "$python" app.py cuda) == \
             "cuda:0 $version 1 2 3 7" ]] || fail "app.py on the stand-in"
     fi
+    [[ $("$python" -m evgpu.bench --version) == *" $version" ]] || fail "evgpu.bench --version"
     [[ $(venv/bin/evgpu-compile --help) == usage:* ]] || fail "evgpu-compile --help"
     [[ -e $package/py.typed && -e $package/_core.pyi ]] || fail "the type stubs are missing"
     ! readelf -d "$package/_core.abi3.so" | grep -E 'NEEDED.*lib(ev|cuda|python)' ||
@@ -63,7 +64,7 @@ check_package() (
     echo "ok: $1"
 )
 
-cp -r "$top_srcdir"/{src,include} "$work/checkout"
+cp -r "$top_srcdir"/{src,include,bench,examples} "$work/checkout"
 cp -r "$top_srcdir/bindings/python" "$work/checkout/bindings"
 chmod -R u+w "$work/checkout"
 # It makes the sdist, and then the wheel from that alone.
