@@ -59,11 +59,11 @@ static const struct row basics_rows[] = {
                 RUN(libuv_bare_run, "1 thread", LIBUV, .depth = 256, .threads = 1),
                 RUN(libuv_bare_run, "4 threads", LIBUV, .depth = 256, .threads = 4),
                 RUN(libuv_bare_run, "one core", LIBUV, .depth = 256, .threads = 1, .cpus = 1)},
-     .targets = {{"ahead of libuv at its best", RATE, OVER, AT_LEAST, 1}}},
+     .targets = {{"at least the rate of libuv at its best", RATE, OVER, AT_LEAST, 1}}},
 
     {"rate", "Empty launches, 256 in flight", PLACE_CPU, .with_other_peers = true,
      .trials = AGAINST_ANY_LIBUV(.depth = 256),
-     .targets = {{"ahead of libuv at its best", RATE, OVER, AT_LEAST, 1}}},
+     .targets = {{"at least the rate of libuv at its best", RATE, OVER, AT_LEAST, 1}}},
 
     {"tracked", "256 in flight on one read-write buffer", PLACE_CPU, .most_rounds = 3,
      .trials = AGAINST(STARPU, .workload = TRACKED, .depth = 256),

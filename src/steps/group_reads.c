@@ -46,7 +46,7 @@ static void add_uses(struct step *step, struct access *room, size_t count)
         uses_of(step)[number++] = uses[i];
         if (!group)
             continue;
-        if (group->of != held)
+        if (!held || group->of != held)
             step_set_use(step, number++, group->of, WHOLE, ACCESS_IMPLIED);
         held = group->of;
         LIST_EACH (link, &group->unsettled) {

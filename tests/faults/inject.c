@@ -111,7 +111,8 @@ WRAP(char *, strndup, const char *text, size_t most)
     return fails(RESOURCE_MEMORY, ENOMEM, true) ? NULL : remember(__real_strndup(text, most));
 }
 
-__attribute__((format(printf, 2, 0))) static int print_anew(char **out, const char *format, va_list args)
+__attribute__((format(printf, 2, 0))) static int print_anew(char **out, const char *format,
+                                                            va_list args)
 {
     int length = fails(RESOURCE_MEMORY, ENOMEM, true) ? -1 : vasprintf(out, format, args);
 

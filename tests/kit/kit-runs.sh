@@ -142,7 +142,7 @@ if [[ -d python ]]; then
     reported '^- Python: passed'
     reported '^- Python with cupy: skipped \((No module named|cupy sees no GPU)'
     reported '^- benchmarks of Python: (passed|short)'
-    run_kit 1 EVGPU_STANDIN=fail_on=cuLaunchKernel,fail_at=1 -- python
+    run_kit 1 EVGPU_STANDIN=fail_on=cuMemcpyDtoHAsync,fail_at=1,fail_for_good=1 -- python
     reported '^- Python: FAILED'
 fi
 
