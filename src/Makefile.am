@@ -58,14 +58,14 @@ libevgpu_la_SOURCES = \
 	sched/sweep.h \
 	steps/accept.c steps/accept.h steps/add.c steps/add.h steps/args.c steps/args.h \
 	steps/async.c steps/async.h steps/call.c steps/clear.c steps/clear.h steps/copy.c \
-	steps/copy.h steps/discard.c steps/enqueue.c steps/enqueue.h steps/fill.c steps/fill.h \
-	steps/flow_step.c steps/flow_step.h steps/foreign_wait.c steps/foreign_wait.h \
-	steps/graph_run.c steps/group_reads.c steps/group_reads.h steps/launch.c steps/offload.c \
-	steps/pace.c steps/pace.h steps/record.c steps/report.c steps/slots.c steps/slots.h \
-	steps/spans.c \
+	steps/copy.h steps/discard.c steps/enqueue.c steps/enqueue.h steps/external.c \
+	steps/external.h steps/fill.c steps/fill.h steps/flow_step.c steps/flow_step.h \
+	steps/foreign_wait.c steps/foreign_wait.h steps/graph_run.c steps/group_reads.c \
+	steps/group_reads.h steps/launch.c steps/offload.c steps/pace.c steps/pace.h steps/record.c \
+	steps/report.c steps/slots.c steps/slots.h steps/spans.c steps/spans.h \
 	batch/batcher.c batch/batcher.h batch/queue.c batch/queue.h batch/run.c batch/run.h \
 	api/address.c api/buffer.c api/chain.c api/device.c api/device.h api/dispatch.c \
-	api/dispatch.h api/handle.c api/module.c api/parts.c api/share.c \
+	api/dispatch.h api/handle.c api/hook.c api/hook.h api/module.c api/parts.c api/share.c \
 	interop/cuda.c interop/cuda_variable.c interop/evbuffer.c interop/libevent.c
 
 libevgpu_la_SOURCES += backend/cuda/library.h

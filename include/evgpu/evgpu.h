@@ -61,7 +61,8 @@ enum {
     EVGPU_EDRIVER = -10011, /* the driver refused; the device is still usable */
     EVGPU_ELOST = -10012,   /* the device faulted and is unusable from now on */
     EVGPU_ECLOSED = -10013, /* the handle is being freed, or belongs to the parent process */
-    EVGPU_EIO = -10014      /* a file could not be read or written, or ended too soon */
+    EVGPU_EIO = -10014,     /* a file could not be read or written, or ended too soon */
+    EVGPU_EPEER = -10015    /* a peer cannot be reached, has gone, or refused the key */
 };
 
 /* Names pending work. Never reused, so a stale one is harmless. Below 0: an error. */

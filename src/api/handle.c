@@ -117,6 +117,8 @@ static void shut_down(struct evgpu *gpu)
 {
     evg_cancel_all(&gpu->loop);
     evg_async_calls_close(gpu);
+    if (gpu->extension)
+        gpu->extension->close(gpu->extension);
     if (!drain(gpu))
         return;
     LIST_EACH (link, &gpu->devices) {
@@ -126,6 +128,8 @@ static void shut_down(struct evgpu *gpu)
         return;
     evg_batchers_free(gpu);
     evg_async_calls_join(gpu);
+    if (gpu->extension)
+        gpu->extension->join(gpu->extension);
     evg_workers_stop(&gpu->offloads);
     evg_cells_close(&gpu->loop.cells);
     evg_workers_stop(&gpu->loop.timeouts.clock);

@@ -15,6 +15,7 @@
 #include <evgpu/cuda_interop.h>
 #include <evgpu/evgpu.h>
 #include <evgpu/libevent.h>
+#include <evgpu/peer.h>
 #pragma GCC visibility pop
 
 #define CONTAINER_OF(pointer, type, member) \

@@ -44,6 +44,8 @@ const char *evgpu_strerror(int status)
         return "the handle is closed";
     case EVGPU_EIO:
         return "a file could not be read or written";
+    case EVGPU_EPEER:
+        return "the peer cannot be reached";
     default:
         return "a step of the caller's own failed";
     }

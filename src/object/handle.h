@@ -34,6 +34,13 @@ struct async_calls {
     atomic_size_t completing; /* threads inside evgpu_complete() */
 };
 
+/* libevgpu-ucx's part of a handle. evgpu_free() calls close once it has cancelled what is pending,
+ * and join once that has ended. Mail that has been posted when join returns is still opened. */
+struct extension {
+    void (*close)(struct extension *extension);
+    void (*join)(struct extension *extension);
+};
+
 struct evgpu {
     struct loop loop;
     size_t refs; /* the caller's, and one for each buffer and chain */
@@ -46,6 +53,7 @@ struct evgpu {
     struct affinity affinity; /* of the thread that made it */
     struct workers offloads;
     struct async_calls async_calls;
+    struct extension *extension; /* or NULL */
     struct wraps wraps;
     char missing_kernel[200]; /* the last name that evgpu_module_kernel() did not find */
     struct spinner spinner;

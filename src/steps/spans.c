@@ -1,21 +1,19 @@
 /* evgpu_copy_list() and evgpu_copy_2d(): one copy step of many spans. Both come down to a struct
  * be_spans whose destinations are in order. */
+#include "steps/spans.h"
+
 #include "object/wraps.h"
 #include "steps/args.h"
 #include "steps/copy.h"
 
 #include <string.h>
 
-#define MAX_SPANS ((size_t)1 << 24)
-
-enum side { DST, SRC }; /* the positions of a copy's arguments */
-
 static size_t offset_on(struct evgpu_span span, enum side side)
 {
     return side == DST ? span.dst_offset : span.src_offset;
 }
 
-static int by_destination(const void *a, const void *b)
+int evg_by_destination(const void *a, const void *b)
 {
     size_t x = ((const struct evgpu_span *)a)->dst_offset;
     size_t y = ((const struct evgpu_span *)b)->dst_offset;
@@ -144,10 +142,8 @@ static bool check_sources_apart(const struct step_title *title, const struct be_
     return true;
 }
 
-/* Counts the parts of buf that the spans touch on one side, in whose order they are. With a step,
- * it adds a use of each. */
-static size_t use_parts(struct step *step, uint32_t *number, struct evgpu_buf *buf,
-                        const struct be_spans *spans, enum side side)
+size_t evg_use_parts(struct step *step, uint32_t *number, struct evgpu_buf *buf,
+                     const struct be_spans *spans, enum side side)
 {
     size_t count = 0;
     uint32_t next = 0;
@@ -199,8 +195,8 @@ static struct be_spans *add_spans(const struct step_title *title, struct copy_pl
         !check_sources_apart(title, spans, starts))
         return NULL;
     plan->spans = !is_flat(spans);
-    plan->uses = 2 + use_parts(NULL, NULL, plan->dst, spans, DST) +
-                 use_parts(NULL, NULL, plan->src, sources, SRC);
+    plan->uses = 2 + evg_use_parts(NULL, NULL, plan->dst, spans, DST) +
+                 evg_use_parts(NULL, NULL, plan->src, sources, SRC);
 
     struct step *step = evg_copy_add(title, plan);
 
@@ -208,17 +204,17 @@ static struct be_spans *add_spans(const struct step_title *title, struct copy_pl
         return NULL;
     evg_use_buffer(step, &number, DST, plan->dst, plan->spans ? 0 : first.dst_offset, plan->size,
                    ACCESS_WRITE, first.size == plan->dst->size);
-    use_parts(step, &number, plan->dst, spans, DST);
+    evg_use_parts(step, &number, plan->dst, spans, DST);
     /* Destinations do not overlap. A partitioned buffer's first use does not write. */
     for (uint32_t i = plan->dst->parts ? 1 : 0; i < number && plan->size == plan->dst->size; i++)
         step->task.accesses[i].flags |= ACCESS_COVERS;
     evg_use_buffer(step, &number, SRC, plan->src, plan->spans ? 0 : first.src_offset, plan->size,
                    ACCESS_READ, false);
-    use_parts(step, &number, plan->src, sources, SRC);
+    evg_use_parts(step, &number, plan->src, sources, SRC);
     return plan->spans ? memcpy(step->task.command.extra, spans, sizeof *spans) : NULL;
 }
 
-static size_t merge_neighbours(struct evgpu_span *list, size_t count)
+size_t evg_merge_neighbours(struct evgpu_span *list, size_t count)
 {
     size_t last = 0;
 
@@ -250,6 +246,17 @@ static void find_rows(struct be_spans *spans)
         *spans = rows;
 }
 
+bool evg_check_destinations(const struct step_title *title, const struct evgpu_span *list,
+                            size_t count)
+{
+    for (size_t i = 1; i < count; i++)
+        if (list[i - 1].dst_offset + list[i - 1].size > list[i].dst_offset)
+            return evg_mistake(title, EVGPU_EINVAL,
+                               "the destinations at offsets %zu and %zu overlap",
+                               list[i - 1].dst_offset, list[i].dst_offset);
+    return true;
+}
+
 /* Puts the spans that are not empty in list, in the order of their destinations. */
 static bool take_list(const struct step_title *title, struct copy_plan *plan,
                       const struct evgpu_span *given, struct evgpu_span *list, size_t *count)
@@ -264,18 +271,12 @@ static bool take_list(const struct step_title *title, struct copy_plan *plan,
             continue;
         sorted &= !kept || list[kept - 1].dst_offset <= given[i].dst_offset;
         list[kept++] = given[i];
+        plan->size += given[i].size;
     }
     if (!sorted)
-        qsort(list, kept, sizeof *list, by_destination);
-    for (size_t i = 0; i < kept; i++) {
-        if (i && list[i - 1].dst_offset + list[i - 1].size > list[i].dst_offset)
-            return evg_mistake(title, EVGPU_EINVAL,
-                               "the destinations at offsets %zu and %zu overlap",
-                               list[i - 1].dst_offset, list[i].dst_offset);
-        plan->size += list[i].size;
-    }
+        qsort(list, kept, sizeof *list, evg_by_destination);
     *count = kept;
-    return true;
+    return evg_check_destinations(title, list, kept);
 }
 
 void evgpu_copy_list(struct evgpu_chain *chain, struct evgpu_buf *dst, struct evgpu_buf *src,
@@ -306,7 +307,7 @@ void evgpu_copy_list(struct evgpu_chain *chain, struct evgpu_buf *dst, struct ev
 
     /* Only now, since it takes a single span to make a part sound. */
     if (own) {
-        own->count = merge_neighbours(list, count);
+        own->count = evg_merge_neighbours(list, count);
         find_rows(own);
     }
     free(sources);

@@ -208,7 +208,7 @@ static void do_host_stage(struct job *job)
     struct flow *flow = piece->flow;
     struct supply *supply = piece->supply;
     struct pacer *pacer = supply->pacer;
-    struct ends ends = {.from = piece->packed, .target = flow->target, .source = flow->source};
+    struct ends ends = {.to = piece->packed, .target = flow->target, .source = flow->source};
     struct be_result result = flow->route == ROUTE_UP ? evg_staging_pin(piece->staging) : BE_OK;
     uint64_t failed_at = 0, start = clock_now();
     struct list ended;
@@ -216,7 +216,7 @@ static void do_host_stage(struct job *job)
     if (flow->route == ROUTE_DOWN)
         ends.from = chunk_of(piece);
     else if (flow->route == ROUTE_UP && !result.status)
-        ends.to = chunk_of(piece);
+        ends = (struct ends){chunk_of(piece), piece->packed, NULL, flow->source};
     atomic_store_explicit(&piece->worker_since, start, memory_order_relaxed);
     if (!result.status)
         result = evg_move(flow->command, piece->stretch, ends, &failed_at);

@@ -34,7 +34,9 @@ struct flow {
     const atomic_int *halt;          /* its chain's: read before each piece */
     struct channel *channel, *relay; /* as its route needs them */
     const struct file *target, *source;
-    const char *packed;               /* of a relay: the source's bytes that are not yet cut */
+    /* NULL, or the host's side of the bytes that are not yet cut, end to end: the source for
+     * ROUTE_UP, and else the destination. */
+    char *packed;
     void (*ended)(struct flow *flow); /* called once, on any thread, with no lock held */
     struct stretch rest;
     uint64_t latest; /* 0, or when it has to begin to be of any use: see RANK_LATE */
@@ -66,7 +68,7 @@ struct piece {
     struct flow *flow;             /* NULL while it is free */
     _Atomic uint64_t worker_since; /* 0 unless a worker is at it. That stores it without the lock */
     struct stretch stretch;
-    const char *packed;
+    char *packed;
     uint32_t overtaken; /* by so many others, while it was ready in its channel */
     struct job job;
     struct listener listener;
