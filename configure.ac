@@ -37,6 +37,7 @@ EVGPU_CUDA
 EVGPU_NVTX
 EVGPU_OPENCL
 EVGPU_JEMALLOC
+EVGPU_UCX
 
 dnl ---- What only the examples, the benchmark and the tests need ----
 
@@ -103,6 +104,7 @@ AC_CONFIG_FILES([
     man/Makefile
     src/Makefile
     src/compile/Makefile
+    src/ucx/evgpu-ucx.pc
     bench/Makefile
     bench/emulator/Makefile
     bench/kit/Makefile
@@ -136,6 +138,7 @@ AC_CONFIG_FILES([
     tests/model/Makefile
     tests/mutants/Makefile
     tests/opencl/Makefile
+    tests/peers/Makefile
     tests/python/Makefile
     tests/sanitizers/Makefile
     tests/server/Makefile
@@ -154,6 +157,7 @@ evgpu $PACKAGE_VERSION, to be installed under $prefix
   OpenCL devices    $opencl_summary
   jemalloc          $jemalloc_summary
   NVTX ranges       $have_nvtx
+  libevgpu-ucx      $have_UCX
 
   evgpu-compile     $have_compile
   Python package    $have_package

@@ -11,5 +11,6 @@ CLEANFILES =
 EXTRA_DIST =
 
 LIBEVGPU = $(top_builddir)/src/libevgpu.la
+LIBEVGPU_UCX = $(top_builddir)/src/libevgpu-ucx.la
 # What a program links. jemalloc is the program's choice, never the library's.
 EVGPU_LIBS = $(LIBEVGPU) $(LIBEVENT_LIBS) $(JEMALLOC_LIBS)

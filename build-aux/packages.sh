@@ -5,7 +5,7 @@
 packages_for() {
     case $1 in
     build) echo gcc g++ libc6-dev make autoconf automake libtool pkg-config libevent-dev \
-        libjemalloc-dev ocl-icd-opencl-dev python3 ;;
+        libjemalloc-dev ocl-icd-opencl-dev libucx-dev libsodium-dev python3 ;;
     demo) echo libjpeg-dev libexif-dev liblcms2-dev python3 python3-pil ;;
     bench) echo libjansson-dev libuv1-dev libstarpu-dev wrk pocl-opencl-icd ;;
     embed) echo libjansson-dev libutf8proc-dev libdnnl-dev ca-certificates ;;

@@ -200,6 +200,20 @@ AC_DEFUN([EVGPU_OPENCL], [
     AM_CONDITIONAL([HAVE_LIBOPENCL], [test -n "$OPENCL_LIBS"])
 ])
 
+dnl For libevgpu-ucx alone.
+AC_DEFUN([EVGPU_UCX], [
+    AC_ARG_WITH([ucx],
+        [AS_HELP_STRING([--with-ucx],
+            [require UCX and libsodium, for peers (default: use them if they are found)])],
+        [], [with_ucx=auto])
+    AS_IF([test "$with_ucx" != no],
+        [EVGPU_OPTIONAL([UCX], [ucx >= 1.13 libsodium], [libucx-dev and libsodium-dev])],
+        [have_UCX="no (--without-ucx)"])
+    AS_IF([test "$with_ucx" = yes && test "$have_UCX" != yes],
+        [AC_MSG_ERROR([--with-ucx was given, but UCX 1.13 or later, or libsodium, was not found])])
+    AM_CONDITIONAL([HAVE_UCX], [test "$have_UCX" = yes])
+])
+
 dnl The library refers to jemalloc weakly, so it is programs that link it, and --as-needed must
 dnl not drop it. A sanitizer brings its own malloc.
 AC_DEFUN([EVGPU_JEMALLOC], [

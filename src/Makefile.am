@@ -93,3 +93,5 @@ libevgpu_la_SOURCES += \
 else
 libevgpu_la_SOURCES += backend/opencl/absent.c
 endif
+
+include $(srcdir)/ucx/ucx.mk

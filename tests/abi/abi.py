@@ -15,6 +15,8 @@ CC = shlex.split(os.environ["CC"])
 INCLUDE = SOURCE / "include"
 HEADERS = sorted((INCLUDE / "evgpu").glob("*.h"))
 LIBRARY = BUILD / "src/.libs/libevgpu.so"
+PEER_HEADER = INCLUDE / "evgpu/peer.h"
+PEER_LIBRARY = BUILD / "src/.libs/libevgpu-ucx.so"
 RECORD = SOURCE / "tests/abi/libevgpu.abi"
 CONSTANTS = SOURCE / "tests/abi/constants.txt"
 
@@ -24,8 +26,8 @@ def output(*command, stdin=None):
                           check=True).stdout
 
 
-def header_text():
-    return re.sub(r"/\*.*?\*/", "", "".join(path.read_text() for path in HEADERS), flags=re.S)
+def header_text(headers=HEADERS):
+    return re.sub(r"/\*.*?\*/", "", "".join(path.read_text() for path in headers), flags=re.S)
 
 
 def constants():

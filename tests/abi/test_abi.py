@@ -10,8 +10,8 @@ import tempfile
 import unittest
 from pathlib import Path
 
-from abi import (BUILD, CC, CONSTANTS, HEADERS, INCLUDE, LIBRARY, RECORD, SOURCE, constants,
-                 describe, header_text, output)
+from abi import (BUILD, CC, CONSTANTS, HEADERS, INCLUDE, LIBRARY, PEER_HEADER, PEER_LIBRARY, RECORD,
+                 SOURCE, constants, describe, header_text, output)
 
 ARCHIVE = BUILD / "src/.libs/libevgpu.a"
 HINT = 'if this is a deliberate addition, "./run abi-record" rewrites the record'
@@ -23,18 +23,24 @@ def symbols(*options):
     return [(row[1], row[2]) for row in rows if len(row) == 3 and row[1] != "A"]
 
 
+def functions_in(*headers):
+    return set(re.findall(r"\b(evgpu_\w+)\(", header_text(headers)))
+
+
 @unittest.skipUnless(LIBRARY.exists(), "the shared library is not built")
 class SharedLibrary(unittest.TestCase):
     def test_exports_exactly_the_functions_that_the_headers_declare(self):
-        declared = set(re.findall(r"\b(evgpu_\w+)\(", header_text()))
+        declared = functions_in(*set(HEADERS) - {PEER_HEADER}) | {"evg_hook"}
         exported = {name.split("@")[0] for _, name in symbols("-D", LIBRARY)}
         self.assertIn("evgpu_submit", declared)
         self.assertEqual(exported, declared - {"evgpu_bench_open"})  # the user defines that
 
     def test_every_export_is_a_versioned_function(self):
+        release = re.search(r'PACKAGE_VERSION "(.*)"', (BUILD / "config.h").read_text())[1]
         for kind, name in symbols("-D", "--with-symbol-versions", LIBRARY):
             self.assertEqual(kind, "T", name)
-            self.assertRegex(name, r"^evgpu_\w+@@?EVGPU_[0-9.]+$")
+            self.assertRegex(name,
+                             rf"^(evgpu_\w+@@?EVGPU_[0-9.]+|evg_hook@@EVGPU_PRIVATE_{release})$")
 
     def test_needs_only_libc_and_libevent(self):
         needed = re.findall(r"\(NEEDED\).*\[(.*)\]", output("readelf", "-d", LIBRARY))
@@ -47,6 +53,18 @@ class SharedLibrary(unittest.TestCase):
 
     def test_stack_is_not_executable(self):
         self.assertRegex(output("readelf", "-lW", LIBRARY), r"GNU_STACK.* RW +0x")
+
+
+@unittest.skipUnless(PEER_LIBRARY.exists(), "libevgpu-ucx is not built")
+class PeerLibrary(unittest.TestCase):
+    def test_exports_exactly_the_functions_that_its_header_declares(self):
+        exported = {name for _, name in symbols("-D", "--with-symbol-versions", PEER_LIBRARY)}
+        self.assertEqual({name.split("@@EVGPU_UCX_")[0] for name in exported},
+                         functions_in(PEER_HEADER))
+
+    def test_takes_no_private_function_but_the_hook(self):
+        wanted = output("nm", "-Du", "--with-symbol-versions", PEER_LIBRARY)
+        self.assertEqual(re.findall(r"\bevg_\w+@?[A-Z_]*", wanted), ["evg_hook@EVGPU_PRIVATE_"])
 
 
 @unittest.skipUnless(ARCHIVE.exists(), "the static library is not built")
