@@ -44,12 +44,16 @@ libbench_la_SOURCES = \
 	workloads/clearing.c workloads/decoding.c workloads/pinned.c \
 	workloads/memory.c workloads/order.c workloads/scene.c workloads/scene.h \
 	workloads/file.c workloads/lists.c workloads/parts.c workloads/sharing.c workloads/async.c \
-	workloads/wrk.c workloads/wrk.h \
+	workloads/remote.c workloads/transports.c workloads/wrk.c workloads/wrk.h \
 	rows/basics.c rows/batching.c rows/engine.c rows/load.c rows/notation.h rows/rows.h \
-	rows/transfers.c \
+	rows/peers.c rows/transfers.c \
 	reports/findings.c reports/findings.h reports/jansson.c \
 	commands/choice.c commands/choice.h commands/targets.c commands/tool.c
 libbench_la_LIBADD = libload.la kernels.module.lo $(LIBEVENT_HTTP_LIBS) $(JANSSON_LIBS) $(DL_LIBS)
+
+EXTRA_DIST += peers/transports.py
+AM_CPPFLAGS += -DTRANSPORTS_SCRIPT='"$(srcdir)/peers/transports.py"'
+workloads/transports.lo: peers/transports.py
 
 if HAVE_LIBUV
 libbench_la_SOURCES += peers/libuv.c

@@ -7,7 +7,7 @@ packages_for() {
     build) echo gcc g++ libc6-dev make autoconf automake libtool pkg-config libevent-dev \
         libjemalloc-dev ocl-icd-opencl-dev libucx-dev libsodium-dev python3 ;;
     demo) echo libjpeg-dev libexif-dev liblcms2-dev python3 python3-pil ;;
-    bench) echo libjansson-dev libuv1-dev libstarpu-dev wrk pocl-opencl-icd ;;
+    bench) echo libjansson-dev libuv1-dev libstarpu-dev wrk ucx-utils pocl-opencl-icd ;;
     embed) echo libjansson-dev libutf8proc-dev libdnnl-dev ca-certificates ;;
     chat) echo libjansson-dev libpcre2-dev libdnnl-dev ca-certificates ;;
     pip) echo python3-pip ;;

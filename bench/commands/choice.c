@@ -7,8 +7,8 @@
 #include <string.h>
 
 const char *const place_names[PLACES] = {"cpu", "stand-in", "gpu", "opencl"};
-const struct part *const parts[] = {&basics_part,    &engine_part,   &load_part,
-                                    &transfers_part, &batching_part, &baseline_part};
+const struct part *const parts[] = {&basics_part,   &engine_part, &load_part,    &transfers_part,
+                                    &batching_part, &peers_part,  &baseline_part};
 const unsigned part_count = COUNT_OF(parts);
 
 static bool names(const char *word, const struct part *part, const struct row *row,

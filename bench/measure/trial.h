@@ -51,6 +51,7 @@ struct trial {
     bool uneven;          /* each launch's time is drawn anew, with that mean */
     unsigned batch, keys; /* the most items in a batch; how many keys they have */
     unsigned way;         /* which of a scenario's cases */
+    const char *words;    /* the same, for a script */
     /* The load. */
     unsigned depth;       /* chains in flight; in an open loop, the most */
     double rate;          /* arrivals a second; 0 for a closed loop */

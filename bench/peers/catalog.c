@@ -30,6 +30,11 @@
 #else
 #define IF_OPENCL(ops) "the OpenCL headers", NULL
 #endif
+#ifdef HAVE_UCX
+#define IF_UCX(ops) NULL, ops
+#else
+#define IF_UCX(ops) "UCX", NULL
+#endif
 
 #define ANYWHERE (ON_CPU | ON_CUDA | ON_OPENCL)
 
@@ -64,6 +69,11 @@ const struct peer peers[PEERS] = {
                    NULL, NULL},
     [PEER_BY_HAND] = {"by-hand", "what a row of the targets does without evgpu's help", ANYWHERE, 0,
                       NULL, NULL},
+    [PEER_UCX] = {"evgpu-ucx", "sends to another process, in the targets", ON_CPU | ON_CUDA, 0,
+                  IF_UCX(NULL)},
+    [PEER_PERFTEST] = {"ucx_perftest", "UCX's own tagged sends, in the targets: the limit", ON_CPU,
+                       0, NULL, NULL},
+    [PEER_NIXL] = {"nixl", "NIXL's requests, from Python, in the targets", ON_CPU, 0, NULL, NULL},
 };
 
 const struct peer_ops *peer_ops(const struct trial *trial)

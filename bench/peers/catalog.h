@@ -20,6 +20,9 @@ enum {
     PEER_FIXED_DELAY,
     PEER_ECHO,
     PEER_BY_HAND,
+    PEER_UCX,
+    PEER_PERFTEST,
+    PEER_NIXL,
     PEERS
 };
 

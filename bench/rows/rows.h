@@ -44,6 +44,6 @@ struct part {
 };
 
 extern const struct part basics_part, engine_part, load_part, transfers_part, batching_part,
-    baseline_part;
+    peers_part, baseline_part;
 
 #endif

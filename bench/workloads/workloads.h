@@ -28,6 +28,9 @@ trial_fn parts_run, weights_run, async_run, decoding_run;
 enum { UPWARD, DOWNWARD };
 trial_fn file_run;
 
+enum { SHARED_MEMORY = 1 << 0, AT_REST = 1 << 1, WAITING = 1 << 2 };
+trial_fn remote_run, transport_run;
+
 /* These call the CUDA driver themselves, so a build without it has none of them. */
 enum { OUR_KERNEL, CALLERS_STREAM, CALLERS_EVENT };
 trial_fn waiting_run;

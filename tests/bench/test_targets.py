@@ -161,6 +161,28 @@ class Targets(unittest.TestCase):
         for ratio, time in zip(ratios, frame[:2], strict=True):
             self.assertAlmostEqual(ratio / (time / frame[2]), 1)
 
+    @unittest.skipUnless(has("UCX"), "built without UCX")
+    @needs_shared
+    @slow_if_sanitized
+    def test_rows_of_peers(self):
+        found = self.measured("peer-ways", "peer-rest")
+        pages, shared, flat, *resting = found["results"]
+        for target, result in zip(found["targets"], [pages, shared]):
+            self.assertAlmostEqual(median(target, "figure"), median(result, "bytes_per_second")
+                                   / median(flat, "bytes_per_second"))
+        self.assertEqual(median(found["targets"][2], "figure"),
+                         max(median(result, "cpu_percent") for result in resting))
+
+    @unittest.skipUnless(has("UCX"), "built without UCX")
+    @needs_shared
+    @slow_if_sanitized
+    def test_rivals_of_peers_give_a_figure_or_a_reason(self):
+        for target in report("targets", *SMALL, "peer-flat", "nixl-small")["targets"]:
+            if target["result"] == "not measured":
+                self.assertRegex(target["reason"], "is not installed|cannot make a network namesp")
+            else:
+                self.assertGreater(median(target, "figure"), 0)
+
     def test_batcher_rows(self):
         found = self.measured("cpu-batching")
         capacity = 32 / (0.004 + 32 * 0.0001)
@@ -201,7 +223,7 @@ class Targets(unittest.TestCase):
             return int(re.search(r"\d+", head)[0]), [line.split() for line in lines]
 
         rows = []
-        for part in ["basics", "engine", "load", "transfers", "batching"]:
+        for part in ["basics", "engine", "load", "transfers", "batching", "peers"]:
             seconds, lines = listed(f"gpu-{part}")
             self.assertLess(seconds, 6 * 60)
             self.assertGreater(seconds, 2 * sum(int(trials) for _, _, trials, _ in lines))
