@@ -55,20 +55,31 @@ static void stop_watching_wire(struct connection *connection)
     connection->watching = false;
 }
 
-/* What has arrived already may still end some transfers well. */
-static void close_wire(struct connection *connection)
+static void shut_wire(struct connection *connection, void (*shut)(struct wire *wire))
 {
     struct wire *wire = &connection->exchange.wire;
+    bool cuda = wire->has_cuda;
     struct be_visit visit;
 
+    enter_device(connection, cuda, &visit);
+    shut(wire);
+    leave_device(connection, cuda, &visit);
+    serve_exchange(connection);
+}
+
+/* What has arrived already may still end some transfers well.
+ *
+ * The other end finds our shared memory as /proc/PID/fd/N, and would write to whatever file had
+ * that number next. Its first message shows that it has mapped it. Without one no bytes have moved
+ * either, so the worker can stay until we hang up. */
+static void close_wire(struct connection *connection)
+{
     serve_exchange(connection);
     stop_watching_wire(connection);
     evg_hub_forget(connection->hub, &connection->on_start);
-    enter_device(connection, wire->has_cuda, &visit);
-    evg_wire_close(wire);
-    leave_device(connection, wire->has_cuda, &visit);
-    wire->has_cuda = false;
-    serve_exchange(connection);
+    free(connection->other_address);
+    connection->other_address = NULL;
+    shut_wire(connection, connection->exchange.opened ? evg_wire_close : evg_wire_disconnect);
 }
 
 static void say_goodbye(struct connection *connection)
@@ -94,8 +105,7 @@ static void hang_up(struct connection *connection)
         evg_hub_unwatch(connection->hub, connection->control.fd);
     evg_control_close(&connection->control);
     evg_hub_set_timer(connection->hub, &connection->on_socket, NEVER);
-    free(connection->other_address);
-    connection->other_address = NULL;
+    shut_wire(connection, evg_wire_close);
 }
 
 /* cause and detail end a sentence that starts with the peer. goodbye may be NULL. */
@@ -203,6 +213,8 @@ static void serve_wire(struct chore *chore)
     retire_if_over(connection);
 }
 
+/* It follows reading the socket, so that no goodbye is waiting there. The first message is too long
+ * for UCX's queue, so sending it maps all of the other end's shared memory. */
 static void connect_wire(struct connection *connection)
 {
     struct exchange *exchange = &connection->exchange;
@@ -214,13 +226,16 @@ static void connect_wire(struct connection *connection)
     ucs_status_t status = evg_wire_connect(&exchange->wire, connection->other_address);
     leave_device(connection, exchange->wire.has_cuda, &visit);
 
+    free(connection->other_address);
+    connection->other_address = NULL;
     if (status != UCS_OK) {
         lose_for(connection, "cannot be reached through UCX: ", ucs_status_string(status));
         return;
     }
-    evg_note(exchange, (struct note){.kind = NOTE_OPEN});
+    for (int i = 0; i < MAX_NOTES; i++)
+        evg_note(exchange, (struct note){.kind = NOTE_OPEN});
     connection->wired_by = clock_now() + connection->terms.silence_ms * MILLISECOND;
-    hub_run_soon(connection->hub, &connection->on_socket);
+    serve_exchange(connection);
     hub_run_soon(connection->hub, &connection->on_wire);
 }
 
@@ -259,8 +274,7 @@ static void start_wire(struct chore *chore)
                  "is on no interface that can be found: ", strerror_r(error, text, sizeof text));
     else if (status != UCS_OK)
         lose_for(connection, "cannot be served, since UCX fails: ", ucs_status_string(status));
-    else
-        connect_wire(connection);
+    hub_run_soon(connection->hub, &connection->on_socket);
 }
 
 /* ---- The socket ---- */
@@ -287,7 +301,8 @@ static void take_goodbye(struct connection *connection, const struct goodbye *go
         lose(connection, EVGPU_EPEER, "has given this end up as lost", "", goodbye);
 }
 
-static void read_frames(struct connection *connection)
+/* Returns whether it has read all that there is. */
+static bool read_frames(struct connection *connection)
 {
     struct control *control = &connection->control;
 
@@ -295,21 +310,22 @@ static void read_frames(struct connection *connection)
         enum control_news news = evg_control_read(control);
 
         if (news == CONTROL_NOTHING)
-            return;
+            return true;
         if (!connection->parted)
             connection->heard_at = connection->hub->now;
         if (news == CONTROL_PROVEN) {
             take_proof(connection);
-        } else if (news == CONTROL_ADDRESS) {
+        } else if (news == CONTROL_ADDRESS && !connection->parted) {
             connection->other_address = control->body;
             control->body = NULL;
-            connect_wire(connection);
         } else if (news == CONTROL_GOODBYE) {
             take_goodbye(connection, (const void *)control->body);
         } else if (news == CONTROL_FAILED) {
             lose_for(connection, control->cause, "");
         }
     }
+    hub_run_soon(connection->hub, &connection->on_socket);
+    return false;
 }
 
 /* It comes after reading, so that a pause of this process is not blamed on the other. */
@@ -367,7 +383,8 @@ static void serve_socket(struct chore *chore)
         release(connection);
     if (connection->dialling)
         dial(connection);
-    read_frames(connection);
+    if (connection->control.fd >= 0 && read_frames(connection))
+        connect_wire(connection);
     if (connection->control.fd >= 0)
         keep_time(connection);
     retire_if_over(connection);

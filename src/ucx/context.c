@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/prctl.h>
 #include <ucs/debug/debug.h>
 
 /* Loading UCX takes SIGHUP and the signals of faults. The program may have replaced its handler
@@ -59,6 +60,10 @@ static void use_shared_memory(struct settings *settings, bool cuda)
 {
     insist(settings, "TLS", cuda ? "posix,cuda_copy" : "posix");
     suggest(settings, "POSIX_", "MM_ERROR_HANDLING", "y");
+    /* Nobody may look into /proc for a process that has changed its user, so it names its memory.
+     */
+    if (prctl(PR_GET_DUMPABLE) != 1)
+        suggest(settings, "POSIX_", "USE_PROC_LINK", "n");
 }
 
 /* The interface, and then each RDMA port, such as "mlx5_0:1". */

@@ -186,7 +186,6 @@ static bool take_note(struct exchange *exchange, struct note note)
 {
     switch (note.kind) {
     case NOTE_OPEN:
-        exchange->opened = true;
         return true;
     case NOTE_READY:
     case NOTE_RECEIVE_FAILED:
@@ -236,7 +235,7 @@ static void receive(struct wire *wire, const struct message *message)
 {
     struct exchange *exchange = CONTAINER_OF(wire, struct exchange, wire);
 
-    exchange->heard = true;
+    exchange->opened = exchange->heard = true;
     if (!exchange->broken &&
         !(message->id == MESSAGE_NOTES ? take_notes : take_fragment)(exchange, message))
         exchange_break(exchange, BREAKS_PROTOCOL);

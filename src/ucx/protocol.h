@@ -50,7 +50,7 @@ enum message_id { MESSAGE_NOTES, MESSAGE_FRAGMENT, MESSAGE_IDS };
 #define MAX_FAILURES 65536 /* that an end remembers for steps that have yet to come */
 
 enum note_kind {
-    NOTE_OPEN = 1,       /* the first, which shows that UCX gets through */
+    NOTE_OPEN = 1,       /* fills the first message, which shows that UCX gets through */
     NOTE_READY,          /* tag; number: the receive's size */
     NOTE_SEND_FAILED,    /* tag; number: the status, as 32 bits */
     NOTE_RECEIVE_FAILED, /* the same */

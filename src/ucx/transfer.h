@@ -62,7 +62,7 @@ struct exchange {
     struct goodbye goodbye;
     struct list outbox; /* batches of notes */
     struct list over;   /* transfers whose end is yet to be posted */
-    bool opened;        /* the other end's first note has come */
+    bool opened;        /* the other end's first message has come */
     bool heard;         /* anything has, since the connection last looked */
     /* NULL, or why it cannot go on, as the end of a sentence that starts with the peer. */
     const char *broken;

@@ -199,12 +199,14 @@ ucs_status_t evg_wire_connect(struct wire *wire, const void *address)
     return status;
 }
 
-static void close_endpoint(struct wire *wire)
+void evg_wire_disconnect(struct wire *wire)
 {
     ucp_request_param_t force = {.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS,
                                  .flags = UCP_EP_CLOSE_FLAG_FORCE};
     ucp_ep_h endpoint = wire->endpoint;
 
+    if (!endpoint)
+        return;
     wire->endpoint = NULL;
 
     ucs_status_ptr_t closing = ucp_ep_close_nbx(endpoint, &force);
@@ -218,8 +220,7 @@ static void close_endpoint(struct wire *wire)
 
 void evg_wire_close(struct wire *wire)
 {
-    if (wire->endpoint)
-        close_endpoint(wire);
+    evg_wire_disconnect(wire);
     LIST_EACH (link, &wire->running) {
         end_request(CONTAINER_OF(link, struct request, link), UCS_ERR_CANCELED);
     }
@@ -227,4 +228,5 @@ void evg_wire_close(struct wire *wire)
         ucp_worker_destroy(wire->worker);
     wire->worker = NULL;
     wire->fd = -1;
+    wire->has_cuda = false;
 }

@@ -47,7 +47,9 @@ struct wire {
 ucs_status_t evg_wire_open(struct wire *wire, const struct context *context, void **address,
                            size_t *size);
 ucs_status_t evg_wire_connect(struct wire *wire, const void *address);
-/* By force. Every request has then ended, and is yet to be collected. It need not be open. */
+/* Both by force, and in any state. After the first it sends and receives nothing. After the second
+ * every request has ended too, and is yet to be collected. */
+void evg_wire_disconnect(struct wire *wire);
 void evg_wire_close(struct wire *wire);
 
 void evg_wire_send(struct wire *wire, enum message_id id, const void *header, size_t header_size,
