@@ -5,7 +5,7 @@ AM_CPPFLAGS += -I$(top_srcdir)/src $(CRITERION_CFLAGS) $(UCX_CFLAGS)
 AM_LDFLAGS = -no-install
 
 if HAVE_UCX
-check_PROGRAMS =
+check_PROGRAMS = far-end
 if HAVE_CRITERION
 check_PROGRAMS += peer-tests
 endif
@@ -14,12 +14,16 @@ endif
 peer_tests_SOURCES = pair.c pair.h spy.c spy.h connections.c failures.c transfers.c
 peer_tests_LDADD = $(top_builddir)/tests/support/libharness.la $(LIBEVGPU_UCX) $(EVGPU_LIBS)
 
+far_end_SOURCES = far_end.c
+far_end_LDADD = $(LIBEVGPU_UCX) $(EVGPU_LIBS)
+
 # These name runs of on-wire, not files.
 RUNS = cpu-shm.run standin-tcp.run
 $(RUNS):
-TESTS = $(RUNS)
+SCRIPT_TESTS = test_network.py test_processes.py
+TESTS = $(RUNS) $(SCRIPT_TESTS)
 TEST_EXTENSIONS = .run .py
 RUN_LOG_COMPILER = $(srcdir)/on-wire
 PY_LOG_COMPILER = $(PYTHON)
 
-EXTRA_DIST += on-wire
+EXTRA_DIST += on-wire ends.py $(SCRIPT_TESTS)
