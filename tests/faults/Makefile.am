@@ -20,3 +20,15 @@ TESTS = faults.test
 TEST_LOG_DRIVER = $(TAP_DRIVER)
 AM_TESTS_ENVIRONMENT += export EVGPU_STANDIN_KERNELS='$(abs_top_builddir)/tests/model';
 EXTRA_DIST += $(TESTS)
+
+WRAPPED_FOR_PEERS = $(WRAPPED) socket bind listen connect accept4 sendmsg recv getifaddrs \
+	epoll_create1 epoll_ctl
+
+if HAVE_UCX
+check_PROGRAMS += peers
+endif
+peers_SOURCES = inject.c inject.h opencl.c peers.c ../model/peers.c ../peers/spy.c
+peers_CPPFLAGS = $(AM_CPPFLAGS) $(UCX_CFLAGS)
+peers_LDADD = $(LIBEVGPU_UCX) $(LIBEVGPU) $(LIBEVENT_LIBS) $(DL_LIBS)
+peers_LDFLAGS = -no-install -static $(WRAPPED_FOR_PEERS:%=-Wl,--wrap=%)
+TESTS += peers.test

@@ -31,3 +31,12 @@ TEST_EXTENSIONS = .test .run
 RUN_LOG_COMPILER = env PROGRAM=./progress $(top_srcdir)/tests/suite/on-device
 TEST_LOG_DRIVER = $(TAP_DRIVER)
 EXTRA_DIST += model.test tap.sh
+
+if HAVE_UCX
+check_PROGRAMS += peers
+endif
+peers_SOURCES = peers.c peers.h peers_main.c
+peers_LDADD = $(LIBEVGPU_UCX) $(EVGPU_LIBS)
+peers_LDFLAGS = -no-install
+TESTS += peers.test
+EXTRA_DIST += peers.test

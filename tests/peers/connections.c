@@ -215,7 +215,7 @@ PAIR(connections, either_end_may_be_freed_under_a_big_transfer)
     struct evgpu_buf *src = device_buf(12 * MIB), *dst = device_buf(12 * MIB);
 
     for (int i = 0; i < 2; i++, pair_connect()) {
-        struct gate *gate = spy.fragment_gate = gate_new();
+        struct gate *gate = fragment_gate();
         struct outcome *sent = sending(1, src), *received = receiving(1, dst);
 
         reach(gate);

@@ -104,7 +104,7 @@ PAIR(failures, totals_that_differ_fail_both)
 
 static void stops_part_way(bool cancels_send)
 {
-    struct gate *gate = spy.fragment_gate = gate_new();
+    struct gate *gate = fragment_gate();
     struct evgpu_buf *dst = device_buf(32 * MIB);
     struct evgpu_chain *chains[] = {step_receive(chain_new(), 1, dst),
                                     step_send(chain_new(), 1, host_buf(32 * MIB))};

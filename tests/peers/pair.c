@@ -3,6 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "spy.h"
+
 struct evgpu_listener *listener;
 struct evgpu_peer *near, *far;
 unsigned accepted_count;
@@ -60,6 +62,20 @@ struct outcome *peer_lost(struct evgpu_peer *peer, bool expected)
 
     evgpu_peer_on_lost(peer, record, outcome);
     return outcome;
+}
+
+static struct gate *_Atomic gate_for_fragments;
+
+static void pass_gate(void)
+{
+    gate_step(NULL, gate_for_fragments);
+}
+
+struct gate *fragment_gate(void)
+{
+    gate_for_fragments = gate_new();
+    spy.before_fragment = pass_gate;
+    return gate_for_fragments;
 }
 
 struct evgpu_chain *step_send(struct evgpu_chain *chain, uint64_t tag, struct evgpu_buf *buf)

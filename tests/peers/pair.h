@@ -24,6 +24,8 @@ struct outcome *connecting(const char *address, const struct evgpu_peer_opts *op
 void pair_connect(void);
 void pair_open(void);
 struct outcome *peer_lost(struct evgpu_peer *peer, bool expected);
+/* A new gate, at which the hub stops before it sends a fragment. */
+struct gate *fragment_gate(void);
 
 /* Each adds one step on all of buf, and returns chain. near sends, and far receives. */
 struct evgpu_chain *step_send(struct evgpu_chain *chain, uint64_t tag, struct evgpu_buf *buf);

@@ -68,15 +68,14 @@ ucs_status_ptr_t ucp_am_send_nbx(ucp_ep_h endpoint, unsigned id, const void *hea
 {
     static char zeros[4 * FRAGMENT_SIZE];
     ucp_request_param_t param = *given;
-    struct gate *gate = spy.fragment_gate;
 
     if (fails())
         return UCS_STATUS_PTR(UCS_ERR_NO_MEMORY);
     if (id == MESSAGE_NOTES && spy.drop_notes)
         return NULL;
     spy.fragments += id == MESSAGE_FRAGMENT;
-    if (id == MESSAGE_FRAGMENT && gate)
-        gate_step(NULL, gate);
+    if (id == MESSAGE_FRAGMENT && spy.before_fragment)
+        spy.before_fragment();
     if (id == MESSAGE_FRAGMENT && spy.falsify) {
         spy.falsify((struct fragment_header *)header, &count);
         bytes = zeros;

@@ -5,15 +5,14 @@
 #include <stdatomic.h>
 #include <stdbool.h>
 
-#include "support/gate.h"
 #include "ucx/protocol.h"
 
 struct spy {
     atomic_uint calls, calls_on_main_thread;
-    atomic_uint fragments;              /* sent */
-    atomic_uint fail_at;                /* the call of that number fails, if it is one that can */
-    atomic_bool failed;                 /* it was */
-    struct gate *_Atomic fragment_gate; /* the hub stops there before it sends a fragment */
+    atomic_uint fragments; /* sent */
+    atomic_uint fail_at;   /* the call of that number fails, if it is one that can */
+    atomic_bool failed;    /* it was */
+    void (*_Atomic before_fragment)(void); /* runs on the hub's thread */
     atomic_bool drop_notes;
     /* Changes a fragment as it leaves. Its bytes are then zeros. */
     void (*_Atomic falsify)(struct fragment_header *header, size_t *size);

@@ -204,7 +204,7 @@ PAIR(transfers, those_that_wait_hold_up_nothing)
 
 PAIR(transfers, a_small_one_passes_a_big_one)
 {
-    struct gate *gate = spy.fragment_gate = gate_new();
+    struct gate *gate = fragment_gate();
     struct evgpu_buf *src = host_buf(16 * MIB), *little = host_buf(64);
 
     receiving(2, host_buf(64));
