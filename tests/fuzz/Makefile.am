@@ -35,6 +35,12 @@ AM_CPPFLAGS += -DFUZZ_CHAT $(PCRE2_CFLAGS)
 endif
 endif
 PARSERS = backend/cuda/image.c backend/registry.c base/machine.c base/trace.c
+if HAVE_UCX
+TARGET_FILES += peer_control.c peer_messages.c
+TARGET_LIBS += $(filter-out -luc%,$(UCX_LIBS))
+AM_CPPFLAGS += $(UCX_CFLAGS)
+PARSERS += ucx/address.c ucx/control.c ucx/exchange.c ucx/fragment.c ucx/transfer.c
+endif
 
 # The parsers are compiled again, by clang, to guide libFuzzer. The static libraries, in which they
 # are not hidden, give only what they refer to.

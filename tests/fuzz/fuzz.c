@@ -20,6 +20,11 @@ static const struct target *target_at(size_t index)
 #ifdef HAVE_JANSSON
                                                    &json_target,
 #endif
+#ifdef HAVE_UCX
+                                                   &address_target,
+                                                   &handshake_target,
+                                                   &messages_target,
+#endif
 #ifdef FUZZ_HTTP
                                                    &framing_target,
 #endif

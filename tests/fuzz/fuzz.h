@@ -33,6 +33,7 @@ extern const struct target image_target, device_name_target, quota_target, json_
     framing_target;
 extern const struct target question_target, vocabulary_target, bpe_target, answer_target,
     template_target, config_target;
+extern const struct target address_target, handshake_target, messages_target;
 
 /* Room for size bytes that ends at an unmapped page, so that an overrun crashes in any build.
  * There are two such places; each call reuses the one that it names. */
