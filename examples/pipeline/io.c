@@ -50,16 +50,25 @@ static bool make_buf(struct end *end, struct evgpu_device *dev, size_t size)
     return status == 0 || refuse(end->name, evgpu_strerror(status));
 }
 
-bool io_open(struct io *io, struct evgpu_device *dev, const char *in_path, const char *out_path)
+bool io_open(struct io *io, struct evgpu_device *dev, const struct options *options)
 {
-    struct stat in, out;
+    struct stat in = {0}, out = {0};
 
     *io = (struct io){.in = {.name = "standard input", .fd = STDIN_FILENO},
                       .out = {.name = "standard output", .fd = STDOUT_FILENO},
                       .sound = UINT64_MAX};
+    if (options->from)
+        io->in = (struct end){.name = options->from, .fd = -1};
+    if (options->to)
+        io->out = (struct end){.name = options->to, .fd = -1};
+    /* UCX prints its errors on the standard output, where they would mix with ours. */
+    if (options->from && !options->to && !is_path(options->output)) {
+        io->out.fd = fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0);
+        dup2(STDERR_FILENO, STDOUT_FILENO);
+    }
     /* No O_TRUNC: the output may yet turn out to be the input. */
-    if (!open_end(&io->in, in_path, O_RDONLY, &in) ||
-        !open_end(&io->out, out_path, O_WRONLY | O_CREAT, &out))
+    if ((!options->from && !open_end(&io->in, options->input, O_RDONLY, &in)) ||
+        (!options->to && !open_end(&io->out, options->output, O_WRONLY | O_CREAT, &out)))
         return false;
     if (S_ISREG(out.st_mode) && out.st_dev == in.st_dev && out.st_ino == in.st_ino)
         return refuse(io->out.name, "the output is the same file as the input");
@@ -82,8 +91,9 @@ bool io_close(struct io *io)
     if (io->out.is_file && io->sound < io->size && ftruncate(io->out.fd, (off_t)io->sound) != 0)
         refuse(io->out.name, strerror(errno));
     close(io->stop);
-    close(io->in.fd);
-    return close(io->out.fd) == 0 || refuse(io->out.name, strerror(errno));
+    if (io->in.fd >= 0)
+        close(io->in.fd);
+    return io->out.fd < 0 || close(io->out.fd) == 0 || refuse(io->out.name, strerror(errno));
 }
 
 void io_stop(const struct io *io)

@@ -2,6 +2,8 @@
 #ifndef PIPELINE_IO_H
 #define PIPELINE_IO_H
 
+#include "options.h"
+
 #include <evgpu/evgpu.h>
 #include <stdbool.h>
 
@@ -9,7 +11,8 @@ struct end {
     const char *name;
     int fd;
     bool is_file;
-    struct evgpu_buf *buf; /* a file buffer; for a stream, see in_turn() */
+    struct evgpu_peer *peer; /* see remote.h; an end that is one has no descriptor */
+    struct evgpu_buf *buf;   /* a file buffer; for a stream, see in_turn() */
 };
 
 struct io {
@@ -30,8 +33,8 @@ struct chunk {
 /* Call before any descriptor is made, or that could take the place of a closed standard stream. */
 void io_guard_standard_streams(void);
 
-/* NULL or "-" means standard input or output. These two print the cause of a failure. */
-bool io_open(struct io *io, struct evgpu_device *dev, const char *in_path, const char *out_path);
+/* These two print the cause of a failure. The first leaves a peer to be connected. */
+bool io_open(struct io *io, struct evgpu_device *dev, const struct options *options);
 bool io_close(struct io *io);
 
 /* Steps that fill and empty chunk->device. On a stream they fail with an errno. */

@@ -4,7 +4,6 @@
 #include "size.h"
 
 #include <getopt.h>
-#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -21,6 +20,12 @@ static const char usage[] =
     "  --chunk SIZE   bytes of one buffer: a multiple of 64, up to 256M (default 1M)\n"
     "  --depth N      buffers in the ring: 1 to 64 (default 6)\n"
     "  --device NAME  cpu, cuda[:N] or opencl[:N] (default: $EVGPU_DEVICE, a GPU, the CPU)\n"
+    "\n"
+    "Another pipeline, with the same --chunk, may take the place of either file name:\n"
+    "  --from HOST:PORT   listen there, and take the input from the first that connects\n"
+    "  --to HOST:PORT     connect to one that listens there, and give it the output\n"
+    "  --trusted-network  it may be on another machine; both need the same $PIPELINE_PEER_KEY\n"
+    "  --plain            pass the bytes on as they are, with no --key and no --iv\n"
     "\n" SIZE_HELP "\n";
 
 static _Noreturn void refuse(const char *cause)
@@ -73,6 +78,10 @@ void options_parse(struct options *options, int argc, char **argv)
         {"chunk", required_argument, NULL, 'c'},
         {"depth", required_argument, NULL, 'n'},
         {"device", required_argument, NULL, 'd'},
+        {"from", required_argument, NULL, 'f'},
+        {"to", required_argument, NULL, 't'},
+        {"trusted-network", no_argument, NULL, 'T'},
+        {"plain", no_argument, NULL, 'p'},
         {"help", no_argument, NULL, 'h'},
         {NULL, 0, NULL, 0},
     };
@@ -97,6 +106,20 @@ void options_parse(struct options *options, int argc, char **argv)
         case 'd':
             options->device = optarg;
             break;
+        case 'f':
+            options->from = optarg;
+            break;
+        case 't':
+            options->to = optarg;
+            break;
+        case 'T':
+            options->peer_key = getenv("PIPELINE_PEER_KEY");
+            if (!options->peer_key || !*options->peer_key)
+                refuse("--trusted-network needs a key in $PIPELINE_PEER_KEY");
+            break;
+        case 'p':
+            options->plain = true;
+            break;
         case 'h':
             fputs(usage, stdout);
             exit(0);
@@ -104,16 +127,21 @@ void options_parse(struct options *options, int argc, char **argv)
             refuse(NULL);
         }
     }
-    if (!parse_words(key, options->key, 8))
+    if (options->plain && (key || iv))
+        refuse("--plain takes no --key and no --iv");
+    if (!options->plain && !parse_words(key, options->key, 8))
         refuse("--key needs 64 hexadecimal digits");
-    if (!parse_words(iv, options->iv, 4))
+    if (!options->plain && !parse_words(iv, options->iv, 4))
         refuse("--iv needs 32 hexadecimal digits");
     if (options->chunk == 0 || options->chunk % 64 != 0)
         refuse("--chunk needs a multiple of 64, from 64 to 256M");
     if (options->depth == 0)
         refuse("--depth needs a number from 1 to 64");
-    if (argc - optind > 2)
-        refuse("more than two file names");
-    options->input = optind < argc ? argv[optind] : NULL;
-    options->output = optind + 1 < argc ? argv[optind + 1] : NULL;
+    if (!options->from && optind < argc)
+        options->input = argv[optind++];
+    if (!options->to && optind < argc)
+        options->output = argv[optind++];
+    if (optind < argc)
+        refuse(options->from || options->to ? "--from and --to each take the place of a file name"
+                                            : "more than two file names");
 }

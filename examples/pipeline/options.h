@@ -2,6 +2,7 @@
 #ifndef PIPELINE_OPTIONS_H
 #define PIPELINE_OPTIONS_H
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -10,7 +11,8 @@ enum { MAX_DEPTH = 64 };
 struct options {
     uint32_t key[8], iv[4];
     size_t chunk, depth;
-    const char *device, *input, *output; /* NULL if not given */
+    bool plain;                                                 /* no cipher */
+    const char *device, *input, *output, *from, *to, *peer_key; /* NULL if not given */
 };
 
 /* Exits after --help, and with status 2 after saying what is wrong. */

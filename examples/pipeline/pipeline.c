@@ -1,5 +1,6 @@
 /* Streams a file or a pipe of any size through a kernel, in constant memory. Each chunk is one
  * chain (read, upload, ChaCha20, download, write) on one slot of a ring, and the slots overlap.
+ * Either end may be a peer, whose receive or send takes the place of those two steps.
  *
  * ChaCha20 is here as a workload that openssl can check. With no authentication, and the key on
  * the command line, this is not a way to keep secrets. */
@@ -7,6 +8,7 @@
 #include "io.h"
 #include "options.h"
 #include "progress.h"
+#include "remote.h"
 
 #include <event2/event.h>
 #include <evgpu/libevent.h>
@@ -21,7 +23,7 @@ enum { BLOCK_BYTES = 64, THREADS = 128 };
 struct slot {
     struct pipeline *pipeline;
     struct chunk chunk;
-    bool was_read;
+    bool busy, was_read;
 };
 
 struct pipeline {
@@ -33,7 +35,11 @@ struct pipeline {
     struct chacha20_state state; /* these two are for the next chunk */
     uint64_t offset;
     size_t chunk_size;
-    bool ended, failed;
+    bool plain, has_peer, ended, failed;
+    /* The offsets of the last chunk, and of the first that a peer has failed; UINT64_MAX if none.
+     */
+    uint64_t last, cut;
+    char cut_cause[512];
     struct slot slots[MAX_DEPTH];
 };
 
@@ -46,6 +52,7 @@ static void fail(struct pipeline *pipeline, const char *what, const char *cause)
         return;
     pipeline->failed = true;
     io_stop(&pipeline->io);
+    remote_close(&pipeline->io.in);
     progress_end(&pipeline->progress);
     fprintf(stderr, "pipeline: %s: %s\n", what, cause);
 }
@@ -55,6 +62,23 @@ static void chunk_read(int status, void *slot)
     ((struct slot *)slot)->was_read = status == 0;
 }
 
+/* Chunks are queued past the end, and fail when either pipeline hangs up. So a peer's failure
+ * counts only once all earlier chunks are done, and none of those was the last. */
+static void settle_peers(struct pipeline *pipeline)
+{
+    uint64_t done_below = UINT64_MAX;
+
+    for (const struct slot *slot = pipeline->slots; slot < pipeline->slots + MAX_DEPTH; slot++)
+        if (slot->busy && slot->chunk.offset < done_below)
+            done_below = slot->chunk.offset;
+    if (pipeline->cut < done_below && pipeline->cut < pipeline->last)
+        fail(pipeline, "a transfer failed", pipeline->cut_cause);
+    if (pipeline->last < done_below || pipeline->cut < done_below) {
+        remote_close(&pipeline->io.in);
+        remote_close(&pipeline->io.out);
+    }
+}
+
 static void chunk_done(int status, void *arg)
 {
     struct slot *slot = arg;
@@ -62,17 +86,30 @@ static void chunk_done(int status, void *arg)
     struct io *io = &pipeline->io;
     const char *cause = status > 0 ? strerror(status) : evgpu_last_error(pipeline->gpu);
 
+    slot->busy = false;
     if (status && slot->chunk.offset < io->sound)
         io->sound = slot->chunk.offset;
     if (status == 0) {
         progress_add(&pipeline->progress, slot->chunk.length);
-        pipeline->ended |= slot->chunk.length < pipeline->chunk_size;
+        if (slot->chunk.length < pipeline->chunk_size && slot->chunk.offset < pipeline->last)
+            pipeline->last = slot->chunk.offset;
+        pipeline->ended |= pipeline->last != UINT64_MAX;
         start_chunk(slot);
+    } else if (status == EVGPU_EPEER || (status == EVGPU_EDEPEND && pipeline->has_peer)) {
+        pipeline->ended = true;
+        if (slot->chunk.offset < pipeline->cut) {
+            pipeline->cut = slot->chunk.offset;
+            snprintf(pipeline->cut_cause, sizeof pipeline->cut_cause, "%s", cause);
+        }
+    } else if (status == EVGPU_EINVAL && pipeline->has_peer) {
+        fail(pipeline, "both pipelines need the same --chunk", cause);
     } else if (status > 0 || status == EVGPU_EIO) {
         fail(pipeline, slot->was_read ? io->out.name : io->in.name, cause);
     } else if (status != EVGPU_EDEPEND) { /* for that, the chunk that failed first says why */
         fail(pipeline, evgpu_strerror(status), cause);
     }
+    if (pipeline->has_peer)
+        settle_peers(pipeline);
 }
 
 /* A chain's done waits for its read, which may be waiting for input, so that is stopped here. */
@@ -93,18 +130,22 @@ static void start_chunk(struct slot *slot)
     struct evgpu_arg args[] = {EVGPU_INOUT(slot->chunk.device), EVGPU_VALUE(blocks),
                                EVGPU_VALUE(pipeline->state)};
 
-    pipeline->ended |= pipeline->io.in.is_file && pipeline->offset >= pipeline->io.size;
+    /* A peer is told of the end by a chunk that is not full, even an empty one. */
+    pipeline->ended |=
+        pipeline->io.in.is_file && pipeline->offset >= pipeline->io.size + pipeline->has_peer;
     if (pipeline->ended || pipeline->failed)
         return;
     slot->chunk.offset = pipeline->offset;
 
     struct evgpu_chain *chain = evgpu_chain_new(pipeline->dev);
-    io_add_read(chain, &slot->chunk);
+    (pipeline->io.in.peer ? remote_add_receive : io_add_read)(chain, &slot->chunk);
     evgpu_notify(chain, chunk_read, slot);
-    evgpu_launch(chain, pipeline->kernel, &grid, args, 3);
-    io_add_write(chain, &slot->chunk);
+    if (!pipeline->plain)
+        evgpu_launch(chain, pipeline->kernel, &grid, args, 3);
+    (pipeline->io.out.peer ? remote_add_send : io_add_write)(chain, &slot->chunk);
     evgpu_id id = evgpu_submit(chain, chunk_done, slot);
 
+    slot->busy = id > 0;
     if (id < 0)
         fail(pipeline, evgpu_strerror((int)id), evgpu_last_error(pipeline->gpu));
     pipeline->offset += pipeline->chunk_size;
@@ -133,6 +174,9 @@ static bool set_up(struct pipeline *pipeline, const struct options *options,
     evgpu_device_on_lost(pipeline->dev, device_lost, pipeline);
     pipeline->kernel = evgpu_module_kernel(module, "chacha20");
     pipeline->chunk_size = options->chunk;
+    pipeline->plain = options->plain;
+    pipeline->has_peer = options->from || options->to;
+    pipeline->last = pipeline->cut = UINT64_MAX;
     memcpy(&pipeline->state.word[0], "expand 32-byte k", 4 * sizeof(uint32_t));
     memcpy(&pipeline->state.word[4], options->key, sizeof options->key);
     memcpy(&pipeline->state.word[12], options->iv, sizeof options->iv);
@@ -152,7 +196,12 @@ static void tear_down(struct pipeline *pipeline)
 
 static bool run(struct pipeline *pipeline, const struct options *options, struct event_base *base)
 {
-    if (!io_open(&pipeline->io, pipeline->dev, options->input, options->output))
+    struct io *io = &pipeline->io;
+
+    if (!io_open(io, pipeline->dev, options) ||
+        (options->to &&
+         !remote_connect(&io->out, pipeline->gpu, pipeline->dev, options->peer_key)) ||
+        (options->from && !remote_listen(&io->in, pipeline->gpu, pipeline->dev, options->peer_key)))
         return false;
     progress_start(&pipeline->progress, evgpu_device_name(pipeline->dev), pipeline->io.size);
     for (size_t i = 0; i < options->depth; i++)
