@@ -1,6 +1,7 @@
-"""The examples of the manual's pages on transfers and decoding. The programs have the checks."""
+"""The examples of the manual's pages on transfers, decoding and peers. The programs have the
+checks."""
 
-from programs import BUILD, main, on_every_device
+from programs import BUILD, configured, main, on_every_device
 
 PROGRAM = BUILD / "tests/examples/transfers"
 
@@ -15,6 +16,11 @@ class Transfers:
 
     def test_sequences_decode_in_full_batches_while_some_leave(self):
         self.succeed(BUILD / "tests/examples/decode")
+
+    def test_a_sequence_s_pages_go_to_another_process(self):
+        if not configured("UCX"):
+            self.skipTest("built without UCX")
+        self.succeed(BUILD / "tests/examples/handover")
 
     def test_a_step_waits_for_a_socket_until_its_deadline(self):
         self.succeed(PROGRAM, "socket")
