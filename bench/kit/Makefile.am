@@ -22,6 +22,9 @@ kit: probe
 	$(MAKE) $(AM_MAKEFLAGS) -C $(TESTS_DIR)/cuda cuda-tests
 	$(MAKE) $(AM_MAKEFLAGS) -C $(TESTS_DIR)/model model
 	$(MAKE) $(AM_MAKEFLAGS) -C $(TESTS_DIR)/compile shapes edges
+if HAVE_UCX
+	$(MAKE) $(AM_MAKEFLAGS) -C $(TESTS_DIR)/peers peer-tests
+endif
 	top_srcdir='$(abs_top_srcdir)' top_builddir='$(abs_top_builddir)' PYTHON='$(PYTHON)' \
 		$(srcdir)/pack '$(abs_top_builddir)/gpu-kit'
 .PHONY: kit

@@ -8,8 +8,8 @@ list_parts() {
     tests=$(not_essential <"$kit/data/tests" | wc -l)
     printf '%s\n' essentials examples probes
     seq -f suite-%g $(((tests + TESTS_IN_A_PART - 1) / TESTS_IN_A_PART))
-    printf '%s\n' model python bench-{engine,basics,load,transfers,batching} embedding sanitizer \
-        opencl faults
+    printf '%s\n' model python bench-{engine,basics,load,transfers,batching} embedding peers \
+        sanitizer opencl faults
 }
 
 # Passes lines on; in a quick run, the first two and then one in so many.
@@ -122,6 +122,43 @@ part_model() {
     else
         model 4000 --seed 4000 cuda:0 cuda:1
     fi
+}
+
+# The lib folder of a UCX that has CUDA support: in $UCX_HOME, in conda's prefix, or from pip.
+find_cuda_ucx() {
+    local folder
+    while IFS= read -r folder; do
+        [[ ! -e $folder/libucp.so.0 || ! $(compgen -G "$folder/ucx/libuct_cuda.so*") ]] ||
+            { echo "$folder" && return; }
+    done < <(
+        printf '%s\n' "${UCX_HOME:-/usr/local}/lib" "${CONDA_PREFIX:-/usr}/lib"
+        timeout 20 python3 -c 'import sys
+print(*(folder + "/libucx/lib" for folder in sys.path), sep="\n")' 2>/dev/null
+    )
+    return 1
+}
+
+# The packed UCX has no modules, so with that one device memory is staged.
+part_peers() {
+    local folder
+    [[ -e $kit/bin/peer-tests ]] || { skip peers "packed without UCX" && return; }
+    say "With staging:" ""
+    tests "UCX_MODULE_DIR=$kit/lib" < <(grep ' transfers/' "$kit/data/peer-tests" | thinned 40)
+    UCX_MODULE_DIR=$kit/lib benchmarks "gpu-peers, staged" 3 gpu-peers
+    folder=$(find_cuda_ucx) ||
+        { skip "UCX's CUDA path" "no such UCX; pip install libucx-cu13, or set UCX_HOME" && return; }
+    mkdir -p "$work/ucx"
+    ln -sf "$folder"/libuc[mpst].so.0 "$folder/ucx" "$work/ucx"
+
+    local -x KIT_LIBRARIES=$work/ucx:$KIT_LIBRARIES
+    KIT_LIBRARIES+=:$(nvidia_folders lib64 lib)$folder
+    local with_libraries=(env "LD_LIBRARY_PATH=$KIT_LIBRARIES") wire expect=PEERS_UCX_HAS_CUDA=1
+    [[ ! $stand_in ]] || expect=PEERS_REHEARSAL=1 # UCX's CUDA module needs a real driver
+    for wire in shm tcp; do
+        say "" "With the UCX in $folder, over $wire:" ""
+        tests PEERS_OVER=$wire $expect < <(thinned 40 <"$kit/data/peer-tests")
+    done
+    benchmarks "gpu-peers, direct" 3 gpu-peers
 }
 
 # The suite is left out: its gates need a runtime whose kernels run inside the process.

@@ -146,6 +146,17 @@ if [[ -d python ]]; then
     reported '^- Python: FAILED'
 fi
 
+if [[ -e bin/peer-tests ]]; then
+    # The packed UCX, where the kit looks for one that has a CUDA module.
+    mkdir -p host/site/libucx/lib/ucx
+    cp lib/libuc[mpst].so.0 host/site/libucx/lib/
+    touch host/site/libucx/lib/ucx/libuct_cuda.so.none
+    run_kit '[03]' -- peers
+    reported '^- peer-tests transfers/.*: passed'
+    reported '^With the UCX in .*/site/libucx/lib, over tcp'
+    reported '^- benchmarks gpu-peers, direct: passed'
+fi
+
 run_kit 0 REFUSE=1 -- sanitizer
 reported '^- compute-sanitizer: skipped .*Device not supported'
 

@@ -55,9 +55,9 @@ ucs_status_t ucp_ep_create(ucp_worker_h worker, const ucp_ep_params_t *params, u
 
 static void *reach(const void *address, ucp_request_param_t *param)
 {
+    spy.cuda_requests += param->memory_type == UCS_MEMORY_TYPE_CUDA;
     if (!spy.pretend_cuda || param->memory_type != UCS_MEMORY_TYPE_CUDA)
         return (void *)address;
-    spy.cuda_requests++;
     param->memory_type = UCS_MEMORY_TYPE_HOST;
     return standin()->peek((uintptr_t)address);
 }

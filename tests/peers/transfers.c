@@ -250,8 +250,9 @@ PAIR(transfers, staging_takes_no_more_pinned_memory_than_a_copy)
 
 TEST(transfers, device_memory_goes_straight_to_a_ucx_that_takes_it)
 {
-    skip_unless(target_is_standin(), "it needs to know where the stand-in keeps device memory");
-    spy.pretend_cuda = true;
+    skip_unless(target_is_standin() || getenv("PEERS_UCX_HAS_CUDA"),
+                "it needs the stand-in, or a GPU and PEERS_UCX_HAS_CUDA=1");
+    spy.pretend_cuda = target_is_standin();
     pair_open();
 
     /* Two whole fragments, and a short one that arrives in UCX's own memory. */
