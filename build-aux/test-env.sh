@@ -13,6 +13,9 @@ export TSAN_OPTIONS="halt_on_error=1:abort_on_error=1:allocator_may_return_null=
 
 export POCL_CACHE_DIR="${POCL_CACHE_DIR:-$top_builddir/.cache/pocl}"
 export STARPU_HOME="$top_builddir/.cache" STARPU_SILENT=1
+export UCX_LOG_FILE=stderr
+# UCX's patch of madvise() runs as a thread exits, when ThreadSanitizer has let go of that thread.
+[ "${SANITIZER-}" != thread ] || export UCX_MEM_EVENTS=no
 export PYTHONDONTWRITEBYTECODE=1 PYTHONPATH="$top_srcdir/tests/support${PYTHONPATH:+:$PYTHONPATH}"
 
 # Tests choose their own device and trace.

@@ -18,12 +18,15 @@ far_end_SOURCES = far_end.c
 far_end_LDADD = $(LIBEVGPU_UCX) $(EVGPU_LIBS)
 
 # These name runs of on-wire, not files.
-RUNS = cpu-shm.run standin-tcp.run
+RUNS = standin-tcp.run
+if !SANITIZER_ANY
+RUNS += cpu-shm.run
+endif
 $(RUNS):
 SCRIPT_TESTS = test_network.py test_processes.py
-TESTS = $(RUNS) $(SCRIPT_TESTS)
+TESTS = $(RUNS) $(SCRIPT_TESTS) other-ucx.sh
 TEST_EXTENSIONS = .run .py
 RUN_LOG_COMPILER = $(srcdir)/on-wire
 PY_LOG_COMPILER = $(PYTHON)
 
-EXTRA_DIST += on-wire ends.py $(SCRIPT_TESTS)
+EXTRA_DIST += on-wire other-ucx.sh ends.py $(SCRIPT_TESTS)

@@ -19,12 +19,12 @@ EINVAL, ENOTSUP, ECANCELED, EDEPEND, EPEER = -10001, -10006, -10008, -10010, -10
 KEY, MIB = "a test's key", 1 << 20
 FOREVER_MS = 600_000
 # For the end that is to notice a silence. Its peer has to start UCX within it, on a busy machine.
-SILENCE_MS = 4000 if SANITIZER else 1500
+SILENCE_MS = 2500 if SANITIZER else 1500
 
 
 class End:
     def __init__(self, case, trusted, silence_ms=FOREVER_MS, key=KEY, prefix=(), env=None):
-        env = {**os.environ, "EVGPU_DEVICE": "cpu", "UCX_LOG_FILE": "stderr", **(env or {})}
+        env = {**os.environ, "EVGPU_DEVICE": "cpu", **(env or {})}
         if "#define HAVE_CUDA 1" in (BUILD / "config.h").read_text():
             paths = [str(BUILD / "tests/standin/lib"), env.get("LD_LIBRARY_PATH")]
             env.update(EVGPU_DEVICE="cuda", LD_LIBRARY_PATH=":".join(filter(None, paths)))

@@ -17,8 +17,8 @@ import time
 import unittest
 from pathlib import Path
 
-from ends import (ECANCELED, EDEPEND, EINVAL, EPEER, FOREVER_MS, LONG, MIB, SILENCE_MS, End, main,
-                  skip_all, until)
+from ends import (ECANCELED, EDEPEND, EINVAL, EPEER, FOREVER_MS, LONG, MIB, SANITIZER, SILENCE_MS,
+                  End, main, skip_all, until)
 
 TUNSETIFF, IFF_TUN, IFF_NO_PI = 0x400454CA, 0x1, 0x1000
 # UCX finds interfaces in /sys, which shows the namespace of whoever mounted it.
@@ -187,6 +187,8 @@ class Network(unittest.TestCase):
 
 
 if __name__ == "__main__":
+    if SANITIZER and not LONG:
+        skip_all("under a sanitizer, only in the long form")
     if not os.environ.get("IN_OWN_NETWORK"):
         os.environ["PATH"] += ":/usr/sbin:/sbin"
         if not all(map(shutil.which, ["ip", "unshare", "nsenter"])):

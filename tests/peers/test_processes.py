@@ -12,8 +12,8 @@ import struct
 import unittest
 from pathlib import Path
 
-from ends import (ECANCELED, EDEPEND, ENOTSUP, EPEER, FOREVER_MS, KEY, MIB, PATIENCE, SANITIZER,
-                  SILENCE_MS, End, main, until)
+from ends import (ECANCELED, EDEPEND, ENOTSUP, EPEER, FOREVER_MS, KEY, LONG, MIB, PATIENCE,
+                  SANITIZER, SILENCE_MS, End, main, skip_all, until)
 
 HELLO, PROOF, REFUSAL, ADDRESS, HEARTBEAT = 0x31677665, 1, 2, 3, 4
 MAX_STRANGERS = 128
@@ -117,6 +117,7 @@ class SharedMemory(Pairs, unittest.TestCase):
         other.connect(nobody, nobody.listen())
         other.send_to(nobody, 0, 8)
 
+    @unittest.skipIf(SANITIZER, "it only waits")
     def test_one_whose_loop_is_busy_still_answers(self):
         near, far = self.pair(SILENCE_MS)
         far.tell("block")
@@ -236,4 +237,6 @@ class Strangers(unittest.TestCase):
 
 
 if __name__ == "__main__":
+    if SANITIZER == "thread" and not LONG:
+        skip_all("under ThreadSanitizer, only in the long form")
     main()
