@@ -150,7 +150,8 @@ class Headers(unittest.TestCase):
                           headers=sorted(INCLUDE.glob("evgpu/*.hpp")))
 
     def test_each_is_installed(self):
-        listed = re.findall(r"\.\./include/(\S+)", (SOURCE / "src/Makefile.am").read_text())
+        rules = (SOURCE / "src/Makefile.am").read_text() + (SOURCE / "src/ucx/ucx.mk").read_text()
+        listed = re.findall(r"\.\./include/(\S+)", rules)
         self.assertEqual({INCLUDE / name for name in listed}, set(INCLUDE.glob("evgpu/*")))
 
 

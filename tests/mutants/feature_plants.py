@@ -25,7 +25,7 @@ FILES = [
 ]
 
 SPANS = [
-    Plant("neighbours-not-merged", "merge_neighbours", call("are_neighbours", False),
+    Plant("neighbours-not-merged", "evg_merge_neighbours", call("are_neighbours", False),
           "standin spans/neighbours_take_one_driver_call_and_so_does_a_list_of_rows"),
     Plant("strangers-merged", "are_neighbours", condition("src_offset", True),
           "cpu spans/short_lists_in_any_order"),
@@ -33,7 +33,8 @@ SPANS = [
           "cpu spans/lists_that_are_rows_or_nearly"),
     Plant("rows-not-found", "find_rows", returns(),
           "standin spans/neighbours_take_one_driver_call_and_so_does_a_list_of_rows"),
-    Plant("destinations-may-overlap", "take_list", condition("size dst_offset", False),
+    Plant("destinations-may-overlap", "evg_check_destinations",
+          condition("size dst_offset", False),
           "cpu spans/past_a_buffer_or_a_limit_are_refused_with_the_cause"),
     Plant("source-may-overlap-destination", "check_sources_apart", returns("true"),
           "cpu spans/within_one_buffer_may_interleave_but_not_overlap"),
@@ -44,7 +45,7 @@ SPANS = [
     Plant("every-piece-takes-the-first-rows", "list_spans", store("first_row"),
           "standin spans/rows_longer_than_a_piece"),
     Plant("list-s-sources-unordered", "steps/add_spans",
-          argument("use_parts", 3, "spans", having="number sources"),
+          argument("evg_use_parts", 3, "spans", having="number sources"),
           "cpu parts/a_list_uses_those_of_its_spans_and_mends_those_that_one_covers"),
 ]
 
@@ -60,7 +61,7 @@ PARTS = [
     Plant("parts-start-sound", "evg_buf_partition", value("mark", 0, nth=1),
           "cpu parts/start_as_spoiled_as_the_buffer_"
           "and_a_discard_mends_a_hundred_thousand_in_place"),
-    Plant("any-span-mends-part", "use_parts", call("range_covers_part", True),
+    Plant("any-span-mends-part", "evg_use_parts", call("range_covers_part", True),
           "cpu parts/a_list_uses_those_of_its_spans_and_mends_those_that_one_covers"),
     Plant("loan-blocks-every-part", "is_lent", returns("true"),
           "cpu parts/are_given_to_evbuffers_one_by_one"),

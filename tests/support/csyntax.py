@@ -16,8 +16,10 @@ TESTS = {"if", "while", "LIKELY", "UNLIKELY"}
 
 @functools.cache
 def sources():
+    """Those of libevgpu."""
     folder = Path(os.environ["top_srcdir"]) / "src"
-    return {str(path.relative_to(folder)): path.read_text() for path in folder.rglob("*.[ch]")}
+    return {str(path.relative_to(folder)): path.read_text() for path in folder.rglob("*.[ch]")
+            if path.parent != folder / "ucx"}
 
 
 class Function:
