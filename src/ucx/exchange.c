@@ -261,7 +261,7 @@ bool evg_exchange_serve(struct exchange *exchange)
 
     moved |= evg_wire_collect(wire);
     moved |= evg_flush_notes(exchange);
-    moved |= wire->endpoint && evg_fragments_send(exchange);
+    moved |= wire_can_send(wire) && evg_fragments_send(exchange);
     return moved;
 }
 

@@ -38,13 +38,13 @@ bool evg_flush_notes(struct exchange *exchange)
 {
     bool sent = false;
 
-    for (struct list *link;
-         (exchange->wire.endpoint || exchange->closed) && (link = list_shift(&exchange->outbox));) {
+    for (struct list *link; (wire_can_send(&exchange->wire) || exchange->closed) &&
+                            (link = list_shift(&exchange->outbox));) {
         struct batch *batch = CONTAINER_OF(link, struct batch, request.link);
         struct bytes bytes = {.address = batch->notes, .size = batch->count * sizeof(struct note)};
 
         batch->request.ended = free_batch;
-        sent = exchange->wire.endpoint;
+        sent = wire_can_send(&exchange->wire);
         if (sent)
             evg_wire_send(&exchange->wire, MESSAGE_NOTES, NULL, 0, bytes, &batch->request);
         else

@@ -6,7 +6,9 @@
 
 /* Above this UCX would gather an eager message in memory of its own, and we would copy it again. */
 #define MAX_EAGER (64 * KIB)
-#define CLOSING_ROUNDS 1000
+/* A forced close goes on in a few rounds of progress, which may report that they did nothing. */
+#define MIN_CLOSING_ROUNDS 8
+#define MAX_CLOSING_ROUNDS 1000
 
 static void note_failure(struct wire *wire, ucs_status_t status)
 {
@@ -183,6 +185,13 @@ static void on_failure(void *wire, ucp_ep_h endpoint, ucs_status_t status)
     note_failure(wire, status);
 }
 
+static void end_connecting(struct request *request)
+{
+    request->wire->connected = !request->failed;
+}
+
+/* Nothing is sent until a flush shows that the transport has connected. UCX would queue its own
+ * greeting, and 1.13 aborts if the other end goes away just as that is taken off the queue. */
 ucs_status_t evg_wire_connect(struct wire *wire, const void *address)
 {
     ucp_ep_params_t params = {.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS |
@@ -194,9 +203,17 @@ ucs_status_t evg_wire_connect(struct wire *wire, const void *address)
     ucp_ep_h endpoint;
     ucs_status_t status = ucp_ep_create(wire->worker, &params, &endpoint);
 
-    if (status == UCS_OK)
-        wire->endpoint = endpoint;
-    return status;
+    if (status != UCS_OK)
+        return status;
+
+    ucp_request_param_t param = begin_request(wire, (struct bytes){0}, &wire->connecting);
+
+    param.op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA;
+    param.cb.send = on_sent;
+    wire->endpoint = endpoint;
+    wire->connecting.ended = end_connecting;
+    follow_request(&wire->connecting, ucp_ep_flush_nbx(endpoint, &param));
+    return UCS_OK;
 }
 
 void evg_wire_disconnect(struct wire *wire)
@@ -211,8 +228,8 @@ void evg_wire_disconnect(struct wire *wire)
 
     ucs_status_ptr_t closing = ucp_ep_close_nbx(endpoint, &force);
 
-    for (int i = 0; i < CLOSING_ROUNDS; i++)
-        if (!evg_wire_progress(wire) && list_empty(&wire->running))
+    for (int i = 0; i < MAX_CLOSING_ROUNDS; i++)
+        if (!evg_wire_progress(wire) && list_empty(&wire->running) && i >= MIN_CLOSING_ROUNDS)
             break;
     if (UCS_PTR_IS_PTR(closing))
         ucp_request_free(closing);

@@ -36,9 +36,11 @@ struct message {
 struct wire {
     void (*receive)(struct wire *wire, const struct message *message);
     ucp_worker_h worker;
-    ucp_ep_h endpoint; /* NULL unless it can send */
+    ucp_ep_h endpoint; /* NULL unless it can receive */
     int fd;            /* readable once the armed worker has news */
     bool has_cuda;
+    struct request connecting;
+    bool connected;       /* that has succeeded */
     ucs_status_t failure; /* the first */
     struct list running, ended;
 };
@@ -62,6 +64,11 @@ bool evg_wire_progress(struct wire *wire);
 bool evg_wire_collect(struct wire *wire);
 /* False if UCX has more to do, so that fd may stay quiet. */
 bool evg_wire_arm(struct wire *wire);
+
+static inline bool wire_can_send(const struct wire *wire)
+{
+    return wire->endpoint && wire->connected;
+}
 
 static inline void wire_init(struct wire *wire,
                              void (*receive)(struct wire *wire, const struct message *message))

@@ -17,7 +17,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-enum { MOVES = 12, RUN_SECONDS = 180 };
+enum { MOVES = 12, MAX_TRIES = 50, RUN_SECONDS = 180 };
 
 static const char usage[] =
     "usage: peers FAULT once|for-good SEED FIRST STRIDE DEVICE DEVICE\n"
@@ -115,11 +115,18 @@ int main(int argc, char **argv)
     }
 
     struct peer_episode episode = {strtoull(argv[3], NULL, 10), {argv[6], argv[7]}, MOVES, true};
-    uint64_t nth = strtoull(argv[4], NULL, 10), runs = 0;
+    uint64_t nth = strtoull(argv[4], NULL, 10), runs = 0, tries = 0;
     struct peer_tally tally = {0};
 
     inject_init();
-    run_peer_episode(&episode, &tally); /* so that libraries open what they keep for good */
+    /* It takes a program that mostly succeeds. Libraries also open what they keep for good. */
+    for (episode.seed -= 2; tally.succeeded < MOVES / 2; run_peer_episode(&episode, &tally)) {
+        tally = (struct peer_tally){0};
+        episode.seed += 2;
+        alarm(RUN_SECONDS);
+        if (++tries > MAX_TRIES)
+            return 1;
+    }
     for (; run_once(&episode, fault, strcmp(argv[2], "for-good") == 0, nth, &tally); runs++)
         nth += strtoull(argv[5], NULL, 10);
     printf("%" PRIu64 " runs met a fault; %" PRIu64 " transfers, of which %" PRIu64 " succeeded\n",

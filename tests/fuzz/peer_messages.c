@@ -208,6 +208,7 @@ static int check(const uint8_t *input, size_t size)
     chore_init(&chore, NULL);
     evg_exchange_init(&exchange, &hub, &chore, NULL);
     exchange.wire.endpoint = (ucp_ep_h)&exchange;
+    exchange.wire.connected = true;
     for (; size >= sizeof record && record.verb % VERBS != GOODBYE; size -= sizeof record) {
         const size_t head = offsetof(struct record, body);
 

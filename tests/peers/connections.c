@@ -271,6 +271,41 @@ TEST(connections, accepted_may_free_its_listener_and_its_peer)
     cr_assert_eq(called, 1);
 }
 
+static void free_at_once(struct evgpu_peer *peer, void *arg)
+{
+    (void)arg;
+    evgpu_peer_free(peer);
+}
+
+TEST(connections, a_peer_may_go_while_ucx_is_connecting)
+{
+    struct evgpu *other;
+    struct evgpu_device *its;
+
+    gives(evgpu_new(NULL, &other), 0);
+    gives(evgpu_device_open(other, "cpu", NULL, &its), 0);
+    gives(evgpu_listen(its, "127.0.0.1:0", pair_opts(), free_at_once, NULL, &listener), 0);
+    for (size_t round = 0; round < rounds(45, 1000); round++) {
+        unsigned calls = spy.calls;
+        struct outcome *outcome = connecting(evgpu_listener_address(listener), pair_opts());
+
+        /* The listening end hears of its peer, and so frees it, at another stage in each round. */
+        for (uint64_t began = now_us(); !outcome->calls && spy.calls < calls + round % 9;) {
+            evgpu_dispatch(gpu);
+            hang_guard(began, "UCX's calls", __FILE__, __LINE__);
+        }
+        RUN_UNTIL(evgpu_dispatch(other) >= 0 && outcome->calls);
+        cr_assert(outcome->status == 0 || outcome->status == EVGPU_EPEER);
+        if (!outcome->status) {
+            struct outcome *lost = peer_lost(near, true);
+
+            RUN_UNTIL(evgpu_dispatch(other) >= 0 && lost->calls);
+            evgpu_peer_free(near);
+        }
+    }
+    evgpu_free(other);
+}
+
 PAIR(connections, one_peer_cannot_match_another_s_transfer)
 {
     struct evgpu_buf *dst = host_buf(KIB);
