@@ -3,7 +3,9 @@ A second extension has evgpu-bench's load generator."""
 
 import importlib.metadata
 import re
+import shlex
 import shutil
+import subprocess
 from pathlib import Path
 
 from setuptools import Extension, setup
@@ -19,7 +21,7 @@ VERSION = ".".join(re.findall(r"#define EVGPU_VERSION_\w+ (\d+)", HEADER.read_te
 
 
 def is_source(path: Path) -> bool:
-    return path.suffix in (".c", ".h", ".hpp", ".py") or path.name == "evgpu-compile"
+    return path.suffix in (".c", ".h", ".hpp", ".py", ".mk") or path.name == "evgpu-compile"
 
 
 def copy_sources(folder: Path, target: Path) -> None:
@@ -30,10 +32,28 @@ def copy_sources(folder: Path, target: Path) -> None:
 
 
 def is_needed(source: Path) -> bool:
-    """All of the library but OpenCL and what needs libevent."""
+    """All of the library but OpenCL, peers and what needs libevent."""
+    if source.parent.name == "ucx":
+        return False
     if source.parent.name == "opencl":
         return source.name == "absent.c"
     return source.name != "absent.c" and b"#include <event2/" not in source.read_bytes()
+
+
+def ucx_flags() -> list[str]:
+    """Empty where UCX or libsodium is not installed."""
+    try:
+        return shlex.split(subprocess.run(
+            ["pkg-config", "--cflags", "--libs", "ucx >= 1.13", "libsodium"], capture_output=True,
+            text=True, check=True).stdout)
+    except (OSError, subprocess.CalledProcessError):
+        return []
+
+
+def peer_sources() -> list[Path]:
+    """Those of libevgpu-ucx, and the sentences for statuses, which it takes from libevgpu."""
+    names = re.findall(r"\b\w+/\w+\.c\b", (ROOT / "src/ucx/ucx.mk").read_text())
+    return [ROOT / "src" / name for name in [*names, "base/status.c"]]
 
 
 def load_generator() -> list[Path]:
@@ -62,7 +82,14 @@ class BuildExtension(build_ext):  # type: ignore[misc]
         config = Path(self.build_temp, "config.h")
         config.parent.mkdir(parents=True, exist_ok=True)
         config.write_text(f'#define PACKAGE_VERSION "{VERSION}"\n#define HAVE_NVTX 1\n')
-        extension.sources += map(str, filter(is_needed, sorted((ROOT / "src").rglob("*.c"))))
+        sources = list(filter(is_needed, sorted((ROOT / "src").rglob("*.c"))))
+        if extension.name == "evgpu._peers":
+            sources, flags = peer_sources(), ucx_flags()
+            extension.define_macros.append(("COMPILED_IN", "1"))
+            extension.extra_compile_args += [flag for flag in flags if flag.startswith("-I")]
+            extension.extra_link_args += flags
+            extension.runtime_library_dirs = [flag[2:] for flag in flags if flag.startswith("-L")]
+        extension.sources += map(str, sources)
         extension.depends = [str(config)]  # so it is never taken to be up to date
         extension.include_dirs = [self.build_temp, str(ROOT / "include"), str(ROOT / "src"),
                                   headers_of("nvidia-cuda-runtime"), headers_of("nvidia-nvtx")]
@@ -97,7 +124,7 @@ setup(
         # nodelete: a thread that a lost device's driver never woke may still return into this code.
         extra_link_args=["-pthread", "-Wl,-z,nodelete,--version-script=core/exports.map"],
         libraries=["dl", "m"],
-        py_limited_api=True) for part in ("core", "bench")],
+        py_limited_api=True) for part in ["core", "bench", *["peers"] * bool(ucx_flags())]],
     cmdclass={"build_ext": BuildExtension, "build_py": BuildPython, "sdist": SourceDistribution},
     options={"bdist_wheel": {"py_limited_api": "cp311"}},
 )

@@ -56,8 +56,8 @@
 
 extern struct globals {
     PyTypeObject *device, *stream, *job, *buffer, *group, *use, *call, *module, *kernel, *chain,
-        *graph, *batcher, *batch;
-    PyObject *error, *overloaded, *spoiled, *device_lost, *closed;
+        *graph, *batcher, *batch, *listener, *peer;
+    PyObject *error, *overloaded, *spoiled, *device_lost, *peer_lost, *closed;
     PyObject *foreign, *copy_context, *no_arguments;
     PyObject *add_done_callback, *remove_done_callback, *set_result, *run; /* names of methods */
 } globals;
@@ -354,6 +354,14 @@ bool add_copy_list(struct job *job, PyObject *args, PyObject *keywords);
 bool add_copy_2d(struct job *job, PyObject *args, PyObject *keywords);
 bool add_fill(struct job *job, PyObject *args, PyObject *keywords);
 bool add_discard(struct job *job, PyObject *args, PyObject *keywords);
+
+/* ---- py_peer.c ---- */
+
+extern PyType_Spec listener_spec, peer_spec;
+PyObject *peer_listen(struct device *device, PyObject *args);
+PyObject *peer_connect(struct device *device, PyObject *args);
+bool add_send(struct job *job, PyObject *args, PyObject *keywords);
+bool add_receive(struct job *job, PyObject *args, PyObject *keywords);
 
 /* ---- py_chain.c ---- */
 

@@ -224,6 +224,8 @@ STEP(copy_list)
 STEP(copy_2d)
 STEP(fill)
 STEP(discard)
+STEP(send)
+STEP(receive)
 STEP(launch)
 STEP(wait_step)
 FUNCTION_STEP(call, CALL_ON_LOOP)
@@ -431,6 +433,8 @@ static PyMethodDef methods[] = {METHOD("scratch", scratch),
                                 METHOD("copy_2d", copy_2d),
                                 METHOD("fill", fill),
                                 METHOD("discard", discard),
+                                METHOD("send", send),
+                                METHOD("receive", receive),
                                 METHOD("launch", launch),
                                 METHOD_OF_TUPLE("launch_graph", launch_graph),
                                 METHOD_OF_TUPLE("call", call),

@@ -18,6 +18,8 @@ static PyObject *class_of(int status)
         return globals.spoiled;
     case EVGPU_ELOST:
         return globals.device_lost;
+    case EVGPU_EPEER:
+        return globals.peer_lost;
     case EVGPU_ECLOSED:
         return globals.closed;
     default:

@@ -135,6 +135,8 @@ static PyMethodDef methods[] = {METHOD("buffer", buffer_allocate),
                                 METHOD_OF_TUPLE("_stream", handle_stream),
                                 METHOD_OF_TUPLE("_file", buffer_of_file),
                                 METHOD_OF_TUPLE("_load", module_load),
+                                METHOD_OF_TUPLE("_listen", peer_listen),
+                                METHOD_OF_TUPLE("_connect", peer_connect),
                                 {0}};
 
 static PyMemberDef members[] = {

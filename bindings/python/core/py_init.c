@@ -34,9 +34,9 @@ static bool add_types(PyObject *module)
     static const struct {
         PyTypeObject **type;
         PyType_Spec *spec;
-    } types[] = {TYPE(device), TYPE(stream), TYPE(job),    TYPE(buffer), TYPE(group),
-                 TYPE(use),    TYPE(call),   TYPE(module), TYPE(kernel), TYPE(chain),
-                 TYPE(graph),  TYPE(batch),  TYPE(batcher)};
+    } types[] = {TYPE(device), TYPE(stream), TYPE(job),     TYPE(buffer),   TYPE(group),
+                 TYPE(use),    TYPE(call),   TYPE(module),  TYPE(kernel),   TYPE(chain),
+                 TYPE(graph),  TYPE(batch),  TYPE(batcher), TYPE(listener), TYPE(peer)};
 
     for (size_t i = 0; i < COUNT_OF(types); i++) {
         *types[i].type = (PyTypeObject *)PyType_FromSpec(types[i].spec);
@@ -62,6 +62,7 @@ static bool add_errors(PyObject *module)
            add_error(module, "evgpu.Overloaded", EVGPU_EAGAIN, &globals.overloaded) &&
            add_error(module, "evgpu.Spoiled", EVGPU_EDEPEND, &globals.spoiled) &&
            add_error(module, "evgpu.DeviceLost", EVGPU_ELOST, &globals.device_lost) &&
+           add_error(module, "evgpu.PeerLost", EVGPU_EPEER, &globals.peer_lost) &&
            add_error(module, "evgpu.Closed", EVGPU_ECLOSED, &globals.closed);
 }
 

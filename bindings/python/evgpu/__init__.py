@@ -7,12 +7,13 @@ _core.pyi and _device.py describe each call.
 """
 
 from ._core import (NO_RESERVE, WAIT_ADAPTIVE, WAIT_SLEEP, WAIT_SPIN, Batch, Batcher, Buffer,
-                    Chain, Closed, DeviceLost, Error, Graph, Group, Kernel, Module, Overloaded,
-                    Spoiled, Stream, __version__, address, device_count, hidden, read, write)
+                    Chain, Closed, DeviceLost, Error, Graph, Group, Kernel, Listener, Module,
+                    Overloaded, Peer, PeerLost, Spoiled, Stream, __version__, address, device_count,
+                    hidden, read, write)
 from ._device import Device, open
 from ._foreign import Array, Waitable
 
 __all__ = ["NO_RESERVE", "WAIT_ADAPTIVE", "WAIT_SLEEP", "WAIT_SPIN", "Array", "Batch", "Batcher",
            "Buffer", "Chain", "Closed", "Device", "DeviceLost", "Error", "Graph", "Group", "Kernel",
-           "Module", "Overloaded", "Spoiled", "Stream", "Waitable", "__version__", "address",
-           "device_count", "hidden", "open", "read", "write"]
+           "Listener", "Module", "Overloaded", "Peer", "PeerLost", "Spoiled", "Stream", "Waitable",
+           "__version__", "address", "device_count", "hidden", "open", "read", "write"]

@@ -41,6 +41,9 @@ class Spoiled(Error):
 class DeviceLost(Error):
     """EVGPU_ELOST: the device has faulted."""
 
+class PeerLost(Error):
+    """EVGPU_EPEER: a peer cannot be reached, has gone, or refused the key."""
+
 class Closed(Error):
     """EVGPU_ECLOSED: after closing, and in a forked child."""
 
@@ -125,6 +128,22 @@ class Module:
 class Graph: ...
 
 @final
+class Listener:
+    """It listens until it is closed or dropped. Its peers live on."""
+
+    @property
+    def address(self) -> str:
+        """With its real port."""
+    def close(self) -> None: ...
+
+class Peer:
+    """One end of a connection. Dropping it closes it, once no chain uses it."""
+
+    def on_lost(self, callback: Callable[[PeerLost], object], /) -> None:
+        """Called once if the other end is or gets lost, or closes; never after close()."""
+    def close(self) -> None:
+        """Its unfinished steps, and the other end's, fail with PeerLost."""
+
 class Chain:
     @property
     def seconds(self) -> float | None:
@@ -134,6 +153,14 @@ class Chain:
     def copy(self, dst: Array, src: Array) -> None: ...
     def copy_list(self, dst: Array, src: Array, spans: Iterable[Sequence[int]]) -> None:
         """Each span is an offset in dst, an offset in src and a size, in bytes."""
+    def send(
+        self, peer: Peer, tag: int, src: Array, extents: Iterable[Sequence[int]] | None = None
+    ) -> None:
+        """It meets the other end's receive with the same tag, which is used once. Each extent is an
+        offset and a size, in bytes. If either step fails, so does the other, with Spoiled."""
+    def receive(
+        self, peer: Peer, tag: int, dst: Array, extents: Iterable[Sequence[int]] | None = None
+    ) -> None: ...
     def copy_2d(
         self, dst: Array, dst_pitch: int, src: Array, src_pitch: int, row_bytes: int, rows: int
     ) -> None: ...
@@ -297,6 +324,14 @@ class Device:
     def _close(self, on_closed: Callable[[], None] | None, /) -> None: ...
     def _disown(self) -> None: ...
     def _stream(self, handle: int, priority: int, /) -> Stream: ...
+    def _listen(
+        self, calls: object, address: str, key: str | None, trusted_network: bool, silence: float,
+        accepted: Callable[[Peer], object], /
+    ) -> Listener: ...
+    def _connect(
+        self, calls: object, address: str, key: str | None, trusted_network: bool, silence: float,
+        timeout: float | None, /
+    ) -> asyncio.Future[Peer]: ...
     def _file(
         self, owner: object, fd: int, readonly: bool, offset: int, nbytes: int, /
     ) -> Buffer: ...

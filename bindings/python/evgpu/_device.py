@@ -10,7 +10,7 @@ import weakref
 from collections.abc import Callable, Iterable, Sequence
 from typing import IO, Any, Self
 
-from . import _core, _cuda, _foreign, _kernels
+from . import _core, _cuda, _foreign, _kernels, _peering
 
 # How long leaving waits for steps that have begun, when it is a cancel or an exit that leaves.
 HURRIED_SECONDS = 1
@@ -134,6 +134,24 @@ class Device(_core.Device):
         stream = self._stream(handle, 0)
         self._cuda.borrowed.append(borrow)
         return stream
+
+    async def listen(self, address: str, accepted: Callable[[_core.Peer], object], *,
+                     key: str | None = None, trusted_network: bool = False,
+                     silence: float = 10) -> _core.Listener:
+        """address is "host:port", where port 0 takes a free one. accepted(peer) runs on the loop
+        for each that connects with the same key, and has to keep it. Peers are this user's
+        processes on this machine, unless the network is trusted. One that answers nothing for
+        silence seconds is lost."""
+        self._check()
+        return self._listen(await _peering.calls(), await _peering.numeric(address), key,
+                            trusted_network, silence, accepted)
+
+    async def connect(self, address: str, *, key: str | None = None, trusted_network: bool = False,
+                      silence: float = 10, timeout: float | None = None) -> _core.Peer:
+        """To a listener with the same key and trusted_network, or else raises PeerLost."""
+        self._check()
+        return await self._connect(await _peering.calls(), address, key, trusted_network, silence,
+                                   timeout)
 
     def file(self, file: IO[bytes] | int, *, offset: int = 0,
              nbytes: int | None = None) -> _core.Buffer:
