@@ -159,7 +159,9 @@ int evg_check_call(struct evgpu_device *dev, const char *address,
 {
     const struct hook *hook = evg_hook();
 
-    if (dev && was_forked_with_a_hub())
+    if (!dev)
+        return hook->check(NULL);
+    if (was_forked_with_a_hub())
         return hook->fail(device_why(dev), EVGPU_ENOTSUP,
                           "this process was forked while its parent used UCX");
 

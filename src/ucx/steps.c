@@ -64,7 +64,7 @@ static void add(struct evgpu_chain *chain, struct evgpu_peer *peer, uint64_t tag
 
     struct external *external = evg_hook()->add_step(chain, &plan);
 
-    if (plan.mistake || !external) {
+    if (!peer || !transfer || !external) {
         free(transfer);
         return;
     }

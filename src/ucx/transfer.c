@@ -13,10 +13,9 @@ struct batch {
 void evg_note(struct exchange *exchange, struct note note)
 {
     struct list *outbox = &exchange->outbox;
-    struct batch *batch =
-        list_empty(outbox) ? NULL : CONTAINER_OF(outbox->prev, struct batch, request.link);
+    struct batch *batch = CONTAINER_OF(outbox->prev, struct batch, request.link);
 
-    if (!batch || batch->count == MAX_NOTES) {
+    if (list_empty(outbox) || batch->count == MAX_NOTES) {
         batch = malloc(sizeof *batch);
         if (!batch) {
             exchange_break(exchange, "cannot be answered for lack of memory");

@@ -16,7 +16,8 @@ class Peers(Case):
 
     def listening(self, *command):
         process = self.start(*command, "--from", "127.0.0.1:0")
-        return process, re.fullmatch(rb"pipeline: listening at (.*)\n", process.stderr.readline())[1]
+        said = process.stderr.readline()
+        return process, re.fullmatch(rb"pipeline: listening at (.*)\n", said)[1]
 
     def ends(self, process, status, cause=r"\A\Z"):
         out, error = process.communicate(timeout=PATIENCE)

@@ -77,7 +77,8 @@ static bool run_once(const struct peer_episode *episode, const struct fault *fau
              fault->driver_code, for_good, nth);
     if (fault->driver_code)
         standin()->set(options);
-    spy.calls = spy.failed = 0;
+    spy.calls = 0;
+    spy.failed = false;
     spy.fail_at = strcmp(fault->name, "ucx") == 0 ? (unsigned)nth : 0;
     inject_arm(fault->resource, nth, for_good);
     alarm(RUN_SECONDS);

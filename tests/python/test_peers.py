@@ -89,8 +89,8 @@ class Import(unittest.TestCase):
                 async with evgpu.open("cpu") as device:
                     await device.listen("127.0.0.1:0", print)
             asyncio.run(main())"""
-        said = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stderr
-        self.assertRegex(said, "evgpu.Error: peers need UCX")
+        said = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+        self.assertRegex(said.stderr, "evgpu.Error: peers need UCX")
 
 
 if __name__ == "__main__":

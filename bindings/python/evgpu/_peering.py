@@ -24,5 +24,6 @@ async def numeric(address: str) -> str:
         found = await asyncio.get_running_loop().getaddrinfo(host, None, type=socket.SOCK_STREAM)
     except (OSError, UnicodeError) as error:
         raise ValueError(f"cannot find {host}: {error}") from None
-    family, *_, (number, *_) = min(found, key=lambda each: each[0] != socket.AF_INET)
-    return f"{number}:{port}" if family == socket.AF_INET else f"[{number}]:{port}"
+    first = min(found, key=lambda each: each[0] != socket.AF_INET)
+    number = first[4][0]
+    return f"{number}:{port}" if first[0] == socket.AF_INET else f"[{number}]:{port}"
