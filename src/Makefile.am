@@ -30,42 +30,43 @@ libevgpu_la_SOURCES = \
 	backend/backend.c backend/backend.h backend/registry.c backend/registry.h backend/tuning.h \
 	backend/cpu/cpu.c backend/cpu/device.h backend/cpu/launch.c backend/cpu/launch.h \
 	backend/cpu/module.c backend/cpu/module.h \
-	exec/command.c exec/command.h exec/engine.c exec/engine.h exec/loss.c exec/loss.h \
-	exec/submitter.c exec/submitter.h exec/sync.c exec/sync.h exec/task.c exec/task.h \
-	exec/timeline.h \
-	exec/async/async.c exec/async/async.h exec/async/feed.c exec/async/feed.h \
+	exec/command.c exec/command.h exec/engine.c exec/engine.h exec/engine_loss.c \
+	exec/engine_loss.h exec/submitter.c exec/submitter.h exec/sync.c exec/sync.h exec/task.c \
+	exec/task.h exec/timeline.h \
+	exec/async/async_engine.c exec/async/async_engine.h exec/async/feed.c exec/async/feed.h \
 	exec/async/foreign.c exec/async/foreign.h exec/async/marker.c exec/async/marker.h \
 	exec/async/waiter.c exec/async/waiter.h exec/async/watchdog.c exec/async/watchdog.h \
 	memory/arena.c memory/arena.h memory/device_pools.c memory/device_pools.h memory/dirt.c \
-	memory/dirt.h memory/idle.c memory/idle.h memory/limits.c memory/limits.h memory/pages.c \
-	memory/pages.h memory/pool.c memory/pool.h memory/ranges.c memory/ranges.h memory/siblings.c \
-	memory/siblings.h memory/slab.c memory/slab.h memory/slab_set.c memory/slab_set.h \
-	memory/wash.c memory/wash.h \
+	memory/dirt.h memory/idle_slabs.c memory/idle_slabs.h memory/limits.c memory/limits.h \
+	memory/pages.c memory/pages.h memory/pool.c memory/pool.h memory/ranges.c memory/ranges.h \
+	memory/siblings.c memory/siblings.h memory/slab.c memory/slab.h memory/slab_set.c \
+	memory/slab_set.h memory/wash.c memory/wash.h \
 	transfer/cut.c transfer/cut.h transfer/flow.c transfer/flow.h transfer/move.c \
 	transfer/move.h transfer/pacer.c transfer/pacer.h transfer/staging.c transfer/staging.h \
 	transfer/stalls.c transfer/stalls.h \
-	loop/idle.c loop/idle.h loop/loop.c loop/loop.h loop/op.c loop/op.h loop/timeout.c \
-	loop/timeout.h \
-	object/buffer.c object/buffer.h object/device.h object/graph.c object/graph.h object/group.c \
-	object/group.h object/handle.c object/handle.h object/loss.c object/loss.h object/module.c \
-	object/module.h object/room.c object/room.h object/share.c object/share.h object/stream.c \
-	object/stream.h object/wraps.c object/wraps.h \
+	loop/loop.c loop/loop.h loop/op.c loop/op.h loop/timeout.c loop/timeout.h loop/when_idle.c \
+	loop/when_idle.h \
+	object/buffer.c object/buffer.h object/device.h object/device_loss.c object/device_loss.h \
+	object/graph.c object/graph.h object/group.c object/group.h object/handle.c object/handle.h \
+	object/module.c object/module.h object/room.c object/room.h object/share.c object/share.h \
+	object/stream.c object/stream.h object/wraps.c object/wraps.h \
 	sched/advance.c sched/advance.h sched/barrier.c sched/barrier.h sched/chain.c sched/chain.h \
 	sched/collect.c sched/collect.h sched/deliver.c sched/deliver.h sched/failure.c \
 	sched/failure.h sched/hand_over.c sched/hand_over.h sched/order.c sched/order.h \
 	sched/overload.c sched/overload.h sched/park.c sched/park.h sched/place.c sched/place.h \
 	sched/rescue.c sched/rescue.h sched/retire.c sched/retire.h sched/step.h sched/sweep.c \
 	sched/sweep.h \
-	steps/accept.c steps/accept.h steps/add.c steps/add.h steps/args.c steps/args.h \
-	steps/async.c steps/async.h steps/call.c steps/clear.c steps/clear.h steps/copy.c \
-	steps/copy.h steps/discard.c steps/enqueue.c steps/enqueue.h steps/external.c \
-	steps/external.h steps/fill.c steps/fill.h steps/flow_step.c steps/flow_step.h \
-	steps/foreign_wait.c steps/foreign_wait.h steps/graph_run.c steps/group_reads.c \
-	steps/group_reads.h steps/launch.c steps/offload.c steps/pace.c steps/pace.h steps/record.c \
-	steps/report.c steps/slots.c steps/slots.h steps/spans.c steps/spans.h \
+	steps/accept.c steps/accept.h steps/add.c steps/add.h steps/args.c steps/args.h steps/call.c \
+	steps/call_async.c steps/call_async.h steps/clear.c steps/clear.h steps/copy.c steps/copy.h \
+	steps/discard.c steps/enqueue.c steps/enqueue.h steps/external.c steps/external.h \
+	steps/fill.c steps/fill.h steps/flow_step.c steps/flow_step.h steps/foreign_wait.c \
+	steps/foreign_wait.h steps/graph_run.c steps/group_reads.c steps/group_reads.h \
+	steps/launch.c steps/offload.c steps/pace.c steps/pace.h steps/record.c steps/report.c \
+	steps/slots.c steps/slots.h steps/spans.c steps/spans.h \
 	batch/batcher.c batch/batcher.h batch/queue.c batch/queue.h batch/run.c batch/run.h \
-	api/address.c api/buffer.c api/chain.c api/device.c api/device.h api/dispatch.c \
-	api/dispatch.h api/handle.c api/hook.c api/hook.h api/module.c api/parts.c api/share.c \
+	api/buffer_address.c api/buffer_calls.c api/chain_calls.c api/device_calls.c \
+	api/device_calls.h api/dispatch.c api/dispatch.h api/handle_calls.c api/hook.c api/hook.h \
+	api/module_calls.c api/parts.c api/share_calls.c \
 	interop/cuda.c interop/cuda_variable.c interop/evbuffer.c interop/libevent.c
 
 libevgpu_la_SOURCES += backend/cuda/library.h

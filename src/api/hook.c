@@ -3,7 +3,7 @@
 
 #include "base/sized.h"
 #include "loop/op.h"
-#include "object/loss.h"
+#include "object/device_loss.h"
 
 static int check(struct evgpu_device *dev)
 {

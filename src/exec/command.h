@@ -2,7 +2,7 @@
 #ifndef EVG_COMMAND_H
 #define EVG_COMMAND_H
 
-#include "exec/loss.h"
+#include "exec/engine_loss.h"
 
 /* Runs these in turn, up to the first that fails. */
 struct be_result evg_commands_run(struct engine *engine, struct be_stream *stream,

@@ -1,7 +1,7 @@
 /* Starting and stopping an engine and its timelines. */
 #include "exec/engine.h"
 
-#include "exec/async/async.h"
+#include "exec/async/async_engine.h"
 #include "exec/sync.h"
 
 #include <errno.h>

@@ -3,7 +3,7 @@
 #ifndef EVG_ENGINE_H
 #define EVG_ENGINE_H
 
-#include "exec/loss.h"
+#include "exec/engine_loss.h"
 
 /* All of these but evg_timeline_borrow() block. A failure gives a status and a sentence. */
 int evg_engine_start(struct engine *engine, struct be_device *dev, uint32_t depth,

@@ -44,7 +44,7 @@ struct submitter {
     pthread_t thread;
     atomic_bool stopping;
     struct eventcount wake;
-    /* See async/async.c for these two. */
+    /* See async/async_engine.c for these two. */
     _Atomic(struct timeline *) arrivals;
     atomic_bool held_up;
     CACHE_GAP(gap1);
@@ -83,7 +83,7 @@ struct timeline {
     uint64_t unmarked_since, unmarked_time; /* of the tasks in between: see struct marker */
 };
 
-/* Owned by loss.c. Any thread. */
+/* Owned by engine_loss.c. Any thread. */
 struct engine_loss {
     /* 0, or the driver's code. Stored before a timeline's finished, so the loop sees the loss when
      * it sees a point that the loss cut short. */

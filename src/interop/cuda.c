@@ -1,6 +1,6 @@
 /* Steps and streams that share CUDA handles with the caller. The public calls run on the loop and
  * enter no driver. */
-#include "object/loss.h"
+#include "object/device_loss.h"
 #include "steps/add.h"
 #include "steps/foreign_wait.h"
 

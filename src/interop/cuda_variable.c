@@ -1,6 +1,6 @@
 /* evgpu_cuda_module_buf(): a module's variable as a buffer. Loop only. */
 #include "object/buffer.h"
-#include "object/loss.h"
+#include "object/device_loss.h"
 #include "object/module.h"
 
 #include <string.h>

@@ -1,5 +1,5 @@
 /* Buffers made from evbuffers, and evbuffers that refer to buffers. Loop only. */
-#include "object/loss.h"
+#include "object/device_loss.h"
 #include "object/wraps.h"
 
 #include <event2/buffer.h>

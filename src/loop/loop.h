@@ -51,7 +51,7 @@ struct idle_wait {
     struct list link;
 };
 
-/* Owned by idle.c. */
+/* Owned by when_idle.c. */
 struct idle_waits {
     struct list list;
     size_t count;

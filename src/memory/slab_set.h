@@ -3,7 +3,7 @@
 #ifndef EVG_SLAB_SET_H
 #define EVG_SLAB_SET_H
 
-#include "memory/idle.h"
+#include "memory/idle_slabs.h"
 
 /* What both pools of a device use. */
 struct pool_home {

@@ -41,7 +41,7 @@ struct device_chains {
     int barred_priority, after_all_priority;
 };
 
-/* Owned by loss.c, but for the sweep, which is sched/sweep.c's. */
+/* Owned by device_loss.c, but for the sweep, which is sched/sweep.c's. */
 struct device_loss {
     bool seen; /* set by the loop once it has queued the notice and the sweep */
     struct op notice, sweep;

@@ -28,7 +28,7 @@ struct wraps {
     size_t writes;           /* unfinished writes to any wrap; sched/order.c counts them */
 };
 
-/* Owned by steps/async.c. */
+/* Owned by steps/call_async.c. */
 struct async_calls {
     struct list started;
     atomic_size_t completing; /* threads inside evgpu_complete() */

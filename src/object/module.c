@@ -2,7 +2,7 @@
 #include "object/module.h"
 
 #include "loop/op.h"
-#include "object/loss.h"
+#include "object/device_loss.h"
 #include "object/wraps.h"
 
 #include <string.h>

@@ -3,7 +3,7 @@
 #include "object/room.h"
 
 #include "loop/op.h"
-#include "object/loss.h"
+#include "object/device_loss.h"
 
 struct room_wait {
     struct op op;

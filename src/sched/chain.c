@@ -1,7 +1,7 @@
 /* A chain's memory, and its sentences on what went wrong. */
 #include "sched/chain.h"
 
-#include "object/loss.h"
+#include "object/device_loss.h"
 
 #include <string.h>
 

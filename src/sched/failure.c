@@ -1,7 +1,7 @@
 /* Finds the cause of a step's failure, while its uses are still linked. */
 #include "sched/failure.h"
 
-#include "object/loss.h"
+#include "object/device_loss.h"
 
 static const struct evgpu_device *lost_device_of(const struct step *step)
 {

@@ -2,7 +2,7 @@
  * order, and so are a stream's. */
 #include "sched/retire.h"
 
-#include "object/loss.h"
+#include "object/device_loss.h"
 #include "object/room.h"
 #include "sched/barrier.h"
 #include "sched/failure.h"

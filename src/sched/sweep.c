@@ -2,7 +2,7 @@
  * notice the loss for themselves. */
 #include "sched/sweep.h"
 
-#include "object/loss.h"
+#include "object/device_loss.h"
 #include "object/room.h"
 #include "sched/deliver.h"
 

@@ -2,7 +2,7 @@
 #include "steps/accept.h"
 
 #include "loop/op.h"
-#include "object/loss.h"
+#include "object/device_loss.h"
 #include "object/wraps.h"
 #include "sched/advance.h"
 #include "sched/barrier.h"

@@ -3,7 +3,7 @@
  */
 #include "steps/external.h"
 
-#include "object/loss.h"
+#include "object/device_loss.h"
 #include "sched/failure.h"
 #include "sched/retire.h"
 #include "steps/args.h"

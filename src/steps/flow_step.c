@@ -2,7 +2,7 @@
  * and what follows it waits in the library. */
 #include "steps/flow_step.h"
 
-#include "object/loss.h"
+#include "object/device_loss.h"
 #include "sched/failure.h"
 #include "sched/overload.h"
 #include "sched/place.h"

@@ -1,7 +1,7 @@
 /* evgpu_graph_new(): turns a chain into a graph. The graph gets its own copy of the steps'
  * commands, and one use for each buffer or part that says what the steps do to it together. */
+#include "object/device_loss.h"
 #include "object/graph.h"
-#include "object/loss.h"
 #include "steps/accept.h"
 #include "steps/add.h"
 

@@ -1,7 +1,7 @@
-/* The submitter and the library thread (src/exec/async/async.c). Timeline 0 has a function, and
- * goes to the library thread for it. Timeline 1 waits for that function's marker, and stays with the
- * submitter. Each thread sleeps on an eventcount, which eventcount.pml shows to be sound, and which
- * is here a flag that any wake after the prepare clears. */
+/* The submitter and the library thread (src/exec/async/async_engine.c). Timeline 0 has a function,
+ * and goes to the library thread for it. Timeline 1 waits for that function's marker, and stays
+ * with the submitter. Each thread sleeps on an eventcount, which eventcount.pml shows to be sound,
+ * and which is here a flag that any wake after the prepare clears. */
 
 bool prepared[2], arrived, held_up, marked, issued;
 

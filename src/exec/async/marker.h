@@ -2,7 +2,7 @@
 #ifndef EVG_MARKER_H
 #define EVG_MARKER_H
 
-#include "exec/loss.h"
+#include "exec/engine_loss.h"
 
 /* What a listener is told of its marker. */
 struct heard {

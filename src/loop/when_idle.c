@@ -1,5 +1,5 @@
 /* The op behind evgpu_when_idle(). */
-#include "loop/idle.h"
+#include "loop/when_idle.h"
 
 #include "loop/op.h"
 

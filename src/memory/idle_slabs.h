@@ -1,8 +1,8 @@
 /* A pool's empty slabs. The loop adds them and takes them back for reuse. Workers give the rest
  * back to the driver, so that happens even if the loop never dispatches again; each such slab's
  * gone mail then tells the loop. */
-#ifndef EVG_IDLE_H
-#define EVG_IDLE_H
+#ifndef EVG_MEMORY_IDLE_SLABS_H
+#define EVG_MEMORY_IDLE_SLABS_H
 
 #include "memory/siblings.h"
 #include "memory/slab.h"

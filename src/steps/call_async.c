@@ -1,6 +1,6 @@
 /* evgpu_call_async(): a host step that the caller starts on the loop and finishes anywhere. While
  * it waits, it is only an entry in a list. */
-#include "steps/async.h"
+#include "steps/call_async.h"
 
 #include "sched/retire.h"
 #include "steps/args.h"

@@ -1,5 +1,5 @@
 /* Losing a device. Any thread. */
-#include "exec/loss.h"
+#include "exec/engine_loss.h"
 
 #define MAX_FAILED_ENTRIES 3
 

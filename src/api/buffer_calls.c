@@ -1,7 +1,7 @@
 /* The public calls on buffers. Loop only, but for evgpu_buf_size() and evgpu_buf_data(). */
 #include "object/buffer.h"
 
-#include "object/loss.h"
+#include "object/device_loss.h"
 #include "object/wraps.h"
 
 #include <inttypes.h>

@@ -1,6 +1,6 @@
 /* Waiting until nothing else is pending. */
-#ifndef EVG_LOOP_IDLE_H
-#define EVG_LOOP_IDLE_H
+#ifndef EVG_LOOP_WHEN_IDLE_H
+#define EVG_LOOP_WHEN_IDLE_H
 
 #include "loop/loop.h"
 

@@ -1,7 +1,7 @@
 /* Keeps a pool's empty slabs by size and by age, and gives the oldest back to the driver. Freeing
  * or unpinning waits for running kernels and may hold up every stream meanwhile, so the reaper
  * gives back one slab at a time, and within its budget only while the GPU has no work. */
-#include "memory/idle.h"
+#include "memory/idle_slabs.h"
 
 #include "base/clock.h"
 #include "memory/pages.h"

@@ -1,6 +1,6 @@
 /* Driving an asynchronous device, whose driver queues commands and finishes them later. */
-#ifndef EVG_ASYNC_H
-#define EVG_ASYNC_H
+#ifndef EVG_EXEC_ASYNC_ASYNC_ENGINE_H
+#define EVG_EXEC_ASYNC_ASYNC_ENGINE_H
 
 #include "exec/timeline.h"
 

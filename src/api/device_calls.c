@@ -1,10 +1,10 @@
 /* The public calls on devices and streams, and opening and closing a device. */
-#include "api/device.h"
+#include "api/device_calls.h"
 
 #include "backend/registry.h"
 #include "base/sized.h"
 #include "memory/device_pools.h"
-#include "object/loss.h"
+#include "object/device_loss.h"
 #include "object/module.h"
 #include "object/room.h"
 #include "sched/barrier.h"

@@ -2,7 +2,7 @@
 #include "object/module.h"
 
 #include "base/sized.h"
-#include "object/loss.h"
+#include "object/device_loss.h"
 
 #include <stdio.h>
 #include <string.h>

@@ -1,7 +1,7 @@
 /* The public calls that share a buffer between handles. Loop only. */
 #include "object/share.h"
 
-#include "object/loss.h"
+#include "object/device_loss.h"
 
 #include <string.h>
 

@@ -1,6 +1,6 @@
 /* Losing a device: the first cause is kept, and the loop is told. Any thread. */
-#ifndef EVG_EXEC_LOSS_H
-#define EVG_EXEC_LOSS_H
+#ifndef EVG_EXEC_ENGINE_LOSS_H
+#define EVG_EXEC_ENGINE_LOSS_H
 
 #include "exec/timeline.h"
 

@@ -1,5 +1,5 @@
 /* The notice of a device's loss, and its sentence. */
-#include "object/loss.h"
+#include "object/device_loss.h"
 
 int evg_explain_loss(const struct evgpu_device *dev, struct why *why)
 {

@@ -1,6 +1,6 @@
 /* What evgpu_free() needs of the steps that something else finishes. */
-#ifndef EVG_STEPS_ASYNC_H
-#define EVG_STEPS_ASYNC_H
+#ifndef EVG_STEPS_CALL_ASYNC_H
+#define EVG_STEPS_CALL_ASYNC_H
 
 #include "object/handle.h"
 

@@ -7,7 +7,7 @@
  * A function of the caller's may take long, so a timeline that has come to one goes to a second
  * submitter, the library thread. That issues the tasks after the function too, and keeps the
  * timeline only if it has come to another function. */
-#include "exec/async/async.h"
+#include "exec/async/async_engine.h"
 
 #include "exec/async/feed.h"
 #include "exec/async/foreign.h"

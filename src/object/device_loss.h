@@ -1,6 +1,6 @@
 /* Seeing that a device is lost, and saying so. */
-#ifndef EVG_OBJECT_LOSS_H
-#define EVG_OBJECT_LOSS_H
+#ifndef EVG_OBJECT_DEVICE_LOSS_H
+#define EVG_OBJECT_DEVICE_LOSS_H
 
 #include "object/device.h"
 

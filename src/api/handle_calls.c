@@ -1,14 +1,14 @@
 /* The public calls on a handle and on ids. */
-#include "api/device.h"
+#include "api/device_calls.h"
 #include "api/dispatch.h"
 #include "base/machine.h"
 #include "base/sized.h"
 #include "batch/batcher.h"
-#include "loop/idle.h"
 #include "loop/op.h"
 #include "loop/timeout.h"
+#include "loop/when_idle.h"
 #include "object/graph.h"
-#include "steps/async.h"
+#include "steps/call_async.h"
 
 #include <inttypes.h>
 

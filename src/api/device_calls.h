@@ -1,6 +1,6 @@
 /* Closing a device. */
-#ifndef EVG_API_DEVICE_H
-#define EVG_API_DEVICE_H
+#ifndef EVG_API_DEVICE_CALLS_H
+#define EVG_API_DEVICE_CALLS_H
 
 #include "object/device.h"
 
