@@ -2,7 +2,7 @@
 #include "object/graph.h"
 #include "sched/step.h"
 
-/* Whether what the caller writes there now could still be cleared. */
+/* Whether evgpu might still clear the memory, and so wipe out what the caller writes there. */
 static bool awaits_write(const struct history *history)
 {
     LIST_EACH (link, &history->uses) {
@@ -14,7 +14,8 @@ static bool awaits_write(const struct history *history)
     return !history->written;
 }
 
-/* Its fills have been recorded already. */
+/* Such a graph has recorded fills that clear the buffer on each run, and they cannot be taken
+ * out. */
 static bool a_graph_discards(const struct evgpu_buf *buf)
 {
     LIST_EACH (link, &buf->dev->graphs) {

@@ -23,7 +23,7 @@ void evgpu_chain_free(struct evgpu_chain *chain)
 
 evgpu_id evgpu_submit(struct evgpu_chain *chain, evgpu_cb done, void *arg)
 {
-    /* The evgpu_chain_new() that gave NULL has left the sentence. */
+    /* evgpu_chain_new() has set the error message. */
     return LIKELY(chain) ? evg_chain_accept(chain, done, arg) : EVGPU_ENOMEM;
 }
 

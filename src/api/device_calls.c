@@ -84,8 +84,9 @@ static int start_device(struct evgpu_device *dev, const struct evgpu_device_opts
     if (status || dev->be->host_memory || opts->host_reserve == EVGPU_NO_RESERVE)
         return status;
 
-    /* Pinning later could stall the GPU, or find that the pool has taken all that may be pinned. A
-     * refusal is no reason to fail, since many programs never stage. */
+    /* Pin the staging memory now. Doing it later could stall the GPU, or fail because the pool has
+     * used up what may be pinned. Only a lost device is an error here, since many programs never
+     * stage. */
     struct be_result pinned = evg_staging_pin(&dev->pacer.staging);
 
     if (pinned.status == EVGPU_ELOST)
@@ -148,7 +149,7 @@ static int open_device(struct evgpu *gpu, struct be_device *be,
     status = start_device(dev, opts);
     if (status) {
         evg_device_stop(dev);
-        mailbox_open_all(&gpu->loop.mailbox); /* some may point into the device */
+        mailbox_open_all(&gpu->loop.mailbox); /* some mail may point into the device */
         evg_device_close(dev);
         evg_device_destroy(dev);
         return status;
@@ -189,8 +190,9 @@ int evgpu_device_open(struct evgpu *gpu, const char *name, const struct evgpu_de
     if (status)
         return status;
 
-    /* The loop may be pinned by now. The device, and the driver as it starts, count the cores of
-     * this thread and pass them on to their own threads. */
+    /* The loop's thread may be bound to one core by now. The back end and the driver count this
+     * thread's cores, and their threads inherit its affinity, so restore the handle's for the
+     * moment. */
     evg_affinity_swap(&gpu->affinity, &own_affinity);
     status = evg_backend_open(name, &be, &gpu->loop.why);
     if (!status)

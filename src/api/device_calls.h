@@ -4,7 +4,7 @@
 
 #include "object/device.h"
 
-/* With nothing pending, and in two rounds over the devices: one may be using another's memory
+/* With nothing pending. Stop every device before closing any, since one may use another's memory
  * until it has been stopped. Both block. */
 void evg_device_stop(struct evgpu_device *dev);
 void evg_device_close(struct evgpu_device *dev);

@@ -8,13 +8,15 @@
 #include "sched/collect.h"
 #include "sched/hand_over.h"
 
-/* Reading the clock costs a third of a light callback, so it is done after this many, once they
- * have proved light. That is also how many can overrun the time limit. */
+/* Reading the clock costs a third of a cheap callback. So while callbacks are cheap it is read only
+ * after this many, and this many can overrun the time limit. */
 #define CLOCK_STRIDE 4
 #define LIGHT_STRIDE (4 * MICROSECOND)
-/* While there is work in hand. Each look takes cache lines from the threads that publish. */
+/* How often a busy dispatch checks for completions and mail. Each check takes cache lines from the
+ * threads that publish those. */
 #define NEWS_INTERVAL (16 * MICROSECOND)
-/* Likewise. Each flush may cost a wake-up, and on a GPU an event. */
+/* How often a busy dispatch flushes steps to the submitters. Each flush may cost a wake-up, and on
+ * a GPU an event. */
 #define FLUSH_INTERVAL (32 * MICROSECOND)
 
 static bool has_work(const struct evgpu *gpu)
@@ -35,8 +37,9 @@ static bool in_flight(const struct evgpu *gpu)
     return !list_empty(&gpu->schedule.busy_streams) || gpu->schedule.worker_steps;
 }
 
-/* Returns whether there is a backlog. Timeouts come last, and wait for the news that came before
- * them: work that has ended in time is not to be failed because the loop was late. */
+/* Takes in mail, completions and timeouts, and returns whether any are left. A timeout waits until
+ * the completions before its deadline have been taken in: work that ended in time must not fail
+ * because the loop was late. */
 static bool take_news(struct evgpu *gpu)
 {
     struct loop *loop = &gpu->loop;
@@ -57,8 +60,8 @@ static bool take_news(struct evgpu *gpu)
     return true;
 }
 
-/* One turn of callbacks; it ends early once they stop being light, or at the deadline. *stride is
- * how many to run before reading the clock. False in the child of a callback that has forked. */
+/* One turn of callbacks, which ends early at a slow one or at the deadline. *stride is how many to
+ * run before reading the clock. Returns false in the child, if a callback has forked. */
 static bool run_callbacks(struct loop *loop, unsigned *stride, uint64_t deadline)
 {
     for (unsigned done = 0;;) {
@@ -99,7 +102,7 @@ static bool work_until(struct evgpu *gpu, uint64_t deadline)
             evg_refill(gpu);
         if (!run_callbacks(loop, &stride, deadline))
             return false;
-        /* A chain that a done has submitted may have waited for that to return. */
+        /* A chain that a done has submitted may have been waiting for that done to return. */
         if (has_woken(gpu))
             evg_advance_woken(gpu);
 
@@ -132,8 +135,8 @@ int evg_dispatch(struct evgpu *gpu)
 
     loop->dispatching = false;
     if (UNLIKELY(forked(&loop->fork)))
-        return evg_refuse_closed(loop); /* the descriptor is the parent's too */
-    /* Going round through the poller gives sockets and timers their turn. */
+        return evg_refuse_closed(loop); /* the eventfd is the parent's too, so leave it alone */
+    /* Returning to the event loop with the eventfd readable gives sockets and timers their turn. */
     if (unfinished || (gpu->policy.mode == EVGPU_WAIT_SPIN && in_flight(gpu))) {
         evg_doorbell_write(bell);
     } else {

@@ -96,12 +96,13 @@ static void mark_closed(struct evgpu *gpu)
 {
     gpu->loop.closing = gpu->loop.closed = true;
     evg_tell_state(&gpu->loop);
-    /* A forked child's event base still has an event for it, which event_reinit() adds again. */
+    /* In a forked child, an attached event base still has an event for the eventfd, and
+     * event_reinit() will add that again. So the eventfd stays open there. */
     if (!gpu->loop.hook.attached || !forked(&gpu->loop.fork))
         evg_doorbell_close(&gpu->loop.mailbox.bell);
 }
 
-/* False in the child of a callback that has forked. */
+/* Dispatches until nothing is pending. Returns false in the child, if a callback has forked. */
 static bool drain(struct evgpu *gpu)
 {
     while (gpu->loop.pending || loop_has_due(&gpu->loop)) {
@@ -124,7 +125,7 @@ static void shut_down(struct evgpu *gpu)
     LIST_EACH (link, &gpu->devices) {
         evg_graphs_close(CONTAINER_OF(link, struct evgpu_device, link));
     }
-    if (!drain(gpu)) /* the releases of what those held */
+    if (!drain(gpu)) /* the release callbacks of the graphs' buffers */
         return;
     evg_batchers_free(gpu);
     evg_async_calls_join(gpu);
@@ -177,7 +178,8 @@ void evgpu_free(struct evgpu *gpu)
     if (!gpu || gpu->loop.closing)
         return;
     gpu->loop.closing = true;
-    /* A child has none of the threads and must not enter the driver, so the rest is left be. */
+    /* A forked child has none of the threads and must not call the driver, so it frees nothing
+     * else. */
     if (forked(&gpu->loop.fork))
         mark_closed(gpu);
     else if (!gpu->loop.dispatching)
@@ -278,7 +280,7 @@ static void open_cancel_request(struct mail *mail)
     free(request);
 }
 
-/* Any thread, so its sentences go to the thread and not to the handle. */
+/* Any thread, so an error message goes to the thread and not to the handle. */
 int evgpu_request_cancel(struct evgpu *gpu, evgpu_id id)
 {
     if (!gpu)

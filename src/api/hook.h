@@ -9,12 +9,14 @@
 struct hook {
     int (*fail)(struct why *why, int status, const char *format, ...) PRINTF_LIKE(3, 4);
     int (*read_sized)(void *to, size_t size, const void *from, const char *name, struct why *why);
-    /* 0 if dev takes new work; else a status, with a sentence. dev may be NULL. */
+    /* 0 if dev takes new work; else a status, with an error message. dev may be NULL. */
     int (*check)(struct evgpu_device *dev);
 
-    /* Loop. An op is zeroed but for done and arg, and done may free it. call has a dispatch call
-     * done, and counts as nothing pending. If begin has given the op an id, it is pending until
-     * then, and a cancel or a timeout calls done too, with that status in place of 0. */
+    /* Loop only. The op must be zeroed except for done and arg, and done may free it.
+     *
+     * call has a dispatch run done, and by itself does not make the op pending. begin gives the op
+     * an id, and makes it pending until done runs. A cancel or a timeout then runs done too, with
+     * that status in place of 0. */
     evgpu_id (*begin)(struct evgpu *gpu, struct op *op);
     void (*call)(struct evgpu *gpu, struct op *op);
 

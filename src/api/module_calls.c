@@ -8,7 +8,7 @@
 #include <string.h>
 
 #define MAX_KERNELS 4096
-#define MAX_PARAMS BE_MAX_VALUE_BYTES /* each takes at least one */
+#define MAX_PARAMS BE_MAX_VALUE_BYTES /* each takes at least one byte */
 
 static int check_kernel(const struct evgpu_kernel_desc *kernels, uint32_t number, struct why *why)
 {

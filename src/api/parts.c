@@ -27,7 +27,8 @@ static int busy(const struct evgpu_buf *buf, const char *user)
 #define AN_EVBUFFER "an evbuffer"
 #define A_WRAP "way of a wrap of the same memory"
 
-/* The next three take a part of the buffer. The first two leave a sentence if they say yes. */
+/* The next three are visitors for one part of a buffer. The first two write an error message when
+ * they return true. */
 static bool is_busy(uint32_t part, void *arg)
 {
     const struct evgpu_buf *buf = arg;

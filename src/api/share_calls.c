@@ -17,8 +17,8 @@ int evgpu_buf_freeze(struct evgpu_buf *buf)
     return buf_frozen(buf) ? 0 : evg_buf_freeze(buf);
 }
 
-/* frozen's loop may be running on another thread. So this writes nothing of that handle's, not even
- * its sentence, and reads only what is atomic or stays the same until evgpu_free(). */
+/* frozen's loop may be running on another thread. So this writes nothing in that handle, not even
+ * its last error, and reads only what is atomic or stays the same until evgpu_free(). */
 static int check_source(const struct evgpu_device *dev, const struct evgpu_buf *frozen,
                         struct why *why)
 {

@@ -1,4 +1,4 @@
-/* The sentence for a back end's result. Any thread. */
+/* The error message for a back end's result. Any thread. */
 #include "backend/backend.h"
 
 int evg_fail_backend(struct why *why, const struct be_device *dev, const char *what,

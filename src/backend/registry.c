@@ -113,7 +113,7 @@ static const struct backend *find(const char *name, long *index)
 
 #define NAMES_SIZE 128
 
-/* number: what follows each name that takes one. */
+/* Lists the back ends' names. number is the suffix for those that are numbered. */
 static const char *list_names(char names[NAMES_SIZE], const char *number)
 {
     for (size_t i = 0, used = 0; i < COUNT_OF(backends); i++, used = strlen(names))

@@ -5,27 +5,28 @@
 
 #include "base/clock.h"
 
-/* ---- Hearing of ends ---- */
+/* ---- Noticing completions ---- */
 
-/* A step that is not known to take less than this gets an event before it, so that the steps ahead
- * of it are heard of in time. It is about what a sleeping waiter's news is late by anyway. Guess.
- */
+/* Unless a step is known to take less than this, an event is recorded before it, so that it cannot
+ * delay the news of the steps ahead of it. This is about a sleeping waiter's wake-up latency.
+ * Guess. */
 #define QUICK_TIME (100 * MICROSECOND)
-/* What a step counts for until its time is known. It lets a stream take 64 of them. */
+/* The estimate for a step whose time is not known yet. A stream takes 64 such steps. */
 #define UNKNOWN_TIME (STREAM_TIME / 64)
-/* A waiter may ask repeatedly, rather than sleep, if the end is expected within this time. */
+/* A waiter may poll its event, rather than sleep, if the work should end within this time. */
 #define NEAR_END (3 * UNKNOWN_TIME)
-/* Between the queries of that spin: little beside the wake-up that it saves. */
+/* The pause between those polls, which is small beside the wake-up that they save. */
 #define QUERY_GAP (5 * MICROSECOND)
 
-/* How often the watchdog looks at a busy stream for a fault that woke nobody, and at an idle device
- * whose loss somebody wants to hear of. Each trades wake-ups for delay. Guesses. */
+/* How often the watchdog queries a busy stream, for a fault that woke no waiter; and how often it
+ * probes an idle device that has an evgpu_device_on_lost() callback. Each trades wake-ups for
+ * delay. Guesses. */
 #define WATCHDOG_ROUND (100 * MILLISECOND)
 #define IDLE_PROBE SECOND
-/* The caller's streams and events that are slept on at once; more are polled. Each takes a thread,
- * and CUDA has at most this many hardware queues. */
+/* How many of the caller's streams and events can have a thread asleep on them at once; any more
+ * are polled. CUDA has at most this many hardware queues. */
 #define MAX_LOOKOUTS 32
-/* How long the driver gets to wake a waiter that is to stop, before that is left behind. Guess. */
+/* How long to wait for a stopping waiter to return from the driver before abandoning it. Guess. */
 #define WAITER_PATIENCE (200 * MILLISECOND)
 
 /* ---- Copies ---- */
@@ -34,12 +35,12 @@
  * for a small copy to wait behind two. Guess. */
 #define PIECE_TIME (250 * MICROSECOND)
 #define PIECES_IN_FLIGHT 2
-/* A shorter copy counts as so many eighths of a piece, so that enough of those are queued too. */
+/* A stream's pieces in flight are counted in eighths, so that more short copies can be queued. */
 #define PIECE_SHARES 8
-/* Copies of a single piece go before a longer one's next, but only so many in a row. Guess. */
+/* How many one-piece copies in a row may overtake the next piece of a longer copy. Guess. */
 #define MAX_OVERTAKES 8
-/* Its size over PCIe: at first, which suits 16 GB/s, and its bounds. Between device memories it
- * may be DEVICE_SPEEDUP times as big. Guesses. */
+/* A piece's size over PCIe: the initial one, which suits 16 GB/s, and its bounds. From device
+ * memory to device memory a piece may be DEVICE_SPEEDUP times as big. Guesses. */
 #define FIRST_PIECE (4 * MIB)
 #define MIN_PIECE MIB
 #define MAX_PIECE (16 * MIB)
@@ -56,13 +57,14 @@
 #define MEMORY_CHUNKS 4
 #define FILE_CHUNK_SIZE (2 * MIB)
 #define FILE_CHUNKS 8
-/* A flow whose worker has been at one piece for this long has stalled, as on a dead file server.
- * Others then get spare chunks and threads in place of its own, up to so many of each kind. */
+/* A flow has stalled if a worker has spent this long on one of its pieces, as on a dead file
+ * server. Other flows then get spare chunks and threads to replace those that it holds, up to
+ * MAX_SPARE_PIECES for each supply. */
 #define HOST_STALL_TIME (20 * MILLISECOND)
 #define MAX_SPARE_PIECES 128
 /* A copy up to this size takes about as long as a wait between streams does, so it goes on its
- * kernel's stream. If it is pageable, memcpy costs less than a worker's wake-up, so it goes through
- * slots of a pinned area. Guesses. */
+ * kernel's stream. If its memory is pageable, it is copied through staging slots, which lie in a
+ * pinned area of SMALL_COPY_AREA bytes: that memcpy costs less than waking a worker. Guesses. */
 #define SMALL_COPY (64 * KIB)
 #define SMALL_COPY_AREA (2 * MIB)
 
@@ -89,23 +91,24 @@
 
 /* ---- CUDA graphs ---- */
 
-/* A graph of fewer nodes is replayed, since launching it would cost about as much as they do.
- * Others report break-even near 3, and XLA starts at 5. Guess. */
+/* A graph of fewer nodes is replayed command by command, since launching it as a CUDA graph would
+ * cost about as much. Others report break-even near 3, and XLA starts at 5. Guess. */
 #define MIN_GRAPH_NODES 5
-/* So is one whose lists have more spans than this in all: each would be a node that waits for the
- * one before, and takes about 10 KB, whereas a batch copy runs them side by side. Guess. */
+/* A graph is also replayed if its copy lists have more spans than this in all. Each span would be a
+ * node that waits for the one before and takes about 10 KB, whereas a batch copy runs them side by
+ * side. Guess. */
 #define MAX_GRAPH_SPANS 1024
 
 /* ---- Pools ---- */
 
-/* The default reserves, and the most that a pool shares between buffers in one slab. Pinning
- * 16 MiB is reported to hold the driver's locks for about 10 ms. Guess. */
+/* Each pool's default reserve, and its biggest slab that holds several buffers. Pinning 16 MiB is
+ * reported to hold the driver's locks for about 10 ms. Guess. */
 #define DEVICE_SLAB_SIZE (32 * MIB)
 #define HOST_SLAB_SIZE (16 * MIB)
-/* A pool grows by this many times the buffer that did not fit, and by at least MIN_SLAB_SIZE.
- * Smaller slabs let survivors of a burst keep less, but each costs a driver call, and CUDA is
- * reported to map memory in units of 2 MiB. What is kept was counted; the calls' cost is a guess.
- */
+/* A pool grows by this many times the buffer that did not fit, and by at least MIN_SLAB_SIZE. With
+ * smaller slabs, a buffer that outlives a burst keeps less memory from being freed. But each slab
+ * costs a driver call, and CUDA is reported to map memory in units of 2 MiB. The memory kept was
+ * measured; the calls' cost is a guess. */
 #define GROWTH_FACTOR 4
 #define MIN_SLAB_SIZE (4 * MIB)
 /* How long an empty slab waits to be used again: longer than the gaps in a steady load. Guess. */
@@ -116,8 +119,8 @@
 
 /* ---- OpenCL ---- */
 
-/* NVIDIA's and Intel's clWaitForEvents() is reported to spin, so a waiter asks and naps instead.
- * Each nap is this fraction of the time waited so far, within these bounds: a wait ends about an
+/* NVIDIA's and Intel's clWaitForEvents() is reported to spin, so a waiter polls and sleeps instead.
+ * Each sleep is this fraction of the time waited so far, within these bounds: a wait ends about an
  * eighth late, and a long one costs a thousand queries a second. Guesses. */
 #define OPENCL_NAP_DIVISOR 8
 #define OPENCL_MIN_NAP (10 * MICROSECOND)

@@ -23,7 +23,7 @@
 #define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
 #define LIKELY(condition) __builtin_expect(!!(condition), 1)
 #define UNLIKELY(condition) __builtin_expect(!!(condition), 0)
-/* For a part of every step's path that the compiler would leave as a call. */
+/* For hot-path code that the compiler would not inline by itself. */
 #define ALWAYS_INLINE inline __attribute__((always_inline))
 #define PRINTF_LIKE(fmt, first) __attribute__((format(printf, fmt, first)))
 
@@ -41,7 +41,7 @@
 #define KIB ((size_t)1 << 10)
 #define MIB ((size_t)1 << 20)
 
-/* The builtin would only ask to read, unless the build names a processor. */
+/* On x86-64, __builtin_prefetch() prefetches only for reading unless -march names a processor. */
 static inline void prefetch_to_write(const void *address)
 {
 #ifdef __x86_64__

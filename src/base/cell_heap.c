@@ -141,7 +141,8 @@ static struct page *return_cell(struct cell_heap *heap, struct cell *cell)
     return page;
 }
 
-/* Each madvise() interrupts the loop's core to flush its TLB, so adjacent pages share one. */
+/* Each madvise() interrupts the loop's core to flush its TLB, so adjacent pages are merged into one
+ * call. */
 static bool extend_run(const struct cell_heap *heap, struct page_run *run, char *page)
 {
     if (page == run->end)

@@ -1,5 +1,5 @@
 /* The memory behind cells of one size. It is counted by the page, so that a page with no cell in
- * use goes back to the kernel at once. free() would leave a burst's memory with malloc. */
+ * use goes back to the OS at once. free() would leave a burst's memory with malloc. */
 #ifndef EVG_CELL_HEAP_H
 #define EVG_CELL_HEAP_H
 
@@ -15,7 +15,7 @@ struct cell {
 struct cell_heap {
     size_t cell_size, page_size;
 
-    /* The loop's own: cells to hand out next, and the unused pages that it has of one chunk. */
+    /* Loop only: the cells to hand out next, and the unused pages that it has taken from chunk. */
     struct cell *next_cells;
     struct cell_chunk *chunk;
     uint64_t chunk_pages;
@@ -29,7 +29,7 @@ struct cell_heap {
 void evg_cell_heap_init(struct cell_heap *heap, size_t cell_size);
 /* After every cell has been given back. */
 void evg_cell_heap_free(struct cell_heap *heap);
-/* Loop; it never waits for the lock. NULL if there is no memory. */
+/* Loop only; it never waits for the lock. Returns NULL if there is no memory. */
 void *evg_cell_heap_take(struct cell_heap *heap);
 /* Any thread. Takes a whole list of cells. */
 void evg_cell_heap_give_back(struct cell_heap *heap, struct cell *cells);

@@ -1,6 +1,6 @@
 /* A free list of small blocks of one size, called cells, so that chains and buffers cost no malloc.
  * Spares beyond a few go to a depot, in bundles. The next burst takes them back from there, or a
- * worker returns them to the kernel a second later, whether or not the loop runs again. */
+ * worker returns them to the OS a second later, whether or not the loop runs again. */
 #ifndef EVG_CELLS_H
 #define EVG_CELLS_H
 
@@ -17,7 +17,7 @@ struct cells {
     /* The loop's own. */
     struct cell *spare;
     size_t spare_count;
-    struct cell *bundle; /* a full one, so that hovering round BUNDLE_CELLS takes no lock */
+    struct cell *bundle; /* a full bundle, so that crossing BUNDLE_CELLS often takes no lock */
 
     struct workers *sweeper;
     struct job sweep;
@@ -34,9 +34,9 @@ void evg_cells_init_sized(struct cells *cells, struct workers *sweeper, size_t s
 void evg_cells_close(struct cells *cells);
 /* After every cell has been freed. */
 void evg_cells_free(struct cells *cells);
-/* Fills an empty spare with a bundle, if there is one. */
+/* Refills the empty spare list from a bundle, if there is one. */
 void evg_cells_refill(struct cells *cells);
-/* Empties a full spare. */
+/* Turns the full spare list into a bundle. */
 void evg_cells_spill(struct cells *cells);
 
 /* Starts to bring a cell into this core's cache, for writing. */
@@ -47,8 +47,8 @@ static inline void cell_prefetch(const void *cell)
         prefetch_to_write((const char *)cell + offset);
 }
 
-/* size is the one that cells was given; as a constant it costs no load. NULL if there is no
- * memory. */
+/* size is the cell size that cells was set up with. It is passed so that it can be a compile-time
+ * constant. Returns NULL if there is no memory. */
 static inline void *cell_take(struct cells *cells, size_t size)
 {
     INVARIANT(size == cells->heap.cell_size);

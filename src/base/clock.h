@@ -35,8 +35,8 @@ static inline void clock_sleep(uint64_t duration)
     nanosleep(&span, NULL);
 }
 
-/* For what can only be polled: the pause after waiting this long already. It makes the
- * wait at most an eighth longer, and a long one nearly free. */
+/* For polling: how long to sleep, given the time waited so far. A wait ends at most an eighth late,
+ * and a long one costs almost no CPU time. */
 static inline uint64_t clock_backoff(uint64_t waited)
 {
     return clamp_u64(waited / 8, 20 * MICROSECOND, 10 * MILLISECOND);

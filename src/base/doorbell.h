@@ -19,7 +19,7 @@ int evg_doorbell_open(struct doorbell *bell); /* 0 or an errno value */
 void evg_doorbell_close(struct doorbell *bell);
 /* Makes the descriptor readable anew, armed or not. */
 void evg_doorbell_write(struct doorbell *bell);
-/* Makes the descriptor quiet, then arms it. */
+/* Resets the eventfd, so that it is not readable, and then arms the doorbell. */
 void evg_doorbell_arm(struct doorbell *bell);
 /* Blocks until the descriptor is readable, or for a short while. */
 void evg_doorbell_wait(struct doorbell *bell);

@@ -1,5 +1,6 @@
 /* Learns run times. One stall delays all the work that is in flight, so runs that overlap count as
- * one round. The estimate is the median of the last three rounds, and one alone proves nothing. */
+ * one round. The estimate is the median of the last three rounds, and there is none before the
+ * second. */
 #include "base/estimate.h"
 
 /* A time is recent for this long, or for this many times its own length. */
@@ -61,7 +62,7 @@ static uint64_t smallest_of_class(unsigned number)
     return power + (number % 2 ? power / 2 : 0);
 }
 
-/* Work takes no less than smaller work does, and no less than its share of bigger work. */
+/* Work takes at least as long as smaller work, and at least as long per unit as bigger work. */
 uint64_t evg_estimate_by_size(const struct estimates *table, uint64_t what, uint64_t size,
                               uint64_t now)
 {

@@ -9,7 +9,7 @@
 #include "base/clock.h"
 
 #define ESTIMATE_SET_BITS 11
-#define ESTIMATE_WAYS 4 /* entries in a set; the one that ran longest ago makes way */
+#define ESTIMATE_WAYS 4 /* entries in a set; the least recently run is evicted */
 
 struct estimate {
     uint32_t work;
@@ -26,8 +26,8 @@ struct estimates {
 /* The work took length nanoseconds, at some time within ran. */
 void evg_estimate_learn(struct estimates *table, uint32_t work, struct interval ran,
                         uint64_t length);
-/* For deciding whether work can end in time. It forgets old times, since one that keeps its own
- * work from running would never be corrected. 0 if nothing is known. */
+/* The estimate for deciding whether work can meet a deadline; 0 if there is none. Old estimates are
+ * ignored: one that is too high keeps its work from running, and so would never be corrected. */
 uint64_t evg_estimate_recent(const struct estimates *table, uint32_t work, uint64_t now);
 /* The same, but a size that has no time of its own gets a lower bound from the other sizes. */
 uint64_t evg_estimate_by_size(const struct estimates *table, uint64_t what, uint64_t size,
@@ -47,7 +47,7 @@ static inline unsigned size_class(uint64_t size)
     return 2 * octave + (octave && size >> (octave - 1) & 1);
 }
 
-/* The name of a piece of work in the table. Never 0. */
+/* The table's key for what at that size. Never 0. */
 static inline uint32_t work_of(uint64_t what, uint64_t size)
 {
     return (uint32_t)(hash_pair(what, size_class(size)) >> 32) | 1;

@@ -13,7 +13,7 @@ void evg_eventcount_wait(struct eventcount *count, unsigned ticket)
 
 void evg_eventcount_wake_sleepers(struct eventcount *count, unsigned seen)
 {
-    /* Whoever loses this exchange leaves the call to the winner. */
+    /* If this compare-and-swap fails, another publisher is making the futex call. */
     if (atomic_compare_exchange_strong(&count->word, &seen, seen + 1))
         syscall(SYS_futex, &count->word, FUTEX_WAKE_PRIVATE, INT_MAX, NULL, NULL, 0);
 }

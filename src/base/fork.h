@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 struct fork_guard {
-    volatile bool *parent; /* on a page that the kernel wipes in a child, where it can */
+    volatile bool *parent; /* on a page that Linux wipes in a child, where it can */
     pid_t pid;             /* compared instead if there is no such page */
 };
 

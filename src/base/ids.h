@@ -6,18 +6,18 @@
 #include "base/base.h"
 
 struct id_slot {
-    void *owner; /* NULL while the slot is free */
+    void *owner; /* NULL while the entry is free */
     uint32_t generation;
-    uint32_t next_free; /* as first_free */
+    uint32_t next_free; /* encoded like first_free */
 };
 
 struct ids {
     struct id_slot *slots;
     uint32_t count, capacity;
-    uint32_t first_free; /* a free slot's index plus one; 0 if there is none */
+    uint32_t first_free; /* a free entry's index plus one; 0 if there is none */
 };
 
-/* Adds one free slot to a table that has none. False if there is no memory. */
+/* Adds one free entry to a table that has none. False if there is no memory. */
 bool evg_ids_grow(struct ids *ids);
 /* The owner of a pending id; NULL for any other number. */
 void *evg_ids_find(const struct ids *ids, evgpu_id id);
@@ -44,7 +44,7 @@ static inline void ids_give_back(struct ids *ids, uint32_t index)
     INVARIANT(index < ids->count && slot->owner);
     slot->owner = NULL;
     if (UNLIKELY(slot->generation == INT32_MAX))
-        return; /* worn out: using it again would repeat an id */
+        return; /* never reuse this entry: its next id would repeat an old one */
     slot->next_free = ids->first_free;
     ids->first_free = index + 1;
 }

@@ -10,15 +10,18 @@
 
 #define MAX_PRIORITY 100
 
-/* A rank is one word, and the lower goes first. From the top: 8 bits of priority, inverted; a bit
- * for one that is passed over, since it would be too late; a serial number; and a bit that is set
- * while its owner is in a line's tree. Of those that are passed over the youngest has the best
- * chance, so their serial numbers are inverted too. */
+/* A rank is one word, and the lower goes first. From the top bit down: 8 bits of priority,
+ * inverted; RANK_LATE; a serial number; and RANK_IN_TREE, which is set while the ticket is in a
+ * line's tree.
+ *
+ * RANK_LATE marks work that would miss its deadline. Such work is "passed over": it goes behind all
+ * other work of its priority. The youngest of it has the best chance, so its serial number is
+ * inverted too. */
 #define RANK_SHIFT 56
 #define RANK_LATE ((uint64_t)1 << 55)
 #define RANK_IN_TREE ((uint64_t)1)
 
-/* Outside a line, link is free for any other list. */
+/* A place in a line. While it is in none, link may be used for any other list. */
 union ticket {
     struct {
         struct list link;
@@ -44,7 +47,7 @@ static inline int rank_priority(uint64_t rank)
     return MAX_PRIORITY + 1 - (int)(rank >> RANK_SHIFT);
 }
 
-/* Both leave out RANK_IN_TREE. */
+/* These two clear and set RANK_LATE. Both clear RANK_IN_TREE. */
 static inline uint64_t rank_on_time(uint64_t rank)
 {
     return (rank & RANK_LATE ? rank ^ (2 * RANK_LATE - 1) : rank) & ~RANK_IN_TREE;

@@ -56,7 +56,7 @@ static inline struct list *list_shift(struct list *head)
     return first;
 }
 
-/* Moves all of from to the end of head; with head->next for head, to its start. */
+/* Moves all of from to the end of the list at head. Pass head->next to move it to the start. */
 static inline void list_splice(struct list *head, struct list *from)
 {
     if (list_empty(from))

@@ -55,7 +55,8 @@ static uint64_t group_cores(const char *folder, bool unified)
     return quota > 0 && period > 0 ? max_u64((uint64_t)(quota / period), 1) : UINT64_MAX;
 }
 
-/* Above memory.high the kernel stalls the process to reclaim, and pinned pages cannot be. */
+/* memory.high counts as a limit: above it Linux stalls the process to reclaim pages, and
+ * pinned pages cannot be reclaimed. */
 static uint64_t group_memory(const char *folder, bool unified)
 {
     if (!unified)

@@ -13,7 +13,8 @@ struct mailbox {
     _Atomic(struct mail *) newest;
     struct doorbell bell;
     CACHE_GAP(gap);
-    /* Loop. It takes all that has been posted as one batch, which it has to reverse. */
+    /* Loop only. It takes all posted mail as one batch, newest first, and reverses that into
+     * sorted. */
     struct mail *unsorted, *sorted;
     uint64_t taken_at;    /* when it took this batch */
     uint64_t heard_until; /* it has opened all that was posted before this time */

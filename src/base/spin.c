@@ -37,7 +37,7 @@ static bool spin_always(bool (*ready)(void *), void *arg)
 
     if (poll_until(&now, now + SPIN_LIMIT / 4, ready, arg))
         return true;
-    sched_yield(); /* whoever is awaited may need this core */
+    sched_yield(); /* the thread that we wait for may need this core */
     return poll_until(&now, now + SPIN_LIMIT, ready, arg);
 }
 
@@ -52,8 +52,9 @@ static bool take_core(struct spinner *spinner)
     return false;
 }
 
-/* Two threads that have both given up wait for each other's wake-ups, which may be longer than a
- * spin. So the first try after a pause is a long one, and if it hits, the others try too. */
+/* Once two threads have both stopped spinning, each waits for the other to wake up, which may take
+ * longer than a spin. So the first spin after a pause is a long one. If that succeeds, the thread
+ * raises invitations, and the others try again too. */
 static bool spin_adaptively(struct spinner *spinner, bool (*ready)(void *), void *arg)
 {
     struct spin_policy *policy = spinner->policy;

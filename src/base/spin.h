@@ -9,22 +9,22 @@
 struct spin_policy {
     uint32_t mode; /* EVGPU_WAIT_* */
     uint32_t cores;
-    atomic_uint invitations; /* counts the times that a thread has found spinning to pay again */
+    atomic_uint invitations; /* raised when a thread finds that spinning pays again */
     CACHE_GAP(gap);
-    atomic_uint spinning; /* library threads; one core is always left to the loop */
+    atomic_uint spinning; /* library threads that are spinning; one core is left to the loop */
     CACHE_GAP(end);
 };
 
 /* One for each place where a thread waits. */
 struct spinner {
     struct spin_policy *policy;
-    bool uncounted;    /* the loop, or a thread in the middle of its work: it has a core anyway */
-    uint64_t patience; /* added to each try */
-    bool missed;       /* at its last try */
+    bool uncounted;       /* left out of policy->spinning, since the thread has a core anyway */
+    uint64_t patience;    /* nanoseconds added to each spin */
+    bool missed;          /* its last spin ended with nothing ready */
     unsigned invitations; /* the policy's, when it last looked */
     uint32_t skip;        /* waits to sleep through before the next try */
     uint32_t penalty;     /* what skip became after the last miss */
-    uint64_t resume_at;   /* no tries before this time: the core was wanted */
+    uint64_t resume_at;   /* no spins before this time, since the last was preempted */
 };
 
 /* Polls ready for a short while, if that has been paying off. Returns its last answer. */

@@ -1,4 +1,4 @@
-/* Statuses in words. Any thread. */
+/* The text of statuses and error messages. Any thread. */
 #include "base/status.h"
 
 #include <errno.h>

@@ -14,7 +14,7 @@ void evg_affinity_set(const struct affinity *affinity)
         (void)sched_setaffinity(0, sizeof affinity->cores, &affinity->cores);
 }
 
-/* Whether wanted is not what the calling thread has, which is then in *own. */
+/* Reads the calling thread's affinity into *own, and returns whether wanted differs from it. */
 static bool differs(const struct affinity *wanted, struct affinity *own)
 {
     evg_affinity_get(own);

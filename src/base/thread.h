@@ -16,7 +16,8 @@ struct affinity {
 
 /* The calling thread's. */
 void evg_affinity_get(struct affinity *affinity);
-/* Gives the calling thread wanted, if the system allows. Setting *before then undoes that. */
+/* Sets the calling thread's affinity to wanted, if the system allows. evg_affinity_set(before)
+ * undoes that. */
 void evg_affinity_swap(const struct affinity *wanted, struct affinity *before);
 void evg_affinity_set(const struct affinity *affinity);
 

@@ -25,7 +25,7 @@ void evg_tree_add(struct tree *tree, struct tree_node *node, uint64_t key)
     while (*place && weight(*place) > weight(node))
         place = &(*place)->child[after(node, *place)];
 
-    /* What hung there is split into the node's two subtrees. */
+    /* Splits the subtree that was at place into the new node's two children. */
     for (struct tree_node *rest = *place; rest;) {
         bool side = after(rest, node);
 

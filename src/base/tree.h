@@ -20,7 +20,8 @@ void evg_tree_remove(struct tree *tree, struct tree_node *node);
 struct tree_node *evg_tree_first(const struct tree *tree);
 /* The last node whose key is at most key, or NULL. */
 struct tree_node *evg_tree_floor(const struct tree *tree, uint64_t key);
-/* Calls visit for each node whose key is from low to high, until one returns true; so does this. */
+/* Calls visit for each node whose key is from low to high. Stops and returns true if a call
+ * does. */
 bool evg_tree_visit(const struct tree *tree, uint64_t low, uint64_t high,
                     bool (*visit)(struct tree_node *node, void *arg), void *arg);
 

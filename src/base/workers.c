@@ -56,8 +56,9 @@ static bool drained(const struct workers *workers)
     return !workers->busy && !workers->due_count && !workers->later.root;
 }
 
-/* The first job that is due; failing that, *time is when one will be. A delayed job joins the end
- * of the line when its time comes, so that jobs which poll cannot starve the others. */
+/* Returns the first job that is due, or else NULL with *time set to when one will be. A delayed job
+ * joins the end of the line when its time comes, so that jobs which poll cannot starve the
+ * others. */
 static struct job *next_job(struct workers *workers, uint64_t *time)
 {
     struct tree_node *first = evg_tree_first(&workers->later);
@@ -162,7 +163,7 @@ static int post(struct workers *workers, struct job *job, uint64_t time, uint64_
 
     pthread_mutex_lock(&workers->lock);
 
-    /* A job that posts the next is about to return, and its thread takes that with no wake-up. */
+    /* A job that posts another is about to return, so its thread runs that one with no wake-up. */
     bool follows = own_workers == workers && !time && !workers->due_count;
 
     if (!follows && workers->count < workers->limit &&

@@ -6,10 +6,10 @@
 #include "base/line.h"
 #include "base/thread.h"
 
-/* Zeroed but for run, it is ready for use. Once run is called the queue has forgotten it. */
+/* To set one up, zero it and set run. The queue does not touch it once run has been called. */
 struct job {
     void (*run)(struct job *job);
-    union ticket ticket; /* in the due line; while it is for later, its node is keyed by time */
+    union ticket ticket; /* in the due line; or, while the job is delayed, in later, by time */
     uint64_t latest;     /* 0, or the time after which it is passed over: see RANK_LATE */
     enum { JOB_IDLE, JOB_DUE, JOB_LATER } state;
 };
@@ -26,23 +26,25 @@ struct workers {
     uint64_t wakes_at;       /* when a sleeping thread will look again by itself */
     pthread_t *threads;
     uint32_t count, capacity, limit, busy;
-    uint32_t hurried; /* above 0: every delay is over */
+    uint32_t hurried; /* above 0 during a flush: delayed jobs run at once */
     bool stopping;
 };
 
 void evg_workers_init(struct workers *workers, const char *name, uint32_t limit);
 /* Starts the first thread if there is none, so that posting can never fail. 0 or an errno value. */
 int evg_workers_start(struct workers *workers);
-/* Runs job at time, or with 0 at once; one that is queued already keeps the earlier of the
- * two. An errno value if there is no thread and none can be started. A job that posts to its own
- * workers must not block afterwards, since its thread is counted on to run that. */
+/* Runs job at time, or at once if that is 0. A job that is queued already keeps the earlier time.
+ * Returns an errno value if there is no thread and none can be started.
+ *
+ * A job that posts to its own workers must not block afterwards: no other thread is woken, since
+ * its own is expected to run the new job next. */
 int evg_workers_post(struct workers *workers, struct job *job, uint64_t time);
-/* The same, as soon as all of a lower rank have begun. Jobs posted otherwise are first come, first
- * served. job is not queued. */
+/* Runs job as soon as all jobs of a lower rank have begun. It must not be queued already. Jobs from
+ * evg_workers_post() are first come, first served. */
 int evg_workers_post_ranked(struct workers *workers, struct job *job, uint64_t rank);
 /* Gives such a job another rank and latest, if it is still queued. */
 void evg_workers_rerank(struct workers *workers, struct job *job, uint64_t rank, uint64_t latest);
-/* Lets there be one more thread, in place of one that is stuck. */
+/* Raises the limit on threads by one, to make up for a thread that is stuck. */
 void evg_workers_widen(struct workers *workers);
 /* True if job was queued and now will not run. */
 bool evg_workers_cancel(struct workers *workers, struct job *job);

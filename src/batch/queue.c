@@ -35,7 +35,8 @@ static struct key_queue *queue_for(struct waiting *waiting, uint64_t key)
     return waiting->recent = queue;
 }
 
-/* After any change to the queue: gives it its places among the due, or frees it. */
+/* After any change to the queue: moves it to its places in the due lines, or frees it if it is
+ * empty. */
 static void update(struct waiting *waiting, struct key_queue *queue)
 {
     bool due =
@@ -61,7 +62,7 @@ static void update(struct waiting *waiting, struct key_queue *queue)
     cell_free(waiting->cells, queue);
 }
 
-/* One that has been paused may be older than others. */
+/* Inserts by age: an item that has been paused may be older than those in the list. */
 static void add_young(struct waiting *waiting, struct item *item)
 {
     struct list *before = waiting->young.prev;
@@ -190,8 +191,9 @@ void evg_waiting_learn(struct waiting *waiting, uint64_t key, uint64_t cost, str
     evg_estimate_learn(waiting->estimates, work_of(waiting->name, cost), ran, length);
 }
 
-/* The time to allow for such a batch, with a margin. A key that seldom runs has no time of its own,
- * and is taken to be like the others; but its newest items always get their chance. */
+/* The time to allow for such a batch, with a margin. A key that seldom runs has no estimate, so
+ * that of all the batcher's keys is used. That is capped at half the items' timeout, so that the
+ * newest items always count as on time. */
 static uint64_t allow(const struct waiting *waiting, const struct key_queue *queue, uint64_t cost,
                       uint64_t now)
 {
@@ -204,8 +206,8 @@ static uint64_t allow(const struct waiting *waiting, const struct key_queue *que
     return time + time / 3;
 }
 
-/* If no item could be on time in a batch of that cost, however new, it halves *cost until one
- * could, and returns true. An item with no timeout can be on time in any. */
+/* If a batch of that cost would outlast even a new item's timeout, halves *cost until it would not,
+ * and returns true. Does nothing if any item has no timeout, since that one fits any batch. */
 static bool shrink(const struct waiting *waiting, const struct key_queue *queue, uint64_t now,
                    uint64_t *cost)
 {
@@ -224,8 +226,8 @@ static bool shrink(const struct waiting *waiting, const struct key_queue *queue,
     return false;
 }
 
-/* Moves items from one of the queue's lines to the list, passing over those on time whose deadline
- * is before ends_at. Returns how many it passed over. */
+/* Moves items from one of the queue's lines to the list. An item whose deadline is before ends_at
+ * becomes LATE instead. Returns how many did. */
 static int pick(const struct waiting *waiting, struct line *line, uint64_t ends_at,
                 uint64_t max_cost, struct taken *taken, struct list *items)
 {
@@ -254,8 +256,9 @@ static struct key_queue *first_due(const struct waiting *waiting, enum standing 
     return CONTAINER_OF(line_first(&waiting->due[standing]) - standing, struct key_queue, tickets);
 }
 
-/* Whether another key has a more urgent item than the first that was picked. Age does not count: a
- * key keeps the turn of the items that it passed over, or a slower one would never get any. */
+/* Whether another key has an item of higher priority than the first that was picked. Age does not
+ * count: the key keeps the turn of the items that it has just passed over. Otherwise a key with
+ * slow batches would never get a turn. */
 static bool is_outranked(struct waiting *waiting, struct key_queue *queue, const struct list *items)
 {
     line_leave(&waiting->due[ON_TIME], &queue->tickets[ON_TIME]);

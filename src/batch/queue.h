@@ -12,16 +12,16 @@ enum standing { ON_TIME, LATE, STANDINGS };
 struct item {
     struct op op;
     union ticket ticket;     /* in its queue's line, among the paused, or in its batch's list */
-    struct key_queue *queue; /* NULL once it has left that */
+    struct key_queue *queue; /* NULL while it is not in one */
     uint64_t key, cost, added_at;
     bool kept;         /* it has been in a batch, so is due at once and never late */
-    struct list young; /* in the waiting's list, until it is as old as the delay */
+    struct list young; /* in waiting->young, until it is as old as the delay */
     enum standing standing;
     bool timed; /* it is counted in its queue's timed_count */
     /* These are run.c's. */
     struct evgpu_batcher *batcher;
     struct slot *slot; /* NULL until it is in its last batch */
-    struct list stays; /* in the batches that kept it, and have yet to end */
+    struct list stays; /* one for each unfinished batch that has kept it */
     bool paused;
     bool leaving, delivering; /* it is counted in the batcher's leaving_due, or its delivering */
 };
@@ -29,9 +29,10 @@ struct item {
 struct key_queue {
     struct tree_node node; /* by key */
     struct line lines[STANDINGS];
-    /* In the waiting's lines with the rank of that line's first item; 0 while it is in none. */
+    /* The queue's places in waiting->due. Each has the rank of the first item in the matching line,
+     * or 0 while the queue is not in that due line. */
     union ticket tickets[STANDINGS];
-    size_t count, old_count, timed_count; /* the last have a timeout */
+    size_t count, old_count, timed_count; /* items: all, past the delay, with a timeout */
     uint64_t patience; /* about the longest timeout that its items have lately been given, or 0 */
     __extension__ unsigned __int128 cost;
 };
@@ -39,7 +40,7 @@ struct key_queue {
 struct waiting {
     struct cells *cells;
     struct estimates *estimates;
-    uint64_t name; /* the batcher's, in those */
+    uint64_t name; /* the batcher's key in estimates */
     uint32_t max_items;
     uint64_t max_cost, delay;
     size_t count;
@@ -58,7 +59,7 @@ struct taken {
 
 /* After the limits have been set. */
 void evg_waiting_init(struct waiting *waiting);
-/* item has its rank, key, cost and time. False if there is no memory. */
+/* item must have its rank, key, cost and added_at. False if there is no memory. */
 bool evg_waiting_add(struct waiting *waiting, struct item *item);
 void evg_waiting_remove(struct waiting *waiting, struct item *item);
 void evg_waiting_set_cost(struct waiting *waiting, struct item *item, uint64_t cost);
@@ -70,7 +71,7 @@ struct item *evg_waiting_any(const struct waiting *waiting);
 uint64_t evg_waiting_age(struct waiting *waiting, uint64_t now);
 /* A batch of that key and cost has succeeded. */
 void evg_waiting_learn(struct waiting *waiting, uint64_t key, uint64_t cost, struct interval ran);
-/* Moves the next batch's items to the list. Something is due. */
+/* Moves the next batch's items to the list. waiting_has_due() must be true. */
 struct taken evg_waiting_take(struct waiting *waiting, uint64_t now, struct list *items);
 
 static inline bool waiting_has_due(const struct waiting *waiting)

@@ -16,7 +16,7 @@ static bool can_build(const struct evgpu_batcher *batcher)
            !batcher->freed && waiting_has_due(&batcher->waiting);
 }
 
-/* An item that waits for a slot lends its priority to the batches that have them. */
+/* While an item waits for a batch slot, the batches in flight inherit its priority. */
 static void lend(struct evgpu_batcher *batcher, int priority)
 {
     batcher->lowest_priority = priority;
@@ -51,7 +51,7 @@ static void free_slot(struct slot *slot)
     look_again(batcher);
 }
 
-/* An item has left it, or had its done. */
+/* Call this when an item has left the batch, or its done has run. It acts once no item is left. */
 static void note_departure(struct slot *slot)
 {
     if (!list_empty(&slot->items) || slot->staying)
@@ -103,7 +103,7 @@ static void finish_item(struct item *item)
     item_make_due(item);
 }
 
-/* A batch that fails becomes the last of those that it kept. */
+/* If a batch fails, the items that it kept fail with it: it becomes their last batch. */
 static void end_stay(struct stay *stay, int status)
 {
     struct item *item = stay->item;
@@ -137,7 +137,8 @@ static void end_batch(struct slot *slot, int status)
     note_departure(slot);
 }
 
-/* These two are the chain's callbacks, which do not count as the caller's. */
+/* These two are the chain's callbacks. They are not the caller's, so they take themselves out of
+ * the count that evgpu_dispatch() returns. */
 static void on_done(int status, void *arg)
 {
     struct slot *slot = arg;
@@ -162,7 +163,7 @@ static void on_released(int status, void *arg)
     free_slot(slot);
 }
 
-/* A status, with a sentence. */
+/* A status, with an error message. */
 static int submit(struct slot *slot, struct evgpu_chain *chain, int priority)
 {
     struct why *why = &batcher_loop(slot->batcher)->why;
@@ -436,7 +437,8 @@ static void deliver_item(struct loop *loop, struct op *op)
         look_again(batcher);
 }
 
-/* One whose last batch has ended stays with it, since its done may use that one's scratch. */
+/* An item whose last batch has ended stays in it, since the item's done may use that batch's
+ * scratch. */
 static void cancel_item(struct loop *loop, struct op *op)
 {
     struct item *item = CONTAINER_OF(op, struct item, op);

@@ -5,24 +5,24 @@
 #include "batch/queue.h"
 #include "object/handle.h"
 
-/* A kept item's place in a batch that is not its last. */
+/* An item's place in a batch that has kept it, and so is not its last. */
 struct stay {
-    struct list link;  /* in the item's */
-    struct item *item; /* NULL once that has left */
+    struct list link;  /* in the item's stays */
+    struct item *item; /* NULL once the item has left */
     struct slot *slot;
 };
 
 struct slot {
     struct evgpu_batcher *batcher;
     struct list link;   /* among the free slots */
-    struct list items;  /* whose last batch it is, until they leave it or have had their done */
-    struct stay *stays; /* for max_items; NULL until one is needed */
-    size_t stay_count, staying; /* those that were made, and those that still have their item */
+    struct list items;  /* those whose last batch this is, until they leave or their done runs */
+    struct stay *stays; /* room for max_items; NULL until one is needed */
+    size_t stay_count, staying; /* stays that were made; those that still have an item */
     struct evgpu_chain *chain;
     uint64_t key, cost, built_at;
     bool ended;
     int status;
-    char *refusal; /* the sentence, if there is no chain and there was memory for it */
+    char *refusal; /* the error message, if there is no chain and there was memory for it */
 };
 
 struct evgpu_batcher {
@@ -33,14 +33,14 @@ struct evgpu_batcher {
     void *arg;
     uint32_t max_queued, slot_count;
     int lowest_priority; /* no batch in flight has a lower one */
-    uint32_t busy;       /* slots */
+    uint32_t busy;       /* batch slots in use */
     size_t delivering;   /* items that are due because a batch has ended */
     size_t items;        /* whose done has not returned */
     size_t queued;       /* those that wait for their first batch, paused or not */
-    struct list paused;  /* those that would be waiting otherwise */
-    /* Items that were cancelled or timed out in line: those that are due, and the rest. If all were
-     * due, a flood of them would keep the batches' own callbacks waiting until those are late too.
-     */
+    struct list paused;  /* items that are paused, and so in no queue */
+    /* Items that were cancelled or timed out while queued. leaving_due of them are due, and the
+     * other leaving_count wait in leaving. If all were made due at once, a flood of them would
+     * delay the batches' own callbacks until those were late too. */
     size_t leaving_due, leaving_count;
     struct list leaving;
     bool held_back; /* a batch got EVGPU_EAGAIN, and none has ended since */
@@ -61,9 +61,10 @@ extern const struct op_type evg_batcher_type, evg_item_type;
 void evg_batcher_note_item(struct evgpu_batcher *batcher);
 /* The item is in the batch that is being built. False if there is no memory. */
 bool evg_item_keep(struct item *item, uint64_t cost);
-/* The item has no verdict. False if there is no memory. */
+/* The item must not have been cancelled. False if there is no memory. */
 bool evg_item_pause(struct item *item, bool paused);
-/* It has been freed. Cancels a turn's worth of its waiting items, and the rest later. */
+/* After evgpu_batcher_free(). Cancels a turn's worth of the waiting items now, and the rest
+ * later. */
 void evg_batcher_cancel_waiting(struct evgpu_batcher *batcher);
 void evg_batcher_destroy(struct evgpu_batcher *batcher);
 

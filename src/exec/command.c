@@ -23,8 +23,9 @@ struct be_result evg_commands_run(struct engine *engine, struct be_stream *strea
     return result;
 }
 
-/* A graph with functions is captured by the run after its first good one, in which the libraries
- * have loaded and tuned. If that fails it is replayed for good. */
+/* A graph with functions is captured on the run after its first successful one. By then, libraries
+ * such as cuBLAS have loaded and tuned their kernels. If the capture fails, the graph is always
+ * replayed. */
 struct be_result evg_graph_replay(const struct timeline *timeline, const struct be_command *command)
 {
     struct engine *engine = timeline->engine;

@@ -8,7 +8,7 @@
 struct be_result evg_commands_run(struct engine *engine, struct be_stream *stream,
                                   const struct be_command *commands, size_t count);
 
-/* Notes a command's failure, and returns what it comes to. */
+/* Loses the device if a command's failure means that, and returns the result to report. */
 struct be_result evg_command_failed(struct engine *engine, const struct be_command *command,
                                     struct be_result result);
 
@@ -20,14 +20,15 @@ static inline struct be_result command_run(struct engine *engine, struct be_stre
     return UNLIKELY(result.status) ? evg_command_failed(engine, command, result) : result;
 }
 
-/* Fills with zeros what the task's accesses are to clear, where that is stale. */
+/* Zeroes the stale memory among the task's accesses that have ACCESS_CLEARS. */
 struct be_result evg_task_clear(const struct timeline *timeline, const struct task *task);
 
-/* Runs a graph that has no handle. */
+/* Runs a graph that has no driver graph, command by command. It may capture one instead. */
 struct be_result evg_graph_replay(const struct timeline *timeline,
                                   const struct be_command *command);
 
-/* Runs a task if it was admitted, and returns what to conclude it with. */
+/* admitted is what task_admit() gave. Runs the task if that is BE_OK, and returns the result for
+ * task_conclude(). */
 static inline struct be_result task_run(const struct timeline *timeline, const struct task *task,
                                         struct be_result admitted)
 {
@@ -45,7 +46,8 @@ static inline struct be_result task_run(const struct timeline *timeline, const s
     return command_run(engine, timeline->stream, command);
 }
 
-/* Admits and runs a task that calls functions of the caller's, and fills in its point's call. */
+/* Admits and runs a task that calls functions of the caller's. Any text that those give to
+ * evgpu_fail() goes to its point's call_data. */
 struct be_result evg_task_call(const struct timeline *timeline, struct task *task);
 
 #endif

@@ -5,7 +5,7 @@
 
 #include "exec/engine_loss.h"
 
-/* All of these but evg_timeline_borrow() block. A failure gives a status and a sentence. */
+/* All of these but evg_timeline_borrow() block. A failure gives a status and an error message. */
 int evg_engine_start(struct engine *engine, struct be_device *dev, uint32_t depth,
                      struct mailbox *mailbox, struct spin_policy *policy, struct why *why);
 /* After its timelines have been freed. */
@@ -27,7 +27,7 @@ static inline int engine_expect_calls(struct engine *engine)
     return engine->type->expect_calls ? engine->type->expect_calls(engine) : 0;
 }
 
-/* Whether such tasks take turns on one thread. */
+/* Whether such tasks all run on the library thread, one at a time. */
 static inline bool engine_calls_in_turn(const struct engine *engine)
 {
     return engine->library;
@@ -46,14 +46,14 @@ static inline void timeline_put(struct timeline *timeline, struct task *task)
                           memory_order_relaxed);
 }
 
-/* Loop. The task at point is awaited. */
+/* Loop. Publishes the tasks up to point to the submitter. The task at point must be awaited. */
 static inline void timeline_flush(struct timeline *timeline, uint64_t point)
 {
     atomic_store(&timeline->flushed, point);
     timeline->engine->type->flush(timeline);
 }
 
-/* Whether a stream can wait for a point that is not awaited. Else it waits for the next that is. */
+/* Whether a stream can wait for any point of another. If not, it waits for the next awaited one. */
 static inline bool engine_marks_every_point(const struct engine *engine)
 {
     return be_synchronous(engine->dev) || engine->dev->marks_every_command;
@@ -64,15 +64,15 @@ static inline bool engine_gives_back(const struct engine *engine)
     return engine->type->withdraw;
 }
 
-/* Loop, if the engine gives tasks back. Takes back those after keep, unless one of them may have
- * begun. Returns the last point that the timeline still has. */
+/* Loop, and only if engine_gives_back(). Takes back the tasks after point keep, unless one of them
+ * may have begun. Returns the last point that the timeline still has. */
 static inline uint64_t timeline_withdraw(struct timeline *timeline, uint64_t keep)
 {
     return timeline->engine->type->withdraw(timeline, keep);
 }
 
-/* Loop. The point up to which it may retire: on a dead GPU, all that the submitter has let go of.
- */
+/* Loop. The point up to which steps may be retired. A dead GPU completes nothing, so there it is
+ * the last point that the submitter is done with. */
 static inline uint64_t timeline_reached(const struct timeline *timeline)
 {
     if (engine_dead(timeline->engine) && timeline->waiter)

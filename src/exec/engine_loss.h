@@ -5,11 +5,12 @@
 #include "exec/timeline.h"
 
 void evg_engine_lose(struct engine *engine, struct be_result cause);
-/* engine_note() for a call that involved another GPU too, and so may report that one's fault. */
+/* engine_note() for a call that involved another GPU too. The error may be that GPU's fault, so
+ * this device is lost only if a probe confirms it. */
 struct be_result evg_engine_note_shared(struct engine *engine, struct be_result result);
-/* be_enter(), for a thread that waits. Without its context a query fails, which would be taken for
- * the end of the work. So false means to try again later, unless it seems that the thread can never
- * enter. *failures is the thread's own count of those in a row. */
+/* be_enter(), for a thread that is about to query. A query with no context fails, and that would be
+ * taken for the end of the work. So if entering fails this returns false, to be tried again later,
+ * until it has failed several times in a row. *failures is the thread's own count of those. */
 bool evg_enter_to_query(struct engine *engine, struct be_visit *visit, uint32_t *failures);
 /* Posts the engine's nudge, unless it is in the mailbox already. */
 void evg_engine_nudge(struct engine *engine);
@@ -19,8 +20,8 @@ static inline bool engine_lost(const struct engine *engine)
     return UNLIKELY(atomic_load(&engine->loss.code) != 0);
 }
 
-/* Lost, with all its work stopped: nothing more will be heard of it. On any other lost device,
- * work runs on, and the waiters see it out. */
+/* Whether a fault has lost the device and stopped all its work, so that no more completions will
+ * come. On a device that is lost but not dead, work runs on and the waiters wait for it. */
 static inline bool engine_dead(const struct engine *engine)
 {
     return engine_lost(engine) && atomic_load(&engine->loss.stopped);

@@ -9,8 +9,8 @@ int evg_submitter_new(struct engine *engine, const char *name, void *(*serve)(vo
                       struct submitter **out);
 /* Ends its thread. The caller then frees it with free(). */
 void evg_submitter_stop(struct submitter *submitter);
-/* On the submitter. Returns once has_work(arg) may be true, or it is stopping. Whoever makes that
- * true wakes submitter->wake afterwards. */
+/* On the submitter. Spins or sleeps until has_work(arg) may be true, or the submitter is stopping.
+ * A thread that makes has_work() true wakes submitter->wake afterwards. */
 void evg_submitter_idle(struct submitter *submitter, bool (*has_work)(void *arg), void *arg);
 
 #endif

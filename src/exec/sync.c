@@ -67,7 +67,8 @@ static bool has_tasks(void *arg)
            atomic_load_explicit(&timeline->finished, memory_order_relaxed);
 }
 
-/* Tasks come from the loop's cache, and a miss costs more than several quick ones do. */
+/* The tasks are in the cache of the loop's core, and one miss costs more than several quick
+ * tasks. */
 static uint64_t prefetch_tasks(const struct timeline *timeline, uint64_t fetched, uint64_t until)
 {
     while (fetched < until) {
@@ -105,7 +106,7 @@ static void flush(struct timeline *timeline)
 }
 
 /* The loop stores flushed and then loads finished; the submitter stores finished and then loads
- * flushed. So it has begun no task beyond the one after the finished that the loop sees. */
+ * flushed. So if the loop sees finished as N, the submitter has begun nothing after N + 1. */
 static uint64_t withdraw(struct timeline *timeline, uint64_t keep)
 {
     uint64_t flushed = atomic_exchange(&timeline->flushed, keep);

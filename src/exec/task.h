@@ -21,11 +21,12 @@ struct chain_status {
 
 enum {
     MARK_SPOILED = 1 << 0,
-    MARK_SECOND_HAND = 1 << 1, /* with that: it was spoiled through a wrap that overlaps it */
-    MARK_STALE = 1 << 2        /* it is to read as zero, and has yet to be cleared */
+    MARK_SECOND_HAND = 1 << 1, /* with MARK_SPOILED: through another wrap that overlaps it */
+    MARK_STALE = 1 << 2        /* it must read as zero, but has not been cleared yet */
 };
 
-/* The marks of a buffer's memory: one, or one for each part. */
+/* The MARK_* bits of a buffer's memory: one byte, or one for each part. Not to be confused with
+ * markers, which are a driver's events. */
 struct marks {
     atomic_uchar *of;
     struct be_arg memory; /* the loop sets it before any step on that memory starts */
@@ -36,7 +37,7 @@ enum {
     ACCESS_READ = 1 << 0,
     ACCESS_WRITE = 1 << 1,    /* is ordered as a write */
     ACCESS_SPOILS = 1 << 2,   /* spoils the buffer unless it succeeds */
-    ACCESS_MENDS = 1 << 3,    /* is declared to write all of it */
+    ACCESS_MENDS = 1 << 3,    /* is declared to write all of it, so success removes a spoil mark */
     ACCESS_COVERS = 1 << 4,   /* is known to leave none of the old bytes, as a copy or a fill is */
     ACCESS_DISCARDS = 1 << 5, /* with ACCESS_STORES, the discard came first */
     ACCESS_STORES = 1 << 6,   /* writes at least a byte, or all of an empty buffer */
@@ -46,12 +47,12 @@ enum {
     /* For memory that reads as zero until it is written. See steps/clear.c. */
     ACCESS_STALES = 1 << 8, /* its discard leaves the memory stale */
     ACCESS_CLEARS = 1 << 9, /* its runner first clears the memory, if that is stale */
-    ACCESS_TRUSTS = 1 << 10 /* an earlier step was to clear it */
+    ACCESS_TRUSTS = 1 << 10 /* relies on an earlier step's clearing; fails if it is stale */
 };
 
 struct access {
     const struct marks *marks;
-    uint32_t index; /* among those */
+    uint32_t index; /* in marks */
     uint32_t flags;
 };
 
@@ -60,7 +61,8 @@ static inline unsigned mark_get(const struct marks *marks, size_t index)
     return atomic_load_explicit(&marks->of[index], memory_order_relaxed);
 }
 
-/* Only one thread at a time changes a mark. It is not stored needlessly, since others read it. */
+/* Only one thread at a time changes a mark. An unchanged mark is not stored, since other threads
+ * read its cache line. */
 static inline void mark_change(const struct marks *marks, size_t index, unsigned off, unsigned on)
 {
     unsigned mark = mark_get(marks, index), changed = (mark & ~off) | on;
@@ -84,11 +86,11 @@ struct task {
     float expected; /* nanoseconds that it should take; at least 1 */
     uint32_t access_count : 24;
     uint32_t wait_count : 3;
-    bool awaited : 1; /* the loop must hear when exactly this point is reached */
-    bool sampled : 1; /* the loop wants to know when it ran */
-    bool timed : 1;   /* ... by the device's own clock. It is awaited, as is the task before it */
+    bool awaited : 1; /* the loop must learn when exactly this point is reached */
+    bool sampled : 1; /* the loop wants its start and end times */
+    bool timed : 1;   /* by the device's clock. It and the task before it are awaited */
     bool clears : 1;  /* one of its accesses has ACCESS_CLEARS */
-    bool gather : 1;  /* an upload whose runner first copies a third argument into the second */
+    bool gather : 1;  /* a staged upload: its runner first copies argument 2 to argument 1 */
 };
 
 static inline uint64_t task_expected(const struct task *task)
@@ -103,7 +105,8 @@ static inline void chain_halt(struct chain_status *chain, int status)
     atomic_compare_exchange_strong(&chain->halt, &none, status);
 }
 
-/* BE_OK if the task is to run. For a spoiled input, code is its place among the accesses plus 1. */
+/* Returns BE_OK if the task is to run, or else why it is skipped. For a spoiled input, code is that
+ * access's index plus 1. */
 static inline struct be_result task_admit(const struct task *task)
 {
     int halt = atomic_load(&task->chain->halt);
@@ -145,7 +148,8 @@ static inline void task_conclude(struct task *task, struct be_result result)
 
 /* task_admit() for a function of the caller's. Whatever it says, evg_task_end_call() follows. */
 struct be_result evg_task_begin_call(struct task *task);
-/* True if the chain is halted, so that its done may be waiting for this: tell the loop. */
+/* Returns true if the chain is halted. Its done may then be waiting for this function to return, so
+ * the runner must wake the loop. */
 bool evg_task_end_call(struct task *task);
 
 #endif

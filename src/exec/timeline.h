@@ -1,7 +1,8 @@
-/* What the loop shares with the threads that drive a device.
+/* The state that the loop and a device's threads both use.
  *
- * A timeline is a stream as they see it: each task handed to it gets the next point, and they
- * publish the last point that has finished. The engine is the device, as they see that. */
+ * A timeline is a stream as those threads see it. Each task handed to it gets the next number,
+ * called a point, and the threads publish the last point that has finished. An engine is a device
+ * as they see it. */
 #ifndef EVG_TIMELINE_H
 #define EVG_TIMELINE_H
 
@@ -22,19 +23,19 @@ struct wait {
 
 /* For a task that calls functions. */
 struct call_data {
-    char *reason; /* its runner's, from evgpu_fail(). The loop takes it, and leaves NULL */
-    bool slow;    /* the loop's own: it is counted in the device's slow_calls */
+    char *reason; /* from evgpu_fail(), set by the runner. The loop takes it, and leaves NULL */
+    bool slow;    /* loop only: it is counted in the device's slow_calls */
 };
 
 /* What goes with one point of a timeline. */
 struct point_data {
     struct wait waits[MAX_WAITS]; /* the loop writes these before it hands the task over */
-    /* Written before the point is published, if its task is sampled. It ran within this interval,
-     * along with others perhaps: all of them together were expected to take so long. */
+    /* Written before the point is published, if its task is sampled. The task ran within ran,
+     * perhaps along with others. all_expected is the sum of all their estimates. */
     struct interval ran;
     uint64_t all_expected;
     struct call_data call;
-    struct marker *marker; /* the first at or after it; guarded by the waiter's lock */
+    struct marker *marker; /* the first at or after this point; under the waiter's lock */
 };
 
 /* A thread that gives tasks to the back end. A synchronous device has one for each timeline; any
@@ -57,7 +58,8 @@ struct timeline {
     struct submitter *submitter;
     struct be_stream *stream;
     bool borrowed, urgent;
-    /* Both by point. The loop may replace a task that it has withdrawn while that is prefetched. */
+    /* Two rings, indexed by point & mask. tasks is atomic because the loop may replace a withdrawn
+     * task while the submitter prefetches it. */
     _Atomic(struct task *) *tasks;
     struct point_data *points;
     uint64_t mask;
@@ -72,15 +74,15 @@ struct timeline {
     /* The rest is only for an asynchronous device. */
     struct waiter *waiter;
     pthread_mutex_t feeding; /* held by the thread that is queueing work on stream */
-    /* The loop adds one for each flush, and the submitter subtracts those that it has served. It
-     * has the timeline while any are left. */
+    /* The loop adds one for each flush, and a submitter subtracts those that it has served. The
+     * timeline belongs to a submitter while this is not 0. */
     atomic_uint flushes;
     struct timeline *next_arrival;
     /* The submitter writes the rest. */
     struct list link;
-    _Atomic uint64_t issued; /* it has let go of every task up to this point */
+    _Atomic uint64_t issued; /* the submitter is done with every task up to this point */
     _Atomic uint64_t marked; /* other streams can wait for every point up to this one */
-    uint64_t unmarked_since, unmarked_time; /* of the tasks in between: see struct marker */
+    uint64_t unmarked_since, unmarked_time; /* of the tasks after marked: see struct marker */
 };
 
 /* Owned by engine_loss.c. Any thread. */
@@ -88,7 +90,7 @@ struct engine_loss {
     /* 0, or the driver's code. Stored before a timeline's finished, so the loop sees the loss when
      * it sees a point that the loss cut short. */
     atomic_int code;
-    atomic_bool stopped; /* a fault has stopped all work. Stored before code, if it is the cause */
+    atomic_bool stopped; /* a fault stopped all work. Stored before code, if it is the cause */
     /* Posted when the device is lost, when a halted chain's function has returned, and when a
      * pool's room has changed. The loop sets its open function, which clears nudged before it
      * looks. */
@@ -100,7 +102,7 @@ struct engine_loss {
 struct watchdog {
     struct workers thread;
     struct job round, probe;
-    uint32_t failed_entries; /* its own thread's: into the context, in a row */
+    uint32_t failed_entries; /* be_enter() failures in a row; the watchdog's thread only */
     atomic_bool armed;       /* a round is queued */
     atomic_bool probing;     /* loop: an idle device is to be probed too */
     atomic_bool stopping;
@@ -108,7 +110,7 @@ struct watchdog {
     struct list waiters;  /* those that have a thread */
 };
 
-/* Owned by async/foreign.c: a place to wait for the caller's own stream or event. */
+/* Owned by async/foreign.c: a waiter for one of the caller's own streams or events. */
 struct lookout {
     struct waiter *waiter;
     struct be_stream *stream; /* made at its first wait for an event */
@@ -127,7 +129,7 @@ struct engine {
 
     /* The rest is only for an asynchronous device. */
     struct submitter *submitter;
-    struct submitter *library; /* the loop starts it before it hands over the first such task */
+    struct submitter *library; /* started by the loop before the first task that calls a function */
     atomic_uint busy_waiters;  /* those that have a marker to wait for */
     atomic_bool abandoned;     /* a waiter never came back from the driver */
     struct watchdog watchdog;

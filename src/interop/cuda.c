@@ -1,5 +1,5 @@
-/* Steps and streams that share CUDA handles with the caller. The public calls run on the loop and
- * enter no driver. */
+/* Steps and streams made from the caller's own CUDA events and streams. The public calls run on the
+ * loop and make no driver call. */
 #include "object/device_loss.h"
 #include "steps/add.h"
 #include "steps/foreign_wait.h"

@@ -26,7 +26,7 @@ static struct evgpu_buf *use_again(struct evgpu_module *module, struct evgpu_buf
     return buf;
 }
 
-/* Blocks. A status, with a sentence. */
+/* Blocks. A status, with an error message. */
 static int look_up(struct evgpu_module *module, const char *name, void **address, size_t *size)
 {
     struct evgpu_device *dev = module->dev;

@@ -40,8 +40,8 @@ static struct taken *new_taken(size_t count)
     return NULL;
 }
 
-/* Whole segments are moved. The split one is copied here rather than by libevent, which would
- * drop its bytes if it ran out of memory. */
+/* Moves size bytes from input. Whole segments are moved as they are. A segment that has to be split
+ * is copied here rather than by libevent, which would drop its bytes if it ran out of memory. */
 static int take(struct taken *taken, struct evbuffer *input, size_t size, int count,
                 struct why *why)
 {
@@ -124,7 +124,7 @@ int evgpu_buf_from_evbuffer(struct evgpu_device *dev, struct evbuffer *input, si
     return 0;
 }
 
-/* sign is 1 or -1. */
+/* Counts a loan, which is an evbuffer's reference to the range. sign is 1 or -1. */
 static void count_loans(struct evgpu_buf *buf, size_t offset, size_t size, int sign)
 {
     struct part_range range = buf_parts_in(buf, offset, size);
@@ -171,7 +171,8 @@ int evgpu_evbuffer_add(struct evbuffer *output, struct evgpu_buf *buf, size_t of
 
     if (status || !size)
         return status;
-    /* First, since the evbuffer's own callback may drain it before the call returns. */
+    /* Count the loan first, since the evbuffer's own callback may drain it before the call
+     * returns. */
     count_loans(buf, offset, size, 1);
     buf->claims++;
     if (evbuffer_add_reference(output, (char *)buf->data + offset, size, give_back, buf) == 0)

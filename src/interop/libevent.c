@@ -1,9 +1,10 @@
 /* Binds a handle to a libevent loop. Loop only.
  *
- * Two events watch the descriptor. The watcher is always added, so that the handle is heard while
- * it is idle and the poller's registration never changes. It is marked as internal to libevent, and
- * so keeps no loop alive. The dispatcher is added while the handle is busy, and does keep it alive.
- * Only the dispatcher dispatches, since EVLOOP_ONCE does not count an internal event's callback. */
+ * Two events watch the eventfd. The watcher is always added, so that a wake-up is noticed even when
+ * nothing is pending, and the epoll registration never changes. It is marked as internal to
+ * libevent, and so keeps no loop alive. The dispatcher is added while work is pending, and does
+ * keep the loop alive. Only the dispatcher dispatches, since EVLOOP_ONCE does not count an internal
+ * event's callback. */
 #include "object/handle.h"
 
 #include <event2/event.h>
@@ -43,9 +44,9 @@ static void let_loop_end(struct attachment *attachment)
     attachment->dispatcher_added = false;
 }
 
-/* Until a forked child calls event_reinit(), it shares its epoll instance with the parent, who
- * would go deaf if the descriptor's last event were deleted. So the watcher is left to end itself.
- */
+/* Until a forked child calls event_reinit(), it uses its parent's epoll instance. Deleting the
+ * eventfd's last event there would stop the parent's wake-ups. So in a child the watcher stays, and
+ * end_in_child() deletes it later. */
 static void on_state(int state, void *arg)
 {
     struct attachment *attachment = arg;
@@ -61,8 +62,9 @@ static void on_state(int state, void *arg)
         destroy(attachment);
 }
 
-/* An event that fires in a forked child has heard the parent's descriptor, which would never go
- * quiet. The child is running the loop, so it has an epoll instance of its own by now. */
+/* In a forked child, deletes the events and returns true. They watch the parent's eventfd, and
+ * would fire for ever. Deleting is safe now: the child is running the loop, so it has an epoll
+ * instance of its own. */
 static bool end_in_child(struct attachment *attachment)
 {
     if (!attachment->gpu) {

@@ -1,4 +1,4 @@
-/* The loop's state, and the slow way to run a callback. */
+/* The state hook, the check for a closed handle, and running a callback under the trace. */
 #include "loop/loop.h"
 
 void evg_tell_state(struct loop *loop)

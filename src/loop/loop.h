@@ -27,13 +27,13 @@ struct op {
     void *arg;
     struct tree_node timeout; /* its key is the deadline, or 0 */
     uint32_t id_index;
-    int verdict; /* what done will get in any case: a cancel, a timeout or a loss */
+    int verdict; /* 0, or the status that a cancel, a timeout or a loss has fixed for done */
 };
 
 struct op_type {
     /* Runs at most one callback, or one turn of other work. It may find that none is due. */
     void (*deliver)(struct loop *loop, struct op *op);
-    /* The verdict has been set. Sees to it that the op is delivered. */
+    /* Called once verdict has been set. It must see to it that the op is delivered. */
     void (*cancel)(struct loop *loop, struct op *op);
     /* Optional. True if only the callback is left, so that a timeout comes too late. */
     bool (*has_ended)(const struct op *op);
@@ -61,7 +61,7 @@ struct idle_waits {
 struct timeouts {
     struct tree ops;
     uint64_t alarm_at;
-    struct workers clock; /* one thread with no long job */
+    struct workers clock; /* one thread, which is never given a long job */
     struct job alarm;
     atomic_bool rang; /* the clock's thread stores this, and then rings the doorbell */
 };
@@ -70,21 +70,21 @@ struct timeouts {
 struct state_hook {
     evgpu_state_fn fn;
     void *arg;
-    int told; /* the last state */
-    /* It is evgpu_event_attach()'s, and so is told EVGPU_STATE_CLOSED when it is removed too. */
+    int told; /* the state that fn was last given */
+    /* evgpu_event_attach() set this hook, so it also gets EVGPU_STATE_CLOSED when it is removed. */
     bool attached;
 };
 
 struct loop {
     size_t pending;
-    struct op_queue urgent, due; /* the first is served first, but for one op in each turn */
+    struct op_queue urgent, due; /* urgent goes first, but due gets one op in each turn */
     uint32_t urgent_streak;
     struct cells cells;
     struct ids ids;
     struct fork_guard fork;
     struct trace *trace;
-    uint32_t track; /* the callbacks', in the trace */
-    int callbacks;  /* run by this dispatch */
+    uint32_t track; /* the trace's track for callbacks */
+    int callbacks;  /* how many this dispatch has run */
     uint64_t now;   /* inside a dispatch: a recent reading of the clock */
     bool profiled;  /* chains that have labels are NVTX ranges */
     bool dispatching;
@@ -98,7 +98,7 @@ struct loop {
     struct why why;
 };
 
-/* 0 if the loop may be given a state hook; else a status, with a sentence. */
+/* 0 if the loop may be given a state hook; else a status, with an error message. */
 int evg_check_hook_free(struct loop *loop);
 /* Replaces the state hook, and tells it the state. Its fn may be NULL. */
 void evg_set_hook(struct loop *loop, struct state_hook hook);
@@ -109,7 +109,7 @@ int evg_refuse_closed(struct loop *loop);
 void evg_call_traced(struct loop *loop, evgpu_cb cb, int status, void *arg, const char *name,
                      const char *label);
 
-/* 0 if the loop takes new work; else a status, with a sentence. */
+/* 0 if the loop takes new work; else a status, with an error message. */
 static inline int loop_check(struct loop *loop)
 {
     return UNLIKELY(loop->closing || forked(&loop->fork)) ? evg_refuse_closed(loop) : 0;
@@ -120,7 +120,7 @@ static inline uint64_t loop_now(const struct loop *loop)
     return loop->dispatching ? loop->now : clock_now();
 }
 
-/* There is work for a dispatch. */
+/* Makes sure that a dispatch follows, since there is now work for one. */
 static inline void loop_wake(struct loop *loop)
 {
     if (!loop->dispatching)
@@ -151,7 +151,8 @@ static inline void op_make_due(struct loop *loop, struct op *op)
     op_enqueue(loop, &loop->due, op);
 }
 
-/* For an op that gives memory back. It must not fall ever further behind urgent ones. */
+/* op_make_due() for an op that gives memory back. It joins the urgent queue if that is in use, so
+ * that urgent ops cannot starve it. */
 static inline void op_keep_pace(struct loop *loop, struct op *op)
 {
     op_enqueue(loop, UNLIKELY(loop->urgent.first) ? &loop->urgent : &loop->due, op);
@@ -170,7 +171,8 @@ static inline struct op *op_take_due(struct loop *loop)
     return op;
 }
 
-/* The first idle wait is made due whenever its turn may have come, and then looks for itself. */
+/* Makes the first evgpu_when_idle() op due if nothing else is pending. The op checks that again
+ * when it is delivered. */
 static inline void offer_idle(struct loop *loop)
 {
     if (UNLIKELY(loop->pending == loop->idle.count) && loop->pending)
@@ -183,7 +185,7 @@ static inline void pending_add(struct loop *loop)
         evg_tell_state(loop);
 }
 
-/* Only inside a dispatch, which tells the state when it ends. */
+/* Only inside a dispatch, which calls the state hook when it ends. */
 static inline void pending_remove(struct loop *loop)
 {
     loop->pending--;

@@ -9,7 +9,7 @@ void evg_op_finish(struct loop *loop, struct op *op, int status);
 void evg_op_cancel(struct loop *loop, struct op *op, int verdict);
 void evg_cancel_all(struct loop *loop);
 
-/* Gives op an id and counts it as pending. Below 0, with a sentence: no memory. */
+/* Gives op an id and counts it as pending. Below 0, with an error message: no memory. */
 static inline evgpu_id op_begin(struct loop *loop, struct op *op)
 {
     evgpu_id id = ids_take(&loop->ids, op);
@@ -27,7 +27,7 @@ static inline void op_drop_timeout(struct loop *loop, struct op *op)
         evg_tree_remove(&loop->timeouts.ops, &op->timeout);
 }
 
-/* The op can be cancelled no longer. */
+/* Releases the op's id and timeout, so that it can no longer be cancelled. */
 static inline void op_end_id(struct loop *loop, struct op *op)
 {
     op_drop_timeout(loop, op);

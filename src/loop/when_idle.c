@@ -1,4 +1,4 @@
-/* The op behind evgpu_when_idle(). */
+/* The op behind evgpu_when_idle(). Loop only. */
 #include "loop/when_idle.h"
 
 #include "loop/op.h"

@@ -21,8 +21,8 @@
 #pragma weak dallocx
 #pragma weak mallctl
 
-/* jemalloc's own caches would mix arenas, so a few small blocks are kept here. They are all in
- * the reserve, and so keep no slab from going back. */
+/* jemalloc's thread caches would mix arenas, so a few freed blocks are cached here instead. Only
+ * blocks in the reserve are, so the cache keeps no slab from being released. */
 #define CACHE_SIZE (1 * MIB)
 #define SIZES (ARENA_MAX_SIZE / RANGE_GRAIN + 1) /* of blocks, for tables indexed by size */
 
@@ -51,8 +51,9 @@ static void *take_extent(extent_hooks_t *hooks, void *wish, size_t size, size_t 
     struct arena *arena = CONTAINER_OF(hooks, struct arena, hooks);
 
     (void)index;
-    /* jemalloc first asks for more than it needs, meaning to split that. It cannot, and would then
-     * keep the whole for good. Refused, it asks for what it needs. */
+    /* jemalloc first asks for a bigger extent than it needs, meaning to split it. With no split
+     * hook it would keep all of that for good. So this refuses, and jemalloc then asks for the
+     * exact size. */
     if (wish || *zero || size != arena->needed_extent)
         return NULL;
 
@@ -119,7 +120,7 @@ static size_t ask_bin(unsigned bin, const char *what)
     return mallctl(name, &value, &size, NULL, 0) == 0 ? value : 0;
 }
 
-/* They depend on the page size that jemalloc was built for, which need not be the kernel's. */
+/* They depend on the page size that jemalloc was built for, which need not be the system's. */
 static void ask_extent_sizes(struct arena *arena)
 {
     size_t next = 1;

@@ -1,5 +1,4 @@
-/* A private jemalloc arena that packs a host pool's small blocks into its ready slabs. Loop only.
- */
+/* A private jemalloc arena that packs a host pool's small blocks into ready slabs. Loop only. */
 #ifndef EVG_ARENA_H
 #define EVG_ARENA_H
 
@@ -15,7 +14,7 @@ void evg_arena_free(struct arena *arena);
 /* size is a multiple of RANGE_GRAIN. NULL if the ready slabs have no room. */
 char *evg_arena_take(struct arena *arena, size_t size, struct slab **slab);
 void evg_arena_give_back(struct arena *arena, struct slab *slab, char *address, size_t size);
-/* Returns whether that may have given the slabs anything back. */
+/* Frees the cached blocks. Returns whether there were any, so that the slabs may have more room. */
 bool evg_arena_empty_cache(struct arena *arena);
 
 #endif

@@ -16,7 +16,8 @@ static struct pages touched_by(size_t offset, size_t size)
     return (struct pages){offset / DIRT_PAGE, (offset + size + DIRT_PAGE - 1) / DIRT_PAGE};
 }
 
-/* Takes the pages of the first word off, and returns their bits in it. */
+/* Removes from *pages those in its first word of the bitmap. Returns their mask, and that word's
+ * index in *word. */
 static uint64_t take_word(struct pages *pages, size_t *word)
 {
     size_t shift = pages->first % WORD_BITS;

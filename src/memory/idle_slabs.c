@@ -1,6 +1,7 @@
-/* Keeps a pool's empty slabs by size and by age, and gives the oldest back to the driver. Freeing
- * or unpinning waits for running kernels and may hold up every stream meanwhile, so the reaper
- * gives back one slab at a time, and within its budget only while the GPU has no work. */
+/* Keeps a pool's idle slabs by size and by age, and gives the oldest back to the driver. Freeing or
+ * unpinning waits for running kernels, and may hold up every stream meanwhile. So the reaper
+ * releases one slab at a time, and only while the GPU has no work, unless the pool is over its
+ * budget. */
 #include "memory/idle_slabs.h"
 
 #include "base/clock.h"
@@ -42,7 +43,7 @@ static struct slab *oldest(struct idle_slabs *idle)
     return NULL;
 }
 
-/* The last holder of a shared slab gets it, so even a pool that never grows can have too many. */
+/* A shared slab goes to the pool that held it last, so even a pool that never grows can go over. */
 static bool is_over_budget(const struct idle_slabs *idle)
 {
     return idle->size > idle_allowance(idle);

@@ -1,7 +1,8 @@
 /* Works out each pool's limit, ceiling and budget. Runs on whichever loop opens or closes a device.
  *
- * Of the memory that no pool is using then, three quarters are shared equally among the pools with
- * default limits. So together they fit, none loses what it has, and a newcomer gets its share. */
+ * Three quarters of the memory that no pool is using at that time are divided equally among the
+ * pools with default limits. So together they fit, none loses what it has, and a new pool gets an
+ * equal part. */
 #include "memory/limits.h"
 
 #include "base/machine.h"
@@ -28,8 +29,10 @@ static struct pool_source source_of(const struct be_device *dev, bool host)
                                 dev->integrated ? RAM : dev->name};
 }
 
-/* A default limit promises to leave memory to others. One that the caller chose is theirs to fill
- * for as long as there is memory, and if it is more than that, the driver does the refusing. */
+/* Fragmentation can make slabs take more than the limit, and the ceiling bounds that. With a
+ * default limit it is 1.5 times the limit plus a slab, to leave memory to others. With a limit that
+ * the caller chose it is all the memory. If that limit is more than there is, there is no ceiling,
+ * and the driver does the refusing. */
 static void set_limit(struct pool *pool, uint64_t limit)
 {
     uint64_t size = pool->source.size, budget = limit + limit / 2 + pool->slab_size;
@@ -42,7 +45,7 @@ static void set_limit(struct pool *pool, uint64_t limit)
     atomic_store(&pool->limit, limit);
 }
 
-/* What it has, or has been promised. */
+/* The bytes that the pool uses, or its reserve if that is more. */
 static uint64_t taken_by(const struct pool *pool)
 {
     return max_u64(pool_used(pool), pool->reserve);
@@ -88,7 +91,8 @@ static void share_out(const struct pool *changed)
     }
 }
 
-/* The parent's pools are not the child's, and a thread that it lacks may have had the lock. */
+/* A forked child does not own its parent's pools, and the lock may be held by a thread that the
+ * child lacks. */
 static void forget_in_child(void)
 {
     lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;

@@ -1,5 +1,5 @@
-/* How much each pool may take. Pools with default limits share their memory with all the others in
- * the process, so those limits change when a device opens or closes. */
+/* How much each pool may take. All the process's pools that have default limits divide their memory
+ * among them, so those limits change when a device opens or closes. */
 #ifndef EVG_LIMITS_H
 #define EVG_LIMITS_H
 

@@ -1,7 +1,7 @@
 /* Maps, pins and unmaps host slabs. Any thread.
  *
- * The kernel holds the address space's lock while it pins or frees pages, and any mmap() in the
- * process waits for that lock, the loop's too. So pages are got and freed in short steps. */
+ * Linux holds the address space's lock while it pins or frees pages, and any mmap() in the process
+ * waits for that lock, the loop's too. So pages are faulted in and freed a few at a time. */
 #include "memory/pages.h"
 
 #include "base/poison.h"
@@ -17,7 +17,7 @@
 #endif
 
 #define STEP (256 * KIB)
-#define MAX_NODES 1024UL /* the kernel's own limit */
+#define MAX_NODES 1024UL /* Linux's own limit */
 #define WORD_BITS (CHAR_BIT * sizeof(long))
 
 /* A preference only: a full node gives way to others, and where the calls are forbidden the pages
@@ -42,8 +42,8 @@ bool evg_pages_map(struct be_slab *slab)
 
     if (memory == MAP_FAILED)
         return false;
-    /* On some kernels a fork makes pinned pages copy-on-write, and the parent's next write would
-     * move it to a page that the device does not know. */
+    /* On some Linux versions a fork makes pinned pages copy-on-write, and the parent's next write
+     * would move it to a page that the device does not know. */
     if (!slab->owner->host_memory && madvise(memory, slab->size, MADV_DONTFORK) != 0) {
         munmap(memory, slab->size);
         return false;
@@ -54,7 +54,8 @@ bool evg_pages_map(struct be_slab *slab)
     return true;
 }
 
-/* If the kernel refuses, the call that follows does the same work in one go. */
+/* If Linux refuses the advice, the pinning or unmapping that follows does the same work in one
+ * go. */
 static void advise_in_steps(const struct be_slab *slab, int advice)
 {
     for (size_t done = 0; done < slab->size; done += STEP)
@@ -64,7 +65,7 @@ static void advise_in_steps(const struct be_slab *slab, int advice)
 
 struct be_result evg_pages_pin(struct be_slab *slab)
 {
-    /* Most of the time that pinning takes would go on getting fresh pages. */
+    /* Most of the time that pinning takes goes on faulting pages in, so do that first. */
     if (!slab->owner->host_memory && !slab->owner->stages_transfers)
         advise_in_steps(slab, MADV_POPULATE_WRITE);
     return slab->owner->backend->slab_new(slab->owner, slab);

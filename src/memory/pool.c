@@ -7,7 +7,7 @@
 
 #include <inttypes.h>
 
-/* Bytes that the loop clears itself, in about 10 us. More go to the washer. */
+/* The most bytes that the loop clears itself, in about 10 us. More go to the washer. */
 #define FEW_TO_CLEAR (256 * KIB)
 #define MAX_DIRTY_TRIES 4
 
@@ -100,7 +100,8 @@ bool evg_pool_has_gap(const struct pool *pool, uint64_t size)
            evg_range_fits(&pool->slabs.growing, size);
 }
 
-/* A block that may not use the gap that it fits in must not be told to wait for room: there is. */
+/* A block that needs a slab of its own may fit in a gap that it cannot use. EVGPU_EAGAIN would be
+ * wrong then: evgpu_when_room() sees the gap and would call back at once. */
 static int refuse_at_ceiling(const struct pool *pool, size_t size, struct why *why)
 {
     if (!evg_pool_has_gap(pool, size))
@@ -146,13 +147,15 @@ static bool cut_from_ready(struct pool *pool, struct block *block)
     return cut_from(pool, &pool->slabs.ready, block);
 }
 
-/* A big block would leave much of a slab unusable, or keep it for small ones that live on. */
+/* In a slab with others, a big block would leave much unusable, and small blocks that outlive it
+ * would keep the slab from being released. */
 static bool needs_own_slab(const struct pool *pool, size_t size)
 {
     return size > pool->slab_size / 8;
 }
 
-/* A slab for one block is rounded to a sixteenth, so that the next of about that size fits. */
+/* A slab for one block is rounded up by at most about a sixteenth, so that the next block of about
+ * that size fits in it too. */
 static size_t slab_size_for(const struct pool *pool, size_t size, bool single)
 {
     if (single)
@@ -167,7 +170,8 @@ static bool cut_from_empty(struct pool *pool, struct slab *slab, struct block *b
            use_range(block, evg_slab_cut(slab, round_up(block->size, pool->alignment), single));
 }
 
-/* Prefers a slab of the size that growth would ask for, since survivors keep all of a slab. */
+/* Prefers a slab of the size that growth would ask for, since one long-lived block keeps a whole
+ * slab from being released. */
 static bool cut_from_idle(struct pool *pool, bool ready, struct block *block, bool single)
 {
     size_t least = round_up(block->size, pool->alignment);
@@ -225,8 +229,8 @@ static bool cut_from_washer(struct pool *pool, struct block *block, bool single)
     return cut_from_ready(pool, block) || cut_from_idle(pool, true, block, single);
 }
 
-/* All memory that is ready comes first. A block on a growing slab shares its wait and its outcome.
- */
+/* Tries all memory that is ready before any that is not. A block on a growing slab has to wait for
+ * the driver, and fails if the slab does. */
 static int place_elsewhere(struct pool *pool, struct block *block, struct why *why)
 {
     bool single = needs_own_slab(pool, block->size);
@@ -259,7 +263,8 @@ static void unpoison_block(const struct block *block)
         unpoison(address, block->size);
 }
 
-/* What earlier blocks have left in it is noted now, since this one may write any of its bytes. */
+/* Notes whether earlier blocks left data here, and then marks the pages dirty, since the new
+ * block's owner may write any of them. */
 static void occupy(struct block *block)
 {
     uint64_t *dirt = block->slab->dirt;
@@ -295,9 +300,9 @@ static int place(struct pool *pool, struct block *block, struct why *why)
     return LIKELY(cut_from_ready(pool, block)) ? 0 : place_elsewhere(pool, block, why);
 }
 
-/* A big block that should be zeros may land on what small or uncleared ones have left. That is then
- * washed for another time. After a few tries it takes fresh pages, and last of all is cleared here.
- */
+/* A big block that must be zeros may land on pages that other blocks have left dirty. Those go to
+ * the washer, for later use, and the block is placed again. After a few tries it takes a new slab,
+ * and if all else fails the loop clears it. */
 static int take(struct pool *pool, struct block *block, struct why *why)
 {
     if (!block->size)

@@ -20,21 +20,20 @@ struct block {
 struct pool_source {
     uint64_t size, default_limit;
     size_t slab_size;
-    const char *name; /* the same for pools that have one memory between them */
+    const char *name; /* equal for pools that draw on the same memory */
 };
 
 struct pool {
     bool closed;
-    /* Of blocks, each rounded up to POOL_GRAIN. Whoever opens or closes a device on the same memory
-     * reads used, and sets the limit if that is a default. */
+    /* Bytes of blocks, each rounded up to POOL_GRAIN. Atomic because another loop that opens or
+     * closes a device on the same memory reads used, and sets limit if that is a default. */
     _Atomic uint64_t limit, used;
-    _Atomic uint64_t
-        ceiling; /* of active slabs; at least the limit. Only fragmentation reaches it */
+    _Atomic uint64_t ceiling; /* bytes of active slabs; only fragmentation reaches it */
     uint64_t peak;
-    size_t slab_size; /* the default reserve, and the biggest other slab that blocks share */
+    size_t slab_size; /* the default reserve, and the biggest other slab to hold several blocks */
     size_t alignment;
     struct arena *arena;   /* NULL for device memory, and without jemalloc */
-    struct sibling device; /* only the device pool's is used, for both */
+    struct sibling device; /* both pools use the device pool's */
     struct slab_set slabs;
     struct washer washer;
 
@@ -57,23 +56,24 @@ void evg_pool_stop(struct pool *pool);
 void evg_pool_close(struct pool *pool);
 void evg_pool_free(struct pool *pool);
 
-/* The next four give a status, with a sentence. */
+/* The next four give a status, with an error message. */
 int evg_pool_take(struct pool *pool, size_t size, struct block *block, struct why *why);
 /* A host block whose bytes are all zero. */
 int evg_pool_take_zeros(struct pool *pool, size_t size, struct block *block, struct why *why);
 /* A device block on a slab of its own, which other pools may import. */
 int evg_pool_take_shareable(struct pool *pool, size_t size, struct block *block, struct why *why);
-/* A block for the same memory as original, which is shareable and ready. That may be another
- * loop's, which keeps it meanwhile. The new block counts against no limit. */
+/* Makes a block for the same memory as original, which is shareable and ready. original may belong
+ * to another loop, which must keep it alive during this call. The new block counts against no
+ * limit. */
 int evg_pool_import(struct pool *pool, const struct block *original, struct block *block,
                     struct why *why);
 /* tainted: a lost device may yet touch the bytes, so they are never used again. */
 void evg_pool_give_back(struct pool *pool, const struct block *block, bool tainted);
 /* Moves a device block off a slab that has failed, and so holds no data, onto memory that is ready.
- * False, with nothing changed, if there is none or the block is not of that kind. */
+ * Returns false, with nothing changed, if there is no such memory or the block cannot move. */
 bool evg_pool_relocate(struct pool *pool, struct block *block);
 
-/* The status and the sentence for a size that there is no room for. */
+/* The status and the error message for a size that there is no room for. */
 int evg_pool_refuse(const struct pool *pool, size_t size, struct why *why);
 /* Whether a block of this size fits between those of the active slabs. */
 bool evg_pool_has_gap(const struct pool *pool, uint64_t size);

@@ -17,11 +17,11 @@ struct range {
     bool free;
     union {
         struct list link;      /* while it is free: in its size class */
-        struct tree_node node; /* while it is taken: for its taker's use */
+        struct tree_node node; /* while it is taken: free for its owner to use */
     };
 };
 
-/* A span that ranges are cut from. No range crosses from one to another. */
+/* A stretch of memory that ranges are cut from. No range crosses from one region to another. */
 struct region {
     struct range *first;
     struct free_lists *lists; /* where its free ranges are offered; NULL: nowhere */
@@ -31,8 +31,8 @@ struct region {
 
 /* The free ranges of some regions, by size class. */
 struct free_lists {
-    uint64_t levels;    /* a bit for each of steps that is not 0 */
-    uint32_t steps[64]; /* a bit for each of classes that is not empty */
+    uint64_t levels;    /* a bit for each element of steps that is not 0 */
+    uint32_t steps[64]; /* a bit for each list in classes that is not empty */
     struct list classes[64][RANGE_STEPS];
 };
 

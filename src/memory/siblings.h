@@ -1,5 +1,5 @@
-/* A server with several loops opens its GPU once on each. Those devices are siblings: they have one
- * GPU's memory between them, and a driver call by one can stall the work of all. */
+/* A server with several loops opens its GPU once on each. Those devices are siblings: they all draw
+ * on one GPU's memory, and a driver call by one can stall the work of all. */
 #ifndef EVG_SIBLINGS_H
 #define EVG_SIBLINGS_H
 

@@ -10,10 +10,10 @@ enum slab_state {
     SLAB_GROWING, /* the grower has been asked for its memory */
     SLAB_READY,
     SLAB_FAILED, /* the driver refused, or the request was withdrawn; its next user asks again */
-    SLAB_GONE    /* given back while the loop had yet to hear that it had grown */
+    SLAB_GONE    /* released before the loop opened its grown mail */
 };
 
-/* Memory that the slabs of several handles have in common. */
+/* The reference count of device memory that slabs of several handles point to. */
 struct share {
     atomic_size_t holders;
 };
@@ -25,11 +25,11 @@ struct slab {
     struct list link; /* in the set's slabs */
     struct region region;
     enum slab_state state;
-    bool reserve;        /* it stays when it is empty */
+    bool reserve;        /* it is the pool's reserve, which is kept even when empty */
     bool single;         /* it has one block, and what is left of it is offered to no other */
     bool idle;           /* it is empty, and has been handed to the set's idle slabs */
-    bool coming;         /* it is counted among those that are on their way there */
-    bool imported;       /* another slab's memory, which this set does not count */
+    bool coming;         /* it is being washed, and is counted in the idle slabs' coming */
+    bool imported;       /* its memory is another slab's, and this set does not count it */
     struct share *share; /* NULL unless its block is shareable */
     uint64_t *dirt;      /* see dirt.h; NULL unless it is in the host's memory */
     struct list waiting; /* chains that wait for it to stop growing */
@@ -38,7 +38,7 @@ struct slab {
     struct mail grown;        /* from the grower */
     struct mail gone;         /* from the worker that gave an idle slab back */
     struct be_result outcome; /* the grower writes it before it posts grown */
-    bool allocated;           /* the back end has it; written by the worker that has the slab */
+    bool allocated;           /* the back end has allocated or pinned it; its worker writes this */
     /* The loop sets this when it posts grow. The grower clears it after outcome and allocated, so
      * a worker that sees it clear may give the slab back. */
     atomic_bool with_grower;
@@ -54,8 +54,8 @@ struct slab {
 struct be_result evg_slab_acquire(struct slab *slab, struct engine *engine);
 /* Undoes that, if it was done and no other handle shares the memory. A host slab stays mapped. */
 void evg_slab_release(struct slab *slab);
-/* Does not block. Ends the slab's part in a share. Unless it was the last holder, it is left with
- * no memory. */
+/* Does not block. Drops the slab's reference to shared memory. Unless that was the last one, the
+ * slab is left with no memory. */
 void evg_slab_unshare(struct slab *slab);
 
 /* Whether the host can touch the slab's bytes. */

@@ -16,7 +16,8 @@ static bool release_all_idle(struct sibling *device)
     return any;
 }
 
-/* Blocks. If the driver refuses, every idle slab of the same GPU goes, and it is asked again. */
+/* Blocks. If the driver is out of memory, this releases every idle slab on that GPU and asks
+ * again. */
 static struct be_result acquire_or_make_room(struct slab_set *set, struct slab *slab)
 {
     struct engine *engine = set->home.engine;
@@ -38,7 +39,8 @@ static void grow(struct job *job)
     struct slab *slab = CONTAINER_OF(job, struct slab, grow);
     struct slab_set *set = slab->set;
 
-    /* Under a GPU that is never idle, slabs of ever other sizes would pile up for good. */
+    /* The reaper waits for the GPU to have no work. If that never happens, slabs of sizes that are
+     * no longer wanted would pile up, so release what is over the budget here. */
     evg_idle_release(&set->idle, idle_allowance(&set->idle));
     slab->outcome = evg_slab_acquire(slab, set->home.engine);
     if (slab->outcome.status == EVGPU_ENOMEM) {
@@ -98,8 +100,8 @@ static void deactivate(struct slab *slab)
     make_idle(slab);
 }
 
-/* A slab that went idle while it grew may be given back at once, so its two mails come in either
- * order. The second frees it. */
+/* A slab that went idle while it grew may be released at once, so its grown and gone mails come in
+ * either order. The second frees it. */
 static void open_grown(struct mail *mail)
 {
     struct slab *slab = CONTAINER_OF(mail, struct slab, grown);

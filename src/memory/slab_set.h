@@ -32,7 +32,7 @@ void evg_slab_set_stop(struct slab_set *set);
 void evg_slab_set_close(struct slab_set *set);
 void evg_slab_set_free(struct slab_set *set);
 
-/* Blocks. Adds the reserve, which is ready when this returns. A status, with a sentence. */
+/* Blocks. Adds the reserve, which is ready when this returns. A status, with an error message. */
 int evg_slab_set_reserve(struct slab_set *set, size_t size, struct why *why);
 /* The next three give an empty, active slab, or NULL. Follow each with evg_slab_cut(). */
 struct slab *evg_slab_new(struct slab_set *set, size_t size);
@@ -40,13 +40,13 @@ struct slab *evg_slab_new(struct slab_set *set, size_t size);
 struct slab *evg_slab_reuse(struct slab_set *set, bool ready, size_t least, size_t most);
 /* One more holder of original's memory. original is ready and shared, and may be another loop's. */
 struct slab *evg_slab_import(struct slab_set *set, const struct slab *original);
-/* The first range of such a slab. With single it is the whole slab, and cannot fail. NULL if there
- * is no memory, and the slab is then given up. */
+/* Takes the first range of such a slab. With single, that is the whole slab and cannot fail.
+ * Returns NULL if there is no memory, and the slab then goes idle. */
 struct range *evg_slab_cut(struct slab *slab, size_t size, bool single);
 /* Gives a range back. If it was the slab's last, the slab may be gone when this returns. */
 void evg_slab_give_back(struct range *range);
-/* Gives back the range of a single slab that is ready. The caller then has the slab, which is not
- * active, until it passes that to evg_idle_add(). */
+/* Gives back the range of a single slab that is ready. The slab is then neither active nor among
+ * the idle slabs, until the washer passes it to evg_idle_add(). */
 void evg_slab_withdraw(struct range *range);
 /* Asks the driver again for a slab that has failed. */
 void evg_slab_regrow(struct slab *slab);

@@ -1,7 +1,6 @@
-/* Keeps a block out of its pool while a worker clears it. A slab that had only that block goes on
- * to the idle ones from there, so that it can go back to the driver even if the loop never
- * dispatches.
- */
+/* Keeps a block out of its pool while a worker zeroes it. If the block had a slab to itself, the
+ * worker then adds that to the idle slabs, so that it can be released even if the loop never
+ * dispatches. */
 #include "memory/wash.h"
 
 #include "base/poison.h"
@@ -10,7 +9,7 @@
 #include <string.h>
 
 struct wash {
-    struct washer *washer; /* NULL once it has left that */
+    struct washer *washer; /* NULL once it has left the washer's list */
     struct list link;
     struct slab_set *set;
     struct slab *slab;

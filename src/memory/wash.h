@@ -6,8 +6,8 @@
 
 struct washer {
     struct workers thread;
-    struct list blocks; /* those that it has */
-    uint64_t size;      /* of those */
+    struct list blocks; /* those that are queued or being washed */
+    uint64_t size;      /* their bytes */
 };
 
 void evg_washer_init(struct washer *washer);
@@ -16,7 +16,8 @@ void evg_washer_init(struct washer *washer);
 bool evg_wash(struct washer *washer, struct range *range, size_t size);
 /* Gives back the ranges that are done, without waiting for a dispatch. Returns whether any were. */
 bool evg_washer_collect(struct washer *washer);
-/* Gives back those that the worker has not begun, unwashed. With wait, also the one that it has. */
+/* Gives back, unwashed, the ranges that the worker has not begun. With wait, it also waits for the
+ * one that the worker is on. */
 void evg_washer_recall(struct washer *washer, bool wait);
 /* Blocks. Before the slab set stops. */
 void evg_washer_stop(struct washer *washer);

@@ -5,9 +5,9 @@
 #include "object/room.h"
 #include "object/wraps.h"
 
-/* Discards that wait in a long line must not keep memory from buffers that have no other. A buffer
- * may have so many old versions, or more within so many bytes. All buffers' together may take a
- * share of the limit. */
+/* Limits on renaming, so that queued discards cannot take the memory that new buffers need. A
+ * buffer may have MAX_OLD_VERSIONS old versions, or more if they fit in FEW_OLD_BYTES. All buffers'
+ * old versions together may take a quarter of the pool's limit. */
 #define MAX_OLD_VERSIONS 3
 #define FEW_OLD_BYTES MIB
 #define OLD_VERSIONS_DIVISOR 4
@@ -35,7 +35,7 @@ static void init_version(struct version *version, struct evgpu_buf *buf)
     atomic_init(&version->mark, 0);
 }
 
-/* It has a new block. */
+/* Points the version's marks at its new block. */
 static void locate_marks(struct version *version)
 {
     const struct block *block = &version->block;
@@ -216,12 +216,13 @@ void evg_version_retry(struct version *version)
 {
     struct evgpu *gpu = version->buf->dev->gpu;
 
-    /* Those that wait for a fallback have to follow the version, wherever it goes. */
+    /* Wake the chains that are parked on this slab for a fallback, since the version may move. */
     if (!list_empty(&version->block.slab->waiting)) {
         list_splice(&gpu->schedule.woken, &version->block.slab->waiting);
         loop_wake(&gpu->loop);
     }
-    /* Memory that was taken to be fresh has no fill planned, so it must not move to any other. */
+    /* A block on fresh pages has no clearing planned, so it must not move to memory that is
+     * dirty. */
     if ((version->block.dirty || !buf_is_cleared(version->buf)) &&
         evg_pool_relocate(pool_of(version->buf), &version->block))
         locate_marks(version);
@@ -229,8 +230,9 @@ void evg_version_retry(struct version *version)
         evg_slab_regrow(version->block.slab);
 }
 
-/* The current version has had no use yet if its slab is not ready, and takes the old one's block.
- * So a discard never fails a chain that could have waited. */
+/* The fallback version is being destroyed. If the current version's slab is not ready, no step has
+ * used it yet, so the two swap blocks. Thus a discard never fails a chain that could have waited
+ * for the old memory. */
 static void fall_back(struct evgpu_buf *buf, struct version *old)
 {
     struct block unready = buf->current->block;

@@ -12,11 +12,12 @@
 struct history {
     struct version *version;
     struct list uses; /* in submission order */
-    /* Writes are numbered and end in order, so writer is alive while writes_ended is behind. */
+    /* Writes are numbered and end in order. writer is the latest, and is valid only while
+     * writes_ended is behind writes. */
     struct step *writer;
     uint32_t writes, writes_ended;
-    uint32_t loans; /* references from evbuffers */
-    bool discarded; /* it has ever been */
+    uint32_t loans; /* a loan is an evbuffer's reference to the bytes */
+    bool discarded; /* it has been discarded at least once */
     bool written;   /* of the writes and discards that have succeeded, the last was a write */
     bool stale; /* nothing that would clear it has been accepted since it was new or discarded */
 };
@@ -27,8 +28,8 @@ struct version {
     struct history whole; /* in a partitioned buffer nothing writes it, so it orders nothing */
     struct evgpu_buf *buf;
     struct block block;
-    bool tainted; /* a device faulted while it had this */
-    char gap[16]; /* with the fields above, which seldom change, a cache line lies after whole */
+    bool tainted;       /* a device faulted while a step was using this memory */
+    char gap[16];       /* with the fields above, puts a cache line between whole and marks */
     struct marks marks; /* runners read these, so they come last in their cell */
     atomic_uchar mark;
 };
@@ -43,13 +44,13 @@ struct parts {
 /* Beside the public flags. */
 enum {
     BUF_GROUP = 1 << 22,
-    /* With BUF_WRAPPED: a module's variable. When it is no longer used its release function is
-     * called at once, and its struct stays until buf_forget(). */
+    /* With BUF_WRAPPED: a module's variable. When its last reference goes, its release function is
+     * called at once, but its struct stays until buf_forget(). */
     BUF_VARIABLE = 1 << 23,
     BUF_WRAPPED = 1 << 24,
     BUF_FILE = 1 << 25, /* with EVGPU_BUF_HOST, since it is the host that reads and writes it */
     BUF_GRAPH_SCRATCH = 1 << 26,
-    BUF_OVERLAPS = 1 << 27,    /* a wrap that has shared memory with another */
+    BUF_OVERLAPS = 1 << 27,    /* a wrap that has ever overlapped another */
     BUF_PARTS_STALE = 1 << 28, /* shareable and partitioned: its next use clears all its parts */
     BUF_EXPOSED = 1 << 29      /* the caller has its address */
 };
@@ -61,8 +62,9 @@ struct evgpu_buf {
     unsigned flags;
     uint32_t graphs,
         graph_writes; /* uses by graphs, and those that write. Each holds a reference */
-    /* It lives while it has references or claims. A step's use is a claim from when the step is
-     * added, and is active from when that is accepted until it ends. A loan is a claim too. */
+    /* The buffer lives while it has references or claims. A step's use is a claim from when the
+     * step is added, and also counts as active from when its chain is accepted until the step ends.
+     * A loan, which is an evbuffer's reference to the bytes, is a claim too. */
     size_t refs, claims;
     uint32_t active, loans;
     char *label; /* NULL, or as buf_label() gives it */
@@ -74,8 +76,9 @@ struct evgpu_buf {
             struct file file;
             struct tree_node place; /* in the handle's wraps */
         };
-        /* From a pool. A discard has replaced so many versions that are still in use. The last is
-         * the fallback until the current one is known to have memory. */
+        /* From a pool. old_versions counts those that a discard has replaced and that steps still
+         * use. fallback is the latest of them, whose block the current version takes if its own
+         * slab is not ready when that is destroyed. */
         struct {
             uint32_t old_versions;
             struct version *fallback;
@@ -86,20 +89,23 @@ struct evgpu_buf {
     struct version first;
 };
 
-/* These three give a status, with a sentence. The arguments have been checked. */
+/* These three give a status, with an error message. The arguments have been checked. */
 int evg_buf_new(struct evgpu_device *dev, unsigned flags, size_t size, struct evgpu_buf **out);
 int evg_buf_wrap(struct evgpu_device *dev, unsigned flags, void *memory, size_t size,
                  evgpu_cb release, void *arg, struct evgpu_buf **out);
 int evg_buf_partition(struct evgpu_buf *buf, size_t part_size);
 void evg_buf_destroy(struct evgpu_buf *buf);
-/* Gives buf other memory, if the pool can spare that and it would save its next write a wait. */
+/* For a discard: gives buf a new version, as register renaming does, if that saves its next write a
+ * wait and the pool can spare the memory. */
 void evg_buf_rename(struct evgpu_buf *buf);
 /* A version that is not current any more has lost its last use. */
 void evg_version_destroy(struct version *version);
-/* The driver refused the version's slab. Finds it other memory, or else asks again. */
+/* The driver refused the version's slab. Moves the version to other memory, or else asks the driver
+ * again. */
 void evg_version_retry(struct version *version);
 bool evg_buf_is_being_written(const struct evgpu_buf *buf, size_t offset, size_t size);
-/* 0, or EVGPU_EDEPEND with a sentence. No write to that range is unfinished. */
+/* Returns 0, or EVGPU_EDEPEND with an error message if the range is spoiled. All writes to the
+ * range must have ended. */
 int evg_check_sound(const struct evgpu_buf *buf, size_t offset, size_t size);
 
 /* Frees the struct of a buffer that does not hold its handle any more. */
@@ -126,7 +132,7 @@ static inline void buf_unclaim(struct evgpu_buf *buf)
         evg_buf_destroy(buf);
 }
 
-/* For a sentence: nothing, or a space and the label in quotes. */
+/* For an error message: "", or a space and the label in quotes. */
 static inline const char *buf_label(const struct evgpu_buf *buf)
 {
     return buf && buf->label ? buf->label : "";
@@ -177,20 +183,22 @@ static inline bool buf_is_cleared(const struct evgpu_buf *buf)
     return !(buf->flags & (BUF_WRAPPED | BUF_EXPOSED | EVGPU_BUF_UNCLEARED)) && buf->size;
 }
 
-/* The same, and its steps see to that. A host buffer is cleared when it is handed out. */
+/* The same, where steps do the clearing. A host buffer is cleared when it is allocated instead. */
 static inline bool buf_is_cleared_by_steps(const struct evgpu_buf *buf)
 {
     return buf_is_cleared(buf) && !buf_on_host(buf);
 }
 
-/* Imports have no marks, so none of such a buffer's parts is left stale once one is written. A
- * graph clears those that it discards. */
+/* Whether the first use of the buffer clears all its parts at once. A shareable buffer needs that,
+ * since an import has no marks to say which parts are stale. For the same reason a graph clears the
+ * parts that it discards. */
 static inline bool buf_parts_stale_together(const struct evgpu_buf *buf)
 {
     return buf->parts && buf->flags & EVGPU_BUF_SHAREABLE;
 }
 
-/* Whether steps wait for the version's slab although it has been refused. */
+/* Whether the version can still take its fallback's block. If so, steps wait even if the driver has
+ * refused its slab. */
 static inline bool version_awaits_fallback(const struct version *version)
 {
     const struct evgpu_buf *buf = version->buf;
@@ -225,7 +233,7 @@ static inline struct evgpu_span buf_part_span(const struct evgpu_buf *buf, uint3
         offset, offset, min_u64(buf->size - offset, part == WHOLE ? SIZE_MAX : buf->parts->size)};
 }
 
-/* Turns an offset in the version's buffer into a place in a slab. */
+/* Turns where from an offset in the version's buffer into a slab and an offset in that. */
 static inline void version_locate(const struct version *version, struct be_arg *where)
 {
     if (version->block.slab) {

@@ -1,4 +1,4 @@
-/* The notice of a device's loss, and its sentence. */
+/* The callback for a device's loss, and the error message for it. Loop only. */
 #include "object/device_loss.h"
 
 int evg_explain_loss(const struct evgpu_device *dev, struct why *why)

@@ -4,14 +4,15 @@
 
 #include "object/device.h"
 
-/* Opens a public call that makes something on dev: clears *out, and gives 0 or a status. */
+/* The first line of a public call that creates something on dev. It clears *out, checks both
+ * arguments, and gives 0 or a status. */
 #define BEGIN_MAKING(dev, out) \
     ((out) ? (*(out) = NULL, check_making(dev, true)) : check_making(dev, false))
 
 void evg_on_lost(struct evgpu_device *dev, evgpu_cb cb, void *arg);
-/* Queues the notice and the sweep. */
+/* Queues the evgpu_device_on_lost() callback, and the sweep that fails the device's chains. */
 void evg_see_loss(struct evgpu_device *dev);
-/* Writes the sentence, and returns EVGPU_ELOST. */
+/* Writes the error message, and returns EVGPU_ELOST. */
 int evg_explain_loss(const struct evgpu_device *dev, struct why *why);
 
 static inline bool device_is_lost(struct evgpu_device *dev)
@@ -21,7 +22,7 @@ static inline bool device_is_lost(struct evgpu_device *dev)
     return dev->loss.seen;
 }
 
-/* 0 if the device takes new work; else a status, with a sentence. */
+/* 0 if the device takes new work; else a status, with an error message. */
 static inline int device_check(struct evgpu_device *dev)
 {
     int status = loop_check(device_loop(dev));

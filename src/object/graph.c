@@ -30,7 +30,8 @@ static void tear_down(struct job *job)
     mailbox_post(&device_loop(graph->dev)->mailbox, &graph->mail);
 }
 
-/* One that evgpu_free() closed under its references stays until the handle's structs go. */
+/* If evgpu_free() closed a graph that still has references, evg_device_destroy() frees it
+ * instead. */
 static void free_if_unused(struct mail *mail)
 {
     struct evgpu_graph *graph = CONTAINER_OF(mail, struct evgpu_graph, mail);
@@ -125,7 +126,8 @@ void evg_graph_start(struct evgpu_graph *graph)
         evg_graph_prepare(graph);
 }
 
-/* Its buffers are free for other purposes at once, even if the loader still has the graph. */
+/* The graph's buffers stop counting as a graph's at once, even if the loader is still building
+ * it. */
 static void disown_buffers(struct evgpu_graph *graph)
 {
     for (size_t i = 0; i < graph->use_count; i++) {

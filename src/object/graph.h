@@ -14,7 +14,7 @@ enum graph_state {
     GRAPH_RECORDED, /* its commands have no addresses yet */
     GRAPH_BUILDING, /* the device's loader has it */
     GRAPH_READY,
-    GRAPH_CLOSED /* it holds nothing */
+    GRAPH_CLOSED /* it has let go of its buffers and modules */
 };
 
 /* One allocation, with all that it points to. */
@@ -24,8 +24,8 @@ struct evgpu_graph {
     struct evgpu_device *dev;
     size_t refs; /* the caller's, and one for each run */
     enum graph_state state;
-    /* Those from ordered_count on are its scratch, which a run needs only until the graph is ready.
-     */
+    /* The uses from ordered_count on are of its scratch buffers. A run needs those only until the
+     * graph is ready. */
     struct graph_use *uses;
     size_t use_count, ordered_count;
     uint64_t launches, bytes_copied;
@@ -36,9 +36,10 @@ struct evgpu_graph {
     struct mail mail;
 };
 
-/* Takes hold of what a newly recorded graph uses, and builds it if it can yet. */
+/* Takes references to a new graph's buffers and modules, and builds it if their memory is ready. */
 void evg_graph_start(struct evgpu_graph *graph);
-/* Its buffers' memory is ready. Returns whether the graph is; if not, it is being built. */
+/* Call this once its buffers' memory is ready. Returns whether the graph is ready to run; if not,
+ * the loader is building it. */
 bool evg_graph_prepare(struct evgpu_graph *graph);
 void evg_graph_unref(struct evgpu_graph *graph);
 /* For evgpu_free(), with nothing pending: closes those that are left. Blocks. */

@@ -13,7 +13,7 @@ static struct member *find(const struct group *group, uint32_t part)
     return node && member_of(node)->part == part ? member_of(node) : NULL;
 }
 
-/* It is not in the tree. */
+/* The member must have left the tree. */
 static void destroy(struct member *member)
 {
     *member->anchor = member->next;
@@ -166,7 +166,8 @@ static bool unsettle_node(struct tree_node *node, void *arg)
     return false;
 }
 
-/* A write through a wrap that overlaps the buffer tells no member, so then none is settled. */
+/* A write through an overlapping wrap does not unsettle members, so if the buffer has overlaps all
+ * of them count as unsettled. */
 size_t evg_group_sift(struct group *group, uint64_t serial)
 {
     bool overlaps = group->of->flags & BUF_OVERLAPS;

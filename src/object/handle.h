@@ -9,21 +9,21 @@
 /* Owned by sched/. */
 struct schedule {
     uint64_t serial; /* of the last chain that was accepted */
-    /* Chains that may be able to move: as they came, and then in order of rank. */
+    /* Chains that may be able to start a step. They join woken in any order, and move to ready,
+     * which is in order of rank. */
     struct list woken;
     struct line ready;
-    /* Streams with steps in flight or chains in line, until a refill finds that they have neither.
-     */
+    /* Streams with steps in flight or chains in line, until a refill finds neither. */
     struct list busy_streams;
     struct evgpu_stream *unflushed; /* streams with steps that their submitter cannot see yet */
-    bool may_refill;                /* one of those has got room since the last whole refill */
-    size_t worker_steps;            /* steps that workers or the pacer have */
-    struct list lingering;          /* cancelled chains whose done waits for a running function */
+    bool may_refill;       /* a busy stream has gained room since the last complete refill */
+    size_t worker_steps;   /* steps that workers or the pacer have */
+    struct list lingering; /* cancelled chains whose done waits for a running function */
 };
 
 /* Owned by wraps.c. */
 struct wraps {
-    struct tree by_size[64]; /* each has those whose size has that highest bit, by their start */
+    struct tree by_size[64]; /* tree n has the wraps whose log2(size) is n, by address */
     uint64_t sizes;          /* a bit for each of them that is not empty */
     size_t writes;           /* unfinished writes to any wrap; sched/order.c counts them */
 };

@@ -68,7 +68,7 @@ void evg_module_dismiss(struct evgpu_module *module)
         evg_workers_post(&module->dev->reaper, &module->unload, 0);
 }
 
-/* It searches from the kernel's own index on, which is where the signature usually is. */
+/* It searches from the kernel's index on, which is where the signature usually is. */
 static const struct evgpu_signature *signature_of(const struct evgpu_module_desc *desc,
                                                   uint32_t index)
 {
@@ -81,7 +81,8 @@ static const struct evgpu_signature *signature_of(const struct evgpu_module_desc
     return NULL;
 }
 
-/* What the device itself has said of the kernel stands. False if there is no memory. */
+/* Merges a signature into what the driver has said of the kernel; where both give a size, the
+ * driver's wins. False if there is no memory. */
 static bool take_signature(struct be_kernel *kernel, const struct evgpu_signature *signature)
 {
     if (signature->max_threads)
@@ -111,7 +112,8 @@ static int take_signatures(struct be_module *module, const struct evgpu_module_d
     return 0;
 }
 
-/* The kernels and their names are one allocation, apart from the count that the loop writes. */
+/* The kernels and their names get an allocation of their own, away from refs, which the loop
+ * writes. */
 static struct evgpu_module *new_module(struct evgpu_device *dev,
                                        const struct evgpu_module_desc *desc)
 {
@@ -240,7 +242,7 @@ static void deliver_load(struct loop *loop, struct op *op)
     free(load);
 }
 
-/* A running load borrows the description, so done has to wait for it. */
+/* A load that has begun is still reading the caller's desc, so done has to wait for it. */
 static void cancel_load(struct loop *loop, struct op *op)
 {
     struct load *load = CONTAINER_OF(op, struct load, op);

@@ -5,7 +5,8 @@
 
 #include "object/device.h"
 
-/* One of a module's variables. Its buffer outlasts its references, so that it stays spoiled. */
+/* One of a module's variables. Its buffer is kept even with no references, so that a spoil mark is
+ * not forgotten. */
 struct module_variable {
     struct module_variable *next;
     struct evgpu_buf *buf; /* holds the module and the handle only while it is in use */
@@ -24,12 +25,12 @@ struct evgpu_module {
     struct mail unloaded;
 };
 
-/* Both give a status, with a sentence. desc is whole, and has been checked. */
+/* Both give a status, with an error message. desc is whole, and has been checked. */
 int evg_module_load(struct evgpu_device *dev, const struct evgpu_module_desc *desc,
                     struct evgpu_module **out); /* blocks */
 evgpu_id evg_module_load_async(struct evgpu_device *dev, const struct evgpu_module_desc *desc,
                                struct evgpu_module **out, evgpu_cb done, void *arg);
-/* It has lost its last reference. */
+/* Has the reaper unload a module that has lost its last reference. */
 void evg_module_dismiss(struct evgpu_module *module);
 /* For closing a device. The first blocks. */
 void evg_module_unload(struct evgpu_module *module);

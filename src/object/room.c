@@ -1,5 +1,5 @@
-/* The op behind evgpu_when_room(). The first in the queue is made due whenever its turn may have
- * come, and looks for itself just before its callback. */
+/* The op behind evgpu_when_room(). The first in the queue is made due whenever there may be room
+ * for it, and checks again just before its callback. */
 #include "object/room.h"
 
 #include "loop/op.h"
@@ -22,7 +22,8 @@ int evg_check_could_fit(const struct evgpu_device *dev, uint64_t device_bytes, u
     return 0;
 }
 
-/* A default limit may have been lowered since it began to wait. */
+/* A wait that can no longer fit gets its turn too, to fail: a default limit may have been
+ * lowered. */
 static bool its_turn(const struct room_wait *wait)
 {
     const struct evgpu_device *dev = wait->dev;

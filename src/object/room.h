@@ -4,7 +4,7 @@
 
 #include "object/device.h"
 
-/* 0, or EVGPU_ENOMEM with a sentence if either size is above its limit. */
+/* 0, or EVGPU_ENOMEM with an error message if either size is above its limit. */
 int evg_check_could_fit(const struct evgpu_device *dev, uint64_t device_bytes, uint64_t host_bytes,
                         struct why *why);
 evgpu_id evg_wait_room(struct evgpu_device *dev, uint64_t device_bytes, uint64_t host_bytes,

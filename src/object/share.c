@@ -1,8 +1,11 @@
-/* Freezes and imports buffers. Loop only. No step writes a frozen buffer, so each handle's steps
- * need no order with another's, and the pools count the holders of its memory. */
+/* Freezes and imports buffers. Loop only.
+ *
+ * No step writes a frozen buffer, so steps of different handles need no ordering. The pools count
+ * the references to its memory. */
 #include "object/share.h"
 
-/* An import has no marks, so nothing may be left to clear. */
+/* Whether the buffer has been written and no part is stale. An import has no marks, so it could not
+ * clear a stale part. */
 static bool has_contents(const struct evgpu_buf *buf)
 {
     struct part_range range = buf_parts_in(buf, 0, buf->size);

@@ -145,8 +145,9 @@ static int new_transfer(struct evgpu_device *dev, enum direction way)
     return new_stream(dev, plan, &dev->streams.transfer[way]);
 }
 
-/* CUDA is reported to deal streams to its eight hardware queues in turn. In this order the caller's
- * first streams get the queue that is left, and then those of the streams that are used least. */
+/* CUDA is reported to assign streams to its eight hardware queues round robin. With the streams
+ * created in this order, the caller's first stream gets the queue that is left over. Later ones
+ * double up with our least used streams. */
 int evg_streams_open(struct evgpu_device *dev, uint32_t compute_streams)
 {
     const struct stream_plan urgent = {.job = "urgent", .priority = MAX_PRIORITY, .urgent = true};

@@ -1,8 +1,9 @@
-/* Wraps are kept in a tree for each power of two of their size. So those that overlap a range are
- * among the few that start in it, or less than their greatest size before it. */
+/* Wraps are kept in one tree for each power of two of their size. So a search for overlaps need
+ * look only at the wraps that start in the range, or before it by less than their tree's greatest
+ * size. */
 #include "object/wraps.h"
 
-#define FD_SHIFT 44 /* keys keep descriptors apart only for speed */
+#define FD_SHIFT 44 /* the fd is in the key only to make searches faster */
 #define FD_MASK 0x7ffff
 
 struct search {
@@ -117,8 +118,11 @@ bool evg_overlap_is(enum overlap_state state, const struct evgpu_buf *buf, size_
     return visit_range(buf, offset, size, is_in_state, &state);
 }
 
-/* A new wrap is spoiled where a write to its own memory has failed. A twin that has met others has
- * met the same ones, so many wraps of one array cost each no more than one does. */
+/* Called for each overlap of a new wrap. The new wrap is spoiled if a write to the other failed.
+ *
+ * A twin is a wrap of exactly the same bytes. If it has BUF_OVERLAPS, all other overlaps have been
+ * flagged already and the search stops. So many wraps of one array cost no more each than one
+ * does. */
 static bool meet(struct overlap overlap, void *arg)
 {
     struct evgpu_buf *buf = arg, *other = overlap.buf;

@@ -1,14 +1,16 @@
-/* Finding the wraps of a handle that share memory, or a range of one descriptor. */
+/* Finding a handle's wraps that overlap, in memory or in one file. A wrap is a buffer for memory or
+ * a file range that the caller owns. */
 #ifndef EVG_WRAPS_H
 #define EVG_WRAPS_H
 
 #include "object/buffer.h"
 
-/* It has its address or its file. If it overlaps any, all of them get BUF_OVERLAPS. */
+/* Call this once buf has its address or its file. If it overlaps other wraps, it and they get
+ * BUF_OVERLAPS. */
 void evg_wraps_add(struct evgpu_buf *buf);
 void evg_wraps_remove(struct evgpu_buf *buf);
 
-/* Another wrap, or one part of it, that shares bytes with a range. */
+/* Another wrap, or one part of it, that overlaps a range. */
 struct overlap {
     struct evgpu_buf *buf;
     uint32_t part;
@@ -17,9 +19,11 @@ struct overlap {
 
 typedef bool (*overlap_fn)(struct overlap overlap, void *arg);
 
-/* Calls visit for each until one returns true, and so does this. part may be WHOLE. */
+/* Calls visit for each overlap of that part, which may be WHOLE. Stops and returns true if a call
+ * does. */
 bool evg_overlaps_visit(const struct evgpu_buf *buf, uint32_t part, overlap_fn visit, void *arg);
-/* A write to that part has failed, or has made it sound. */
+/* After a write to that part has failed or succeeded: spoils its overlaps, or mends those that lie
+ * inside it. */
 void evg_overlaps_spoil(const struct evgpu_buf *buf, uint32_t part);
 void evg_overlaps_mend(const struct evgpu_buf *buf, uint32_t part);
 
@@ -28,7 +32,8 @@ enum overlap_state { OVERLAP_IN_USE, OVERLAP_LENT, OVERLAP_BEING_WRITTEN };
 bool evg_overlap_is(enum overlap_state state, const struct evgpu_buf *buf, size_t offset,
                     size_t size);
 
-/* Where a copy's two buffers start, if they may share bytes: the lower of the two at 0. */
+/* Whether a copy's two buffers may overlap. If so, *starts gets where each begins, relative to the
+ * lower of the two. */
 static inline bool may_share_bytes(const struct evgpu_buf *dst, const struct evgpu_buf *src,
                                    struct evgpu_span *starts)
 {

@@ -12,7 +12,8 @@
 
 enum progress { STARTED, PARKED, TRY_AGAIN };
 
-/* BE_PENDING, with the list to wait in, or a failure, or BE_OK. */
+/* Whether the step's memory is ready. Returns BE_OK, a failure, or BE_PENDING with the list to park
+ * in. */
 static struct be_result check_memory(struct step *step, struct list **wait_in)
 {
     if (step->place == NOWHERE || step->place == IN_PASSING)
@@ -36,7 +37,8 @@ static struct be_result check_memory(struct step *step, struct list **wait_in)
     return BE_OK;
 }
 
-/* Until this, a buffer argument points to its buffer's placeholder; later calls change nothing. */
+/* Gives the step's buffer arguments their addresses; until now each points to its buffer's
+ * placeholder slab. A second call changes nothing. */
 static inline void find_arguments(struct step *step)
 {
     struct be_command *command = &step->task.command;
@@ -64,7 +66,8 @@ static inline void begin(struct step *step, enum step_state state)
     chain->dev->stats.steps_running += !chain->own;
 }
 
-/* All its predecessors have ended. A skipped step has waited for them like any other. */
+/* All of the step's predecessors have ended. A step that is to be skipped has waited for them
+ * too. */
 static void start_on_host(struct step *step, struct be_result obstacle)
 {
     struct evgpu_chain *chain = chain_of(step);
@@ -81,8 +84,8 @@ static void start_on_host(struct step *step, struct be_result obstacle)
     }
 }
 
-/* A kernel and its small copies go as one, if the stream can hold them at all. Apart, they would
- * need events and waits. */
+/* A kernel and its small copies go on a stream together, ahead of its line, as long as it can hold
+ * them at all. Split up, they would need events and waits. */
 static inline bool goes_with_last(const struct step *step, const struct evgpu_stream *stream)
 {
     const struct step *last = chain_of(step)->last;
@@ -94,7 +97,7 @@ static inline bool goes_with_last(const struct step *step, const struct evgpu_st
            stream_can_hold(stream, 0);
 }
 
-/* No chain takes room while one that outranks it is in line for that. */
+/* A chain gets no room on a stream while one that outranks it waits in that stream's line. */
 static inline bool has_turn(const struct step *step, struct evgpu_stream *stream)
 {
     const struct evgpu_chain *chain = chain_of(step);
@@ -137,8 +140,9 @@ static inline enum progress try_stream(struct step *step, const struct predecess
         step_wake_parked(step);
         return STARTED;
     }
-    /* A step that is tied to a stream does not join its line: once the tie has ended it may go
-     * elsewhere, while that stream may be stuck behind a later kernel. */
+    /* If a predecessor ties the step to a full stream, park on the predecessor and not in the
+     * stream's line. Once that has ended the step may go elsewhere, whereas the stream may be stuck
+     * behind a later kernel. */
     if (blocker && stream && stream->general)
         evg_park_for_room(chain, blocker);
     else if (blocker)
@@ -199,7 +203,7 @@ int evg_chain_advance(struct evgpu_chain *chain, int units)
             return units - 1;
         }
         if (chain->extras && chain->extras->report_count)
-            chain_make_due(chain); /* some may come before the first step */
+            chain_make_due(chain); /* a report may come before the first step */
     }
     while (chain->cursor) {
         if (UNLIKELY(units <= 0)) {
@@ -207,14 +211,15 @@ int evg_chain_advance(struct evgpu_chain *chain, int units)
             return units;
         }
         units -= step_units(chain->cursor);
-        /* It is in a list also if starting that step has had it cancelled. */
+        /* Starting the step may have cancelled the chain, which puts it in the woken list. */
         if (try_start(chain->cursor) == PARKED || !list_empty(&chain->ticket.link))
             break;
     }
     return units;
 }
 
-/* None moves until all are in line, or the first to be woken would take the streams. */
+/* All woken chains are sorted by rank before any advances. Otherwise the first to be woken would
+ * take the streams from those that outrank it. */
 void evg_advance_woken(struct evgpu *gpu)
 {
     enum { SORTED_IN_A_UNIT = 4 };
@@ -232,7 +237,7 @@ void evg_advance_woken(struct evgpu *gpu)
         struct evgpu_chain *chain = chain_at(&line_first(&schedule->ready)->link);
 
         chain_unpark(chain);
-        /* In a long line the next chain has left the cache. */
+        /* In a long line the next chain is no longer in the CPU's cache. */
         if (!list_empty(&schedule->ready.list))
             cell_prefetch(chain_at(schedule->ready.list.next));
         units = evg_chain_advance(chain, units);

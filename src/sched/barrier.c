@@ -1,5 +1,6 @@
-/* Bars chains behind a barrier, lets them in again a turn at a time, and starts those that wait for
- * all before them. Each kind lends its priority to the chain that it is waiting for. */
+/* A barrier is an EVGPU_CHAIN_BEFORE_ALL chain. This file bars later chains until it ends, and then
+ * admits them a turn at a time. It also starts EVGPU_CHAIN_AFTER_ALL chains. In both cases the
+ * chain that is waited for inherits the waiting chains' priority. */
 #include "sched/barrier.h"
 
 static void raise_to(int *highest, int priority)
@@ -66,7 +67,8 @@ bool evg_barriers_let_start(struct evgpu_chain *chain)
     struct device_chains *chains = &chain->dev->chains;
 
     if (oldest_of(chains) != chain) {
-        /* One with no steps only watches, unless it is urgent or holds others up. */
+        /* A chain with no steps only reports that the others have ended. It does not raise their
+         * priority, unless it is urgent or is a barrier itself. */
         if (chain->step_count || chain->before_all || chain_priority(chain) > 0) {
             raise_to(&chains->after_all_priority, chain_priority(chain));
             evg_chain_lend(oldest_of(chains), chain_priority(chain));

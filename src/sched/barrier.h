@@ -10,7 +10,7 @@ void evg_barriers_add(struct evgpu_chain *chain);
 bool evg_barriers_let_start(struct evgpu_chain *chain);
 void evg_barriers_remove(struct evgpu_chain *chain, bool was_oldest);
 
-/* An accepted chain joins the device's running ones, and may be barred. */
+/* Adds an accepted chain to the device's running ones. It is barred if a barrier is in force. */
 static inline void chains_add(struct evgpu_chain *chain)
 {
     struct device_chains *chains = &chain->dev->chains;
@@ -22,7 +22,8 @@ static inline void chains_add(struct evgpu_chain *chain)
         evg_barriers_add(chain);
 }
 
-/* If not, the end of the chain before it wakes it. */
+/* An EVGPU_CHAIN_AFTER_ALL chain may start only as the device's oldest. Until then this is false,
+ * and the end of the chain before it wakes it. */
 static inline bool chain_may_start(struct evgpu_chain *chain)
 {
     return LIKELY(!chain->after_all) || evg_barriers_let_start(chain);

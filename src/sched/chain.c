@@ -1,4 +1,4 @@
-/* A chain's memory, and its sentences on what went wrong. */
+/* A chain's memory, and its error messages on what went wrong. */
 #include "sched/chain.h"
 
 #include "object/device_loss.h"
@@ -126,7 +126,8 @@ static void free_job(struct job *job)
     free(job);
 }
 
-/* Giving megabytes back to the kernel would keep the loop for milliseconds. */
+/* A worker frees big blocks, since returning megabytes to the OS would stall the loop for
+ * milliseconds. */
 static void free_block(struct evgpu_device *dev, struct overflow_block *block)
 {
     struct loop *loop = device_loop(dev);
@@ -144,7 +145,7 @@ static void free_block(struct evgpu_device *dev, struct overflow_block *block)
 
 bool evg_chain_free_overflow(struct evgpu_chain *chain, size_t limit)
 {
-    chain->extras = NULL; /* they may be in a block */
+    chain->extras = NULL; /* the extras may lie in an overflow block */
     for (struct overflow_block *block; (block = chain->overflow) && limit--;) {
         chain->overflow = block->next;
         free_block(chain->dev, block);
@@ -155,7 +156,7 @@ bool evg_chain_free_overflow(struct evgpu_chain *chain, size_t limit)
 void evg_chain_abandon(struct evgpu_chain *chain)
 {
     if (forked(&device_loop(chain->dev)->fork))
-        return; /* as for a buffer */
+        return; /* as in evg_buf_destroy() */
     for (struct step *step = chain->oldest; step; step = step->next) {
         for (uint32_t i = 0; i < step->task.access_count; i++)
             buf_unclaim(uses_of(step)[i].buf);

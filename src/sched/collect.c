@@ -1,7 +1,6 @@
-/* Takes the busy streams in turn.
- *
- * A chain waits in a line only if it found no room, or was outranked by one that waits there. So
- * whenever a stream has room for the first in its line, it is busy and a refill is due. */
+/* Takes the busy streams in turn. A chain waits in a line only if it found no room, or was
+ * outranked by one that waits there. So a stream whose line can move is always among the busy
+ * streams, and may_refill is set. */
 #include "sched/collect.h"
 
 #include "sched/advance.h"
@@ -11,7 +10,8 @@
 
 #define MAX_OFFERS 8
 
-/* A backlog is worked off before the timeline is read again, so that heard_until always moves. */
+/* Retires all the steps found by the last read of the timeline before reading it again. Otherwise a
+ * stream that is always busy would keep heard_until from advancing, and no timeout could fire. */
 static bool catch_up(struct evgpu_stream *stream, uint64_t now)
 {
     int units = TURN_UNITS;
@@ -28,8 +28,8 @@ static bool catch_up(struct evgpu_stream *stream, uint64_t now)
     return done || stream->blocked;
 }
 
-/* Chains in line for the urgent stream get an idle one before anybody else does. The first few are
- * woken to look, since some may be tied to the urgent stream by a predecessor. */
+/* Chains in line for the urgent stream get first pick of any stream that has fallen idle. Several
+ * are woken, since a predecessor may tie some of them to the urgent stream. */
 static void offer_idle_streams(struct evgpu_stream *urgent)
 {
     struct list offered;
@@ -71,12 +71,13 @@ uint64_t evg_collect(struct evgpu *gpu)
         if (stream == stream->dev->streams.urgent)
             offer_idle_streams(stream);
     }
-    /* A stream that moved may have freed one that was blocked. */
+    /* Retiring on one stream may have unblocked another. */
     return blocked ? min_u64(heard_until, now) : heard_until;
 }
 
-/* The first in the stream's line, or the chain that is tied to its newest step, whichever has the
- * lower rank. So a long chain keeps its stream until it ends. NULL if there is no room for that. */
+/* The chain to get the stream's room: the first in its line, or the one that is tied to its newest
+ * step, whichever has the lower rank. So a long chain keeps its stream until it ends. Returns NULL
+ * if the stream has no room for that chain. */
 static struct evgpu_chain *next_for(struct evgpu_stream *stream)
 {
     const union ticket *first = line_first(stream_line(stream));

@@ -57,7 +57,7 @@ static void deliver_report(struct loop *loop, struct evgpu_chain *chain, struct 
                  reports == &chain->extras->notices ? "notify" : "on_release", chain_label(chain));
 }
 
-/* True if it has run something, or tried to. */
+/* Delivers one report, or one due step. Returns false if there was neither. */
 static bool deliver_extras(struct loop *loop, struct evgpu_chain *chain)
 {
     struct reports *reports = next_reports(chain);
@@ -75,7 +75,8 @@ static bool deliver_extras(struct loop *loop, struct evgpu_chain *chain)
     return true;
 }
 
-/* Before its steps have ended. */
+/* Whether done may be called before the steps have ended. It may after a cancel, a timeout or a
+ * loss, but not while a function of the caller's is running. */
 static bool may_finish_early(struct loop *loop, struct evgpu_chain *chain)
 {
     struct extras *extras = chain->extras;
@@ -131,7 +132,7 @@ static void deliver_done(struct loop *loop, struct evgpu_chain *chain)
         list_remove(&extras->lingering);
 }
 
-/* After done: lets go of what that could use. False if there is more to do first. */
+/* After done: releases the held uses and the scratch. Returns false if that is not finished yet. */
 static bool wind_up(struct evgpu_chain *chain)
 {
     if (chain->extras->stays_open)
@@ -153,7 +154,7 @@ static void deliver(struct loop *loop, struct op *op)
     struct evgpu_chain *chain = CONTAINER_OF(op, struct evgpu_chain, op);
 
     if (UNLIKELY(chain->dev->loss.seen) && !chain->ended && !atomic_load(&chain->status.halt))
-        evg_chain_lose(chain); /* ahead of the sweep */
+        evg_chain_lose(chain); /* the sweep has not reached it yet */
     if (chain->extras && ((chain->done_called && !wind_up(chain)) || deliver_extras(loop, chain)))
         return;
     if (!chain->done_called && (chain->ended || may_finish_early(loop, chain))) {
@@ -172,8 +173,9 @@ static void deliver(struct loop *loop, struct op *op)
         chain_make_due(chain);
 }
 
-/* Steps that have not started stay where they are in the order, and are skipped when their turn
- * comes. Whoever has one that has started sees the halt, or has got past it. */
+/* Steps that have not started keep their place in the order, and are skipped when their turn comes.
+ * The runner of a step that has started either sees the halt and skips it, or is running it
+ * already. */
 static void halt(struct evgpu_chain *chain, int status)
 {
     struct step *oldest = chain->oldest;
@@ -196,8 +198,9 @@ static void cancel(struct loop *loop, struct op *op)
     halt(chain, op->verdict);
 }
 
-/* Only a cancel or a timeout lets done overtake a release. So a chain that still owes one runs
- * out by itself, and can be cancelled meanwhile. */
+/* done may come before an earlier step's on_release only after a cancel or a timeout. So a chain
+ * that still owes such a callback is only halted: it ends in the usual order, and can be cancelled
+ * meanwhile. */
 void evg_chain_lose(struct evgpu_chain *chain)
 {
     const struct report *release = chain->extras ? chain->extras->releases.first : NULL;

@@ -6,14 +6,14 @@
 
 extern const struct op_type evg_chain_type;
 
-/* Its device is lost. */
+/* Fails a chain whose device is lost. */
 void evg_chain_lose(struct evgpu_chain *chain);
-/* Has each cancelled chain whose done waits for a function look again. */
+/* Makes due each cancelled chain whose done is waiting for a function of the caller's to return. */
 void evg_recall_lingering(struct evgpu *gpu);
-/* Nobody is waiting for it. It runs on, but is cancelled where it would wait for something outside.
- */
+/* For a batch's chain that all its items have left. It runs on, but is cancelled at any step that
+ * waits for something outside the library. */
 void evg_chain_desert(struct evgpu_chain *chain);
-/* Ends the done of a chain that stays open. */
+/* For a chain with stays_open: lets go of what its done could use. */
 void evg_chain_close(struct evgpu_chain *chain);
 
 #endif

@@ -25,7 +25,8 @@ static const struct slab *refused_slab_of(const struct step *step)
     return NULL;
 }
 
-/* Buffers are counted from 1. Each has one use of its whole history, before those of its parts. */
+/* The message numbers the step's buffers from 1. Each buffer has exactly one WHOLE use, before the
+ * uses of its parts, so those are counted. */
 static void describe_spoiled(const struct step *step, uint32_t use, struct why *why)
 {
     static const char cause[] = IS_SPOILED;

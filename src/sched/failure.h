@@ -4,12 +4,14 @@
 
 #include "sched/chain.h"
 
-/* Keeps the sentence on the chain's first failure, and how many steps were sound before it. */
+/* Records the error message for the chain's first failure, and how many steps succeeded before
+ * it. */
 void evg_note_failure(struct step *step);
-/* Before that, for a step that has called a function of the caller's. Takes what the function gave
- * to evgpu_fail(), or NULL. */
+/* Called before evg_note_failure(), for a step that has called a function of the caller's. reason
+ * is the text that the function gave to evgpu_fail(), or NULL; this frees it. */
 void evg_note_reason(struct step *step, char *reason);
-/* A device faulted while it had the step, and may yet touch its memory. */
+/* A device faulted with the step in flight and may still touch its memory, so that is never
+ * reused. */
 void evg_step_taint(struct step *step);
 
 #endif

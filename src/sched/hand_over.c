@@ -10,7 +10,7 @@
 #include "sched/hand_over.h"
 
 /* Reading the clock twice would add a tenth or more to a step that is quicker than this, so only
- * one in so many of those is sampled. */
+ * one in SAMPLE_EVERY of those is sampled. */
 #define WORTH_SAMPLING MICROSECOND
 #define SAMPLE_EVERY 64
 
@@ -59,7 +59,9 @@ static void occupy(struct evgpu *gpu, struct evgpu_stream *stream)
     }
 }
 
-/* Work below the default priority has only a quarter of the stream, and refills it step by step. */
+/* Whether to ask for a completion here, as is done after each quarter of a full stream. Otherwise
+ * finished steps would still count as in flight, and the stream would not be refilled in time. Work
+ * below the default priority gets only a quarter of the stream, so each of its steps asks. */
 static bool ends_a_quarter(const struct step *step)
 {
     const struct evgpu_stream *stream = step->stream;

@@ -1,21 +1,24 @@
-/* Handing steps to streams, and showing them to the streams' submitters. */
+/* Handing steps to streams, and publishing them to the streams' submitters. */
 #ifndef EVG_HAND_OVER_H
 #define EVG_HAND_OVER_H
 
 #include "sched/order.h"
 
-/* The stream has room. The step's arguments have their addresses, and its task its estimate. */
+/* The stream must have room. The step's arguments must have their addresses, and task.expected be
+ * set. */
 void evg_hand_over(struct step *step, struct evgpu_stream *stream,
                    const struct predecessors *predecessors);
 void evg_flush(struct evgpu *gpu);
 
-/* Has the loop hear of exactly this step's end, unless its submitter may have it already. Then its
- * end is heard of with the next awaited one, and only quick steps lie in between. */
+/* Asks for a marker right after this step. That is too late if the step has been flushed to its
+ * submitter. The loop then learns of its end with the next awaited step, and only quick steps lie
+ * in between. */
 static inline void step_await(struct step *step)
 {
     struct evgpu_stream *stream = step->stream;
 
-    /* A running host step is heard of anyway, and its worker reads the word that has the flag. */
+    /* A running host step reports its end anyway. Setting the flag would also race with its worker,
+     * which reads the same word. */
     if (step->state == STEP_RUNNING)
         return;
     if (step->task.awaited || (step->state == STEP_HANDED && step->task.point <= stream->flushed))

@@ -7,7 +7,7 @@
 #include "object/wraps.h"
 #include "sched/park.h"
 
-#define FEW_USES 16 /* so few are not worth passing over */
+#define FEW_USES 16 /* with a blocker this early, the next search starts from 0 */
 
 static void link_use(struct use *use, struct access *access, bool hold)
 {
@@ -58,7 +58,8 @@ static uint32_t part_of(const struct use *use, const struct access *access)
     return use->history == &use->history->version->whole ? WHOLE : access->index;
 }
 
-/* Runners know nothing of overlaps, so steps on those wait in the library until this is done. */
+/* Spreads the write's outcome to the marks of overlapping wraps. Runners know nothing of overlaps,
+ * so steps on those wraps wait on the host until the loop has done this. */
 static void end_write_to_wrap(const struct use *use, const struct access *access)
 {
     const struct evgpu_buf *buf = use->history->version->buf;
@@ -85,8 +86,8 @@ static void end_write(const struct use *use)
         end_write_to_wrap(use, access);
 }
 
-/* A step does not wait for one that has finished on another stream, and so may be retired before
- * it. Their writes still have to take effect in order. */
+/* A step gets no wait for a predecessor that has already finished on another stream, and so may be
+ * retired before it. Writes still have to end in order, so this ends the earlier ones first. */
 static void end_writes_up_to(const struct use *last)
 {
     const struct history *history = last->history;
@@ -141,7 +142,7 @@ static inline bool can_follow(const struct step *step, struct step *earlier,
     if (earlier->state == STEP_RETIRED || earlier == step)
         return true;
     if (earlier->task.chain == step->task.chain && earlier != chain_of(step)->last)
-        return true; /* the step before this one follows it already */
+        return true; /* the chain's previous step is ordered after it already */
     if (!predecessors || earlier->state != STEP_HANDED || earlier->dev != step->dev ||
         earlier->ends_on_host)
         return false;
@@ -170,7 +171,7 @@ static struct step *blocker_of_write(const struct use *use, struct predecessors 
         if (!can_follow(use->step, earlier->step, predecessors))
             return earlier->step;
         if (earlier->writes)
-            break; /* that one has seen to all before it */
+            break; /* that write is ordered after all earlier uses */
     }
     return NULL;
 }
@@ -183,7 +184,8 @@ static bool comes_before(const struct step *a, const struct step *b)
 }
 
 /* The last use in the history that comes before the step, or else the list's head. It searches from
- * both ends, since a step looks when it is the newest, and again when it is nearly the oldest. */
+ * both ends, since a step usually looks when it is the newest, and again when it is nearly the
+ * oldest. */
 static const struct list *last_before(const struct history *history, const struct step *step)
 {
     const struct list *head = &history->uses;
@@ -223,7 +225,8 @@ bool evg_part_in_use(const struct evgpu_buf *buf, uint32_t part)
     return false;
 }
 
-/* For a step that writes the part. */
+/* For a step that writes a part: finds an earlier read of any group that has the part as a
+ * member. */
 static struct step *blocker_in_groups(const struct step *step, const struct member *member,
                                       struct predecessors *predecessors)
 {

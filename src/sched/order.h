@@ -8,7 +8,7 @@
 struct predecessors {
     uint32_t count;
     struct step *steps[MAX_WAITS];
-    struct step *beyond_uploads; /* NULL, or any of them all that lacks after_uploads */
+    struct step *beyond_uploads; /* NULL, or any predecessor that lacks after_uploads */
 };
 
 static inline void predecessors_init(struct predecessors *predecessors)
@@ -25,11 +25,13 @@ bool evg_uses_release_held(struct evgpu_chain *chain);
 bool evg_part_in_use(const struct evgpu_buf *buf, uint32_t part);
 /* The serial number of the oldest chain that has yet to end its read of the group, or NEVER. */
 uint64_t evg_oldest_user(const struct evgpu_buf *group);
-/* NULL if step can start, with the steps that it must wait for on the device. Else one that it
- * has to wait for here. With no predecessors, it may not wait on the device at all.
+/* Returns a predecessor that the step has to wait for on the host, or NULL if it can start. In that
+ * case predecessors has the steps that its stream must wait for. If predecessors is NULL, every
+ * unfinished predecessor is a blocker.
  *
- * It looks on from the task's first_use, where it last found one, so that many blockers cost no
- * more than one look each. If that is not 0, NULL means only that it has to be asked again. */
+ * The search resumes at task.first_use, where it last found a blocker, so that a step with many
+ * uses is not rescanned for each. A resumed search skips the earlier uses, so after it returns NULL
+ * this has to be called again. */
 struct step *evg_find_blocker(struct step *step, struct predecessors *predecessors);
 
 #endif

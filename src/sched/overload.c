@@ -1,21 +1,21 @@
 /* In a first-come line that has grown too long, each chain gets its turn when it has too little
- * time left, and nearly all fail. So one that would be late goes behind all the others, and gets
- * only a stream that would otherwise be idle. Some chains then fail, and the device's time goes to
- * the rest. A chain that another is waiting for keeps its turn. */
+ * time left, and nearly all fail. So a chain that would miss its deadline is passed over: it gets
+ * RANK_LATE, and runs only on a stream that would otherwise be idle. Some chains then fail, and the
+ * device's time goes to the rest. A chain that another is waiting for is never passed over. */
 #include "sched/overload.h"
 
 #define OVERLOAD_MEMORY SECOND
 #define OVERLOAD_MARGIN 3
 #define STEPS_ADDED_UP 64 /* the rest of a long chain is taken to be like those */
 
-/* With a margin. */
+/* Adds a safety margin to an estimate. */
 static uint64_t allow(uint64_t time)
 {
     return time + time / 3;
 }
 
-/* For a time that depends on other chains, and so varies more. In overload there are chains to
- * spare, and one that only just fits is a poor choice. */
+/* The same for a time that depends on other chains, and so varies more. In overload the margin is
+ * much wider: there are more chains than can run, and one that only just fits is a poor choice. */
 static uint64_t allow_in_a_crowd(const struct evgpu_device *dev, uint64_t time, uint64_t now)
 {
     return now <= dev->streams.overloaded_until ? OVERLOAD_MARGIN * time : allow(time);
@@ -33,7 +33,7 @@ static uint64_t time_from(const struct step *step, uint64_t now)
     return time * left / max_u64(count, 1);
 }
 
-/* 0 if it is never passed over. */
+/* 0 if the chain is never to be passed over. */
 static uint64_t deadline_of(const struct evgpu_chain *chain)
 {
     return chain->needed ? 0 : chain->op.timeout.key;
@@ -83,7 +83,8 @@ bool evg_holds_back(struct step *step, const struct evgpu_stream *stream)
         return true;
     }
 
-    /* While it has to wait anyway, the stream's backlog says nothing about its own turn. */
+    /* The stream's backlog predicts when the step would start only if the stream has room for it
+     * now. */
     if (!deadline_of(chain) || !stream_has_room(stream, chain_priority(chain)))
         return false;
 
@@ -92,7 +93,7 @@ bool evg_holds_back(struct step *step, const struct evgpu_stream *stream)
     if (now + allow_in_a_crowd(dev, ahead, now) + allow(time_from(step, now)) <= deadline_of(chain))
         return false;
     chain->ticket.rank = rank_late(chain->ticket.rank);
-    if (!dev->streams.overloaded_until) /* only timeouts prolong it, or it would feed itself */
+    if (!dev->streams.overloaded_until) /* only timeouts extend it, or it might never end */
         evg_note_overload(dev);
     return stream_load(stream);
 }

@@ -4,14 +4,16 @@
 
 #include "sched/chain.h"
 
-/* A chain of the device's has timed out, or would have. */
+/* Puts the device in overload for OVERLOAD_MEMORY. One of its chains has timed out, or would
+ * have. */
 void evg_note_overload(struct evgpu_device *dev);
 /* The time after which a step that waits for a worker or a piece is passed over; 0 if there is
  * none. */
 uint64_t evg_latest_start(const struct step *step);
 bool evg_holds_back(struct step *step, const struct evgpu_stream *stream);
 
-/* The step is free to go on the stream. Whether it is to wait in that one's line all the same. */
+/* For a step that could go on the stream now: whether it must wait in that stream's line
+ * instead. */
 static inline bool holds_back(struct step *step, const struct evgpu_stream *stream)
 {
     return UNLIKELY(chain_of(step)->op.timeout.key || step->dev->streams.overloaded_until) &&

@@ -1,5 +1,6 @@
-/* Where a chain waits. A chain that waits for a less urgent one lends it its priority; otherwise
- * work of a middling priority could starve both. The borrower passes that on when it parks. */
+/* Where a chain waits. A chain inherits the priority of any more urgent chain that waits for it;
+ * otherwise work of a priority between the two could starve both. It passes that on when it
+ * parks. */
 #include "sched/park.h"
 
 #include "sched/hand_over.h"
@@ -25,7 +26,7 @@ void evg_chain_reconsider(struct evgpu_chain *chain)
     chain->ticket.rank = rank_on_time(chain->ticket.rank);
 }
 
-/* At its new priority it may have room. */
+/* At its new priority the stream may have room for the chain, so ask for a refill. */
 static void rejoin_line(struct evgpu_chain *chain)
 {
     evg_park_in_line(chain, chain->cursor->stream);
@@ -33,13 +34,14 @@ static void rejoin_line(struct evgpu_chain *chain)
     loop_wake(device_loop(chain->dev));
 }
 
-/* A barred chain waits for the barrier, so the loan goes on to that. */
+/* A barred chain waits for the barrier, so the barrier inherits the priority too. */
 void evg_chain_lend(struct evgpu_chain *chain, int priority)
 {
     while (chain && priority > chain_priority(chain)) {
         struct device_chains *chains = &chain->dev->chains;
         bool parked = !chain->barred && (chain->cursor || !chain->started);
-        /* While it was woken, those behind it could take its turn. Urgent work has another line. */
+        /* Waking a chain would take it out of its line, and let those behind it take its turn. So
+         * it stays there, unless it becomes urgent and belongs in the urgent stream's line. */
         bool stays_in_line = chain->in_line && priority <= 0;
 
         if (parked)
@@ -78,7 +80,8 @@ static void park(struct evgpu_chain *chain, struct step *blocker, bool until_end
         if (other->op.timeout.key)
             evg_chain_reconsider(other);
     }
-    /* A step that a stream has cannot be hurried, but a held write lasts until its chain's done. */
+    /* A higher priority cannot speed up a step that is on a stream already. It does help if that
+     * step holds a write, which lasts until its chain's done has run. */
     if (blocker->state != STEP_HANDED || (other->extras && other->extras->holding))
         evg_chain_lend(other, chain_priority(chain));
 }

@@ -1,21 +1,21 @@
-/* Parking and waking chains, and lending them priority. */
+/* Parking and waking chains, and priority inheritance. */
 #ifndef EVG_PARK_H
 #define EVG_PARK_H
 
 #include "sched/chain.h"
 
-/* until_end: that the blocker is handed to a stream will not be enough. */
+/* until_end: the chain needs the blocker to end, and not just to be handed to a stream. */
 void evg_park_on(struct evgpu_chain *chain, struct step *blocker, bool until_end);
-/* Parks on the predecessor that ties the chain's next step to a stream on which it has no turn. */
+/* The chain's next step has to follow tie on a stream that has no room for it. Parks it on tie. */
 void evg_park_for_room(struct evgpu_chain *chain, struct step *tie);
 /* Puts the chain in the stream's line, or with NULL in that of the general streams. */
 void evg_park_in_line(struct evgpu_chain *chain, struct evgpu_stream *stream);
 /* Has the chain look at its next step again, wherever it is parked. */
 void evg_chain_wake(struct evgpu_chain *chain);
-/* Tells the step that runs, or else wakes the chain if it is passed over: its deadline has changed,
- * or it is needed. */
+/* Call this when the chain's deadline or priority has changed, or it has become needed. It updates
+ * a running host step, and takes RANK_LATE off the chain. */
 void evg_chain_reconsider(struct evgpu_chain *chain);
-/* Raises the chain's priority to that of one which waits for it, unless it is as high already. */
+/* Priority inheritance: raises the chain's priority to that of a chain which waits for it. */
 void evg_chain_lend(struct evgpu_chain *chain, int priority);
 
 static inline struct evgpu_chain *chain_at(const struct list *link)

@@ -3,16 +3,18 @@
 
 /* A stream is taken to have stalled once it has stood still for this long. */
 #define STALL_UNIT MILLISECOND
-#define FLOW_TIME STREAM_TIME /* what a flow, or a slow function, counts for */
+#define FLOW_TIME STREAM_TIME /* the cost that a flow, or a slow function, adds to a stream */
 #define LOOK_AHEAD 8          /* steps of a chain */
 
-/* Whether a function may have to wait long for the library thread, whichever stream has that. */
+/* Whether any stream has a slow function in flight. Other functions may then wait long for the
+ * library thread. */
 static bool library_is_held(const struct evgpu_device *dev)
 {
     return dev->streams.slow_calls;
 }
 
-/* Whether the step's functions may hold up its stream for long, by running or by waiting to. */
+/* Whether the step's functions may hold up its stream for long, by running or by waiting for the
+ * library thread. */
 static bool holds_its_stream(const struct step *step)
 {
     return step_calls_in_turn(step) && (step_calls_slowly(step) || library_is_held(step->dev));
@@ -30,8 +32,8 @@ static inline uint64_t cost_of(const struct evgpu_stream *stream)
     return cost;
 }
 
-/* How long a wait the step would rather have than the use of one more stream. That is worth it only
- * if the whole of its chain takes much less. */
+/* How long the step should rather wait on a busy stream than wake an idle one. Waking costs
+ * wake_time, so waiting pays only if the rest of the chain takes much less than that. */
 static inline uint64_t patience_of(const struct step *step)
 {
     uint64_t wake_time = step->dev->be->wake_time, time = task_expected(&step->task);
@@ -46,7 +48,8 @@ static inline uint64_t patience_of(const struct step *step)
     return 0;
 }
 
-/* NULL if none has room. */
+/* The first general stream whose cost is within patience, or else the cheapest. NULL if none has
+ * room. */
 static ALWAYS_INLINE struct evgpu_stream *least_loaded(const struct step *step, uint64_t patience)
 {
     const struct device_streams *streams = &step->dev->streams;
@@ -106,8 +109,8 @@ static bool leaves_one_free(const struct evgpu_stream *chosen,
     return false;
 }
 
-/* Functions take turns on one thread. While a slow one is in flight, those that wait for it gather
- * on one general stream, so that they hold up no other. */
+/* Returns the general stream that is waiting for the library thread, if any. While a slow function
+ * is in flight, other functions go on that stream too, so that they hold up no other. */
 static struct evgpu_stream *held_stream(const struct device_streams *streams, struct step **tie)
 {
     for (uint32_t i = 0; i < streams->general_count; i++) {
@@ -146,8 +149,9 @@ static inline struct evgpu_stream *any_stream(const struct step *step)
     return stream && evg_stream_is_shunned(stream, chain_priority(chain_of(step))) ? NULL : stream;
 }
 
-/* It goes where it would have to wait anyway. It may tie that stream to another's kernel, but not
- * if one slow kernel could then stop them all. kernel is the step, or the one that it is for. */
+/* A compute step goes on a stream that has to wait for its predecessors anyway. It may make that
+ * stream wait for another stream's kernel, but not if one slow kernel could then stop every general
+ * stream. kernel is the step itself or, for a small upload, the kernel that follows it. */
 static struct evgpu_stream *place_compute(const struct step *step, const struct step *kernel,
                                           const struct predecessors *predecessors,
                                           struct step **blocker)
@@ -171,8 +175,8 @@ static struct evgpu_stream *place_compute(const struct step *step, const struct 
     return stream;
 }
 
-/* The compute step that a small upload is for, if nothing but more of those lies in between. One
- * that is awaited has somebody who wants to hear of it before then. */
+/* The compute step that a small upload feeds, if only other small uploads lie in between; or NULL.
+ * An awaited upload ends the search, since its completion is wanted before the kernel runs. */
 static struct step *kernel_after(const struct step *upload)
 {
     struct step *step = upload->next;
@@ -217,8 +221,9 @@ static bool place_with_kernel(const struct step *step, const struct predecessors
     return true;
 }
 
-/* A copy never waits for a kernel on a transfer stream. It goes on the companion of that kernel's
- * stream, if nothing there waits for a later kernel; else it is held back. */
+/* A transfer stream never waits for a kernel. So a copy that follows a kernel goes on the companion
+ * of that kernel's stream, provided that nothing there waits for a later kernel. Otherwise this
+ * returns NULL, and the copy waits on the host. */
 static struct evgpu_stream *
 place_copy(const struct step *step, const struct predecessors *predecessors, struct step **blocker)
 {
@@ -274,8 +279,9 @@ static struct evgpu_stream *stream_instead_of(const struct evgpu_stream *urgent,
 }
 
 /* The urgent stream waits for no other, so that ordinary work can never hold it up. While it is
- * busy, an urgent chain may start on an idle stream instead, and stay there while it is the last.
- * But not a function that would only wait there for the library thread, and hold up that stream. */
+ * busy, an urgent chain may start on an idle stream instead, and stay there as long as its step is
+ * that stream's newest. A function that would wait for the library thread may not, since it would
+ * hold up that stream too. */
 static struct evgpu_stream *place_urgent(const struct step *step,
                                          const struct predecessors *predecessors,
                                          struct step **blocker)

@@ -1,6 +1,7 @@
-/* A step is placed by estimates, and a kernel that has been quick may block. So while a general
- * stream has a step that need not wait for the one before it, an alarm is set. If that finds the
- * stream standing still and another one idle, the steps that have not begun are placed anew. */
+/* Steps are placed by estimates, and a kernel that has always been quick may suddenly run long. So
+ * a timer runs while a general stream has a step that does not depend on the one ahead of it. If
+ * the timer finds that stream stalled and another one idle, the steps that have not begun are
+ * placed anew. */
 #include "sched/rescue.h"
 
 #include "loop/timeout.h"
@@ -10,10 +11,10 @@
 #include <string.h>
 
 #define STALL_TIME MILLISECOND
-#define MAX_TAKEN_BACK (8 * (uint64_t)TURN_UNITS) /* from one stream, at one alarm */
+#define MAX_TAKEN_BACK (8 * (uint64_t)TURN_UNITS) /* steps, from one stream at one time */
 
-/* Makes the step its chain's next again. Its later steps that had started are on the same stream,
- * and are being taken back too. */
+/* Moves the chain's cursor back to step. Any later steps of the chain that had started are on the
+ * same stream, and are being taken back too. */
 static void rewind_chain(struct step *step, struct list *rewound)
 {
     struct evgpu_chain *chain = chain_of(step);

@@ -7,7 +7,8 @@
 void evg_rescue_init(struct evgpu_device *dev);
 void evg_rescue_later(struct evgpu_device *dev);
 
-/* The step has just been handed to a general stream. */
+/* Call this after handing a step to a general stream. If the step does not depend on the one ahead
+ * of it, this sets the rescue timer. */
 static inline void rescue_note(const struct step *step, const struct predecessors *predecessors)
 {
     struct evgpu_stream *stream = step->stream;

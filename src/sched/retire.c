@@ -69,7 +69,7 @@ void evg_step_return(struct step *step, struct interval ran)
                        ran.start, ran.end);
     if (step->work && !step->task.result)
         evg_estimate_learn(step->dev->gpu->estimates, step->work, ran, ran.end - ran.start);
-    device_is_lost(step->dev); /* so that the notice comes before the chain's end */
+    device_is_lost(step->dev); /* so that the loss's callback comes before the chain's */
     retire(step);
 }
 
@@ -85,8 +85,9 @@ static void note_time(const struct step *step, const struct interval *ran)
                        ran->start, ran->end);
 }
 
-/* Steps that were heard of together share their time as they were expected to. Only the first of
- * them can have waited for another stream, and that wait is nobody's time. */
+/* Updates the step's estimate. Steps that completed under one marker divide its time in proportion
+ * to their estimates. Only the first of them can have waited for another stream, and that wait is
+ * left out. */
 static void learn(const struct step *step, const struct point_data *data)
 {
     const struct task *task = &step->task;
@@ -119,7 +120,7 @@ static inline int end_on_stream(struct step *step)
     INVARIANT(task->point == stream->retired + 1);
     stream->retired++;
     if (UNLIKELY(step->dev->loss.seen)) {
-        /* Nobody knows which of the steps in flight came to an end. */
+        /* After a loss there is no telling which steps in flight completed, so all of them fail. */
         evg_step_taint(step);
         evg_task_fail(task, (struct be_result){EVGPU_ELOST, 0});
     } else if (task->sampled && !task->result) {
@@ -141,7 +142,8 @@ static bool retire_other(struct evgpu_stream *stream, uint64_t point, int *units
            (timeline_reached(stream->timeline) >= point && evg_retire_up_to(stream, point, units));
 }
 
-/* What it has waited for has ended too, but those streams may have yet to say so. */
+/* Retires the step's predecessors on other streams first. They have ended too, but this returns
+ * false if their streams have yet to publish that. */
 /* NOLINTNEXTLINE(misc-no-recursion) */
 static inline bool retire_predecessors(const struct step *step, int *units)
 {
@@ -156,7 +158,8 @@ static inline bool retire_predecessors(const struct step *step, int *units)
     return true;
 }
 
-/* Its submitter has read it, so the writes to come would each wait for the other core. */
+/* The submitter's core has read the step, so each of the loop's writes would wait for a cache
+ * line. */
 static inline void prefetch_step(const struct step *step)
 {
     const char *start = (const char *)step;

@@ -31,7 +31,7 @@ static bool is_lent(const struct evgpu_buf *buf, uint32_t part)
            overlap_is(OVERLAP_LENT, buf, span.src_offset, span.size);
 }
 
-/* What may have changed since the step was added. *holds: it writes a host buffer. */
+/* Checks what may have changed since the step was added. Sets *holds if it writes a host buffer. */
 static int check_uses(const struct step *step, bool *holds)
 {
     for (uint32_t i = 0; i < step->task.access_count; i++) {

@@ -1,4 +1,4 @@
-/* The two ends of building a chain. */
+/* Creating a chain, and accepting it when it is submitted. */
 #ifndef EVG_ACCEPT_H
 #define EVG_ACCEPT_H
 
@@ -8,7 +8,8 @@
 
 /* Consumes the chain either way. */
 evgpu_id evg_chain_accept(struct evgpu_chain *chain, evgpu_cb done, void *arg);
-/* 0, or what stands in the way of accepting the chain, other than room. It has a sentence. */
+/* Returns 0, or a status with an error message if the chain could not be accepted. It does not
+ * check max_chains. */
 int evg_chain_check(struct evgpu_chain *chain);
 
 static inline struct evgpu_chain *chain_new(struct evgpu_device *dev)
@@ -30,7 +31,7 @@ static inline struct evgpu_chain *chain_new(struct evgpu_device *dev)
     return chain;
 }
 
-/* From here on it is no longer being built. */
+/* Ends the building of the chain, and gives it its rank. */
 static inline void chain_begin(struct evgpu_chain *chain, uint64_t rank)
 {
     chain->cursor = chain->oldest;

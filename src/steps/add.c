@@ -42,7 +42,7 @@ void evg_step_choose_stream(struct step *step)
 void evg_use_part(struct step *step, uint32_t *number, struct evgpu_buf *buf, uint32_t part,
                   uint32_t flags, bool covers)
 {
-    /* A launch with no blocks writes nothing. */
+    /* A launch with no thread blocks writes nothing. */
     if (flags & ACCESS_WRITE && !(step->place == NOWHERE && step->task.command.kind == BE_LAUNCH))
         flags |= ACCESS_SPOILS | (covers ? ACCESS_MENDS : 0);
     if (covers && flags & ACCESS_WRITE &&

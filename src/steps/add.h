@@ -6,7 +6,7 @@
 
 #define MAX_STEPS 65536
 
-/* What a step will hold, so that it can be made in one piece. */
+/* What a step will hold, so that it can be made in one allocation. */
 struct step_shape {
     enum step_place place;
     enum be_command_kind command;
@@ -16,13 +16,14 @@ struct step_shape {
     size_t extra, values; /* bytes for what the command points to, and for its values */
 };
 
-/* What a step is called in the sentence on a mistake. */
+/* How an error message names a step that is being added. */
 struct step_title {
     struct evgpu_chain *chain;
     const char *what, *kernel;
 };
 
-/* Records the chain's first mistake. Returns false. */
+/* Records the chain's mistake: the first error in building it, which evgpu_submit() will return.
+ * Returns false. */
 bool evg_mistake(const struct step_title *title, int status, const char *format, ...)
     PRINTF_LIKE(3, 4);
 /* The same for a mistake that is not a step's. */
@@ -30,12 +31,12 @@ void evg_misuse(struct evgpu_chain *chain, int status, const char *call, const c
 /* Puts the step on the stream that its chain has chosen for its role, if any. */
 void evg_step_choose_stream(struct step *step);
 
-/* These add the step's next uses, and count them in *number. flags: ACCESS_READ and ACCESS_WRITE,
- * or none to hold the buffer without ordering anything.
+/* These add the step's next uses, and count them in *number. flags is ACCESS_READ, ACCESS_WRITE,
+ * both, or 0 to hold the buffer without ordering anything. covers: a write leaves no byte out.
  *
- * The first adds a use of one part, or of WHOLE; covers says that a write leaves none of it out.
- * The second adds the one use that every buffer gets, and passes it at position. The third does
- * both for a range, and adds range_uses() of them. */
+ * evg_use_part() adds a use of one part, or of WHOLE. evg_use_buffer() adds the WHOLE use that
+ * every buffer gets, and makes the buffer argument number position. evg_use_range() does both for a
+ * range, and adds range_uses() uses. */
 void evg_use_part(struct step *step, uint32_t *number, struct evgpu_buf *buf, uint32_t part,
                   uint32_t flags, bool covers);
 void evg_use_buffer(struct step *step, uint32_t *number, uint16_t position, struct evgpu_buf *buf,
@@ -100,14 +101,15 @@ static inline bool speaks_cuda(const struct step_title *title)
                                           title->chain->dev->be->name));
 }
 
-/* Names the step's work in the estimates. what is told apart by its address alone. */
+/* Sets the step's key in the estimates. what is an address, such as its kernel's. */
 static inline void step_set_work(struct step *step, uintptr_t what, uint64_t size)
 {
     step->work = work_of(what, size);
 }
 
-/* The same for a step that moves so many bytes on its device. A small one is not learnt: it is
- * nearly always heard of along with a kernel, and would be blamed for part of that one's time. */
+/* The same for a copy or a fill. A small one gets a fixed estimate by its size: it nearly always
+ * completes under the same marker as a kernel, and would be charged with part of that kernel's
+ * time. */
 static inline void step_set_size(struct step *step, const struct step_type *type, uint64_t bytes)
 {
     enum { BYTES_A_NANOSECOND = 16 };

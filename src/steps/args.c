@@ -130,7 +130,8 @@ static int argument_mistake(const struct evgpu_chain *chain, const struct evgpu_
     return buffer_mistake(chain, arg, taker, why);
 }
 
-/* An argument of an unknown kind may hold anything. */
+/* The label of the argument's buffer. With an unknown kind, arg->buf may not be a pointer at
+ * all. */
 static const char *arg_label(const struct evgpu_arg *arg)
 {
     bool known =
@@ -213,7 +214,7 @@ struct step *evg_step_add_function(const struct step_title *title, struct step_s
         evg_mistake(title, EVGPU_EINVAL, "the function is NULL");
         return NULL;
     }
-    /* The extras keep a step that is due, or the chain while its done waits for the function. */
+    /* The chain needs extras: they hold its due step, and its link in schedule.lingering. */
     if (!evg_check_args(title, args, count, FOR_FUNCTION, shape) || !evg_chain_extras(title->chain))
         return NULL;
 

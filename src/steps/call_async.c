@@ -26,7 +26,8 @@ static struct evgpu_completion *completion_of(struct step *step)
     return CONTAINER_OF(step, struct evgpu_completion, step);
 }
 
-/* Any thread. The loop may free the step once it has been posted, but not the handle. */
+/* Any thread. Once ended is posted the loop may free the step, but completing keeps the handle
+ * alive. */
 void evgpu_complete(struct evgpu_completion *completion, int status)
 {
     struct evgpu *gpu = completion ? completion->step.dev->gpu : NULL;
@@ -76,7 +77,7 @@ static void deliver_start(struct evgpu_completion *completion)
     run_callback(loop, invoke_start, 0, completion, "start", chain_label(chain_of(step)));
 }
 
-/* Once, and once more when the handle is freed. */
+/* Calls on_cancel: once when the chain is halted, and once more if the handle is then freed. */
 static void deliver_cancel(struct evgpu_completion *completion)
 {
     struct evgpu_chain *chain = chain_of(&completion->step);

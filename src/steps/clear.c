@@ -13,7 +13,7 @@
 #include "steps/accept.h"
 #include "steps/add.h"
 
-/* ---- The library's own chain ---- */
+/* ---- Chains that the library makes, to hold one fill ---- */
 
 static void end_own_chain(struct loop *loop, struct op *op)
 {
@@ -69,8 +69,10 @@ static void start_fill(struct step *fill, const struct evgpu_chain *for_chain)
 
 /* ---- Deciding ---- */
 
-/* With no write pending, the mark is up to date. A write that is pending, other than a discard,
- * will clear it or spoil it. That settles it for a read, but not for a write that mends. */
+/* Whether the memory may still be stale when this use runs. With no write pending, the mark says
+ * so. A pending write, other than a discard, will either clear the memory or spoil it. That is
+ * enough for a read, which fails on spoiled memory, but not for a write that would remove the spoil
+ * mark. */
 static bool may_be_stale(const struct use *use, uint32_t flags)
 {
     const struct history *history = buf_history(use->buf, use->part);
@@ -79,7 +81,7 @@ static bool may_be_stale(const struct use *use, uint32_t flags)
         return true;
     if (write_has_ended(history, history->writes))
         return buf_mark(use->buf, use->part) & MARK_STALE;
-    /* A runner may be changing the mark, and the answer has to stay the same during a submit. */
+    /* Do not read the mark: a runner may be changing it, and one submit needs one answer. */
     return !(flags & ACCESS_READ) && (history->discarded || !history->written);
 }
 
@@ -127,7 +129,7 @@ static void clear_all_parts(struct step *step, struct evgpu_buf *buf)
     start_fill(fill, chain_of(step));
 }
 
-/* Returns whether any of its accesses trusts an earlier step. */
+/* Flags each access with who clears its memory. Returns whether any got ACCESS_TRUSTS. */
 static bool choose_clearers(struct step *step)
 {
     bool runs = step->place == ON_STREAM || step->place == ON_HOST, trusts = false;
@@ -176,7 +178,8 @@ void evg_plan_clearing(struct step *step)
             if (buf_parts_stale_together(use->buf))
                 use->buf->flags |= BUF_PARTS_STALE;
         } else if (use->writes && may_be_stale(use, ACCESS_READ)) {
-            /* It writes nothing, so a later read must not count on it. */
+            /* This write stores no byte, so a later read must not count on it to clear the
+             * memory. */
             buf_history(use->buf, use->part)->stale = true;
         }
     }

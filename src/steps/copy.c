@@ -1,4 +1,4 @@
-/* evgpu_copy() and evgpu_copy_range(), and the way that any copy takes. */
+/* evgpu_copy() and evgpu_copy_range(), and choosing the route of any copy. */
 #include "steps/copy.h"
 
 #include "object/wraps.h"
@@ -28,14 +28,15 @@ static bool can_reach(const struct evgpu_device *dev, const struct evgpu_buf *bu
             (owner->be->backend == dev->be->backend && dev->be->backend->pins_for_peers));
 }
 
-/* How much it takes a device to touch the buffer. */
+/* How much the buffer needs its own device to copy it: 2 for a GPU's memory, 1 for the CPU
+ * device's, and 0 for a host buffer. */
 static int need_of(const struct evgpu_buf *buf)
 {
     return is_remote(buf) ? 2 : !buf_on_host(buf);
 }
 
-/* A copy is the work of the device whose memory it touches; of two, the chain's or else the
- * destination's. */
+/* A copy runs on the device whose memory it touches. Between two devices it runs on the chain's, if
+ * that is one of them, and otherwise on the destination's. */
 static struct evgpu_device *device_for(struct evgpu_device *home, const struct copy_plan *plan)
 {
     int by_dst = need_of(plan->dst), by_src = need_of(plan->src);
@@ -46,7 +47,8 @@ static struct evgpu_device *device_for(struct evgpu_device *home, const struct c
                                                                          : plan->dst->dev;
 }
 
-/* Whether one of dev's streams can do it. A driver copies within the host only by blocking. */
+/* Whether one of dev's streams can do the whole copy. A GPU's cannot if both sides are on the host,
+ * since the driver does such a copy synchronously. */
 static bool is_direct(const struct evgpu_device *dev, const struct copy_plan *plan)
 {
     return can_reach(dev, plan->dst) && can_reach(dev, plan->src) &&

@@ -11,7 +11,7 @@ struct copy_plan {
     size_t uses;
 };
 
-/* Chooses the copy's way, and adds its step; the caller adds the uses. NULL after a mistake. */
+/* Chooses the copy's route and adds its step, with no uses filled in yet. NULL after a mistake. */
 struct step *evg_copy_add(const struct step_title *title, const struct copy_plan *plan);
 
 #endif

@@ -1,5 +1,6 @@
-/* Discards: a write of a whole buffer, or of whole parts, that does nothing. Accepting it may give
- * the buffer other memory. A host buffer's bytes can be read at any time, so there it is a fill. */
+/* A discard is ordered as a write of a whole buffer, or of whole parts, but does no work. Accepting
+ * it may give the buffer other memory. The caller can read a host buffer at any time, so there a
+ * discard is a fill with zeros. */
 #include "steps/args.h"
 #include "steps/fill.h"
 

@@ -8,7 +8,7 @@ bool evg_expect_calls(const struct step_title *title)
 {
     struct evgpu_device *dev = title->chain->dev;
 
-    /* The extras keep the chain while its done waits for a function. */
+    /* The chain needs extras, for its link in schedule.lingering. */
     return evg_chain_extras(title->chain) &&
            (forked(&device_loop(dev)->fork) || engine_expect_calls(&dev->engine) == 0 ||
             evg_mistake(title, EVGPU_ENOMEM, "cannot start the thread that calls it"));
@@ -42,7 +42,7 @@ int evg_call_alight(struct step *step)
 static const struct step_type enqueue_type = {
     .name = "enqueue", .board = evg_call_board, .alight = evg_call_alight};
 
-/* form is the address of the one that the device calls. */
+/* form is the address of native's cuda or cpu function, whichever this device calls. */
 static void add(const struct step_title *title, const struct evgpu_arg *args, size_t count,
                 struct be_native native, uintptr_t form)
 {
@@ -54,7 +54,8 @@ static void add(const struct step_title *title, const struct evgpu_arg *args, si
     if (!step)
         return;
     *step->task.command.native = native;
-    /* One function often serves a whole model, and is told its work by its buffers. */
+    /* One function often serves every layer of a model, so its first argument's size is in the
+     * key. */
     step_set_work(step, form, shape.args ? step->task.command.where[0].size : 1);
     evg_step_choose_stream(step);
 }

@@ -4,7 +4,7 @@
 
 #include "steps/add.h"
 
-/* Before such a step is added. False after a mistake. */
+/* Call this before adding such a step. It starts the library thread. False after a mistake. */
 bool evg_expect_calls(const struct step_title *title);
 /* For a step_type. */
 bool evg_call_board(struct step *step, struct evgpu_stream *stream);

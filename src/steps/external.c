@@ -1,6 +1,5 @@
-/* A host step that another library runs. It is checked, ordered and spoiled as a copy of a list is,
- * and what that library cannot reach itself goes through the pacer's chunks, a stretch at a time.
- */
+/* A host step that another library runs. It is checked, ordered and spoiled as a copy of a list is.
+ * Memory that the library cannot reach goes through the pacer's chunks, a stretch at a time. */
 #include "steps/external.h"
 
 #include "object/device_loss.h"
@@ -75,7 +74,8 @@ void evg_external_stage(struct external *external, struct flow *flow, struct str
     evg_flow_start(&dev->pacer, flow, external->rank);
 }
 
-/* A notify that follows the step: it hears of a cancel at once, whatever the step waits for. */
+/* Also the callback of an evgpu_notify() that is added after the step. That tells the owner of a
+ * cancel at once, even while the step is still waiting to start. */
 static void stop(int status, void *arg)
 {
     struct external *external = arg;

@@ -8,7 +8,8 @@
 struct external_owner {
     /* The step may run. From here on its owner has to post ended, once, from any thread. */
     void (*start)(void *arg);
-    /* At most once: its chain has been halted while it runs, or it will never be started. */
+    /* Called at most once, if the chain is halted while the step runs, or the step will never
+     * start. */
     void (*stop)(void *arg, int status);
     /* The last call: it is over, or its chain was never accepted. */
     void (*drop)(void *arg);
@@ -25,7 +26,7 @@ struct external_plan {
     const char *sentence;
 };
 
-/* The loop fills this in before start, and changes only stopped until it has opened ended. */
+/* The loop fills this in before start. From then until it opens ended, it writes only stopped. */
 struct external {
     struct step step;
     const struct external_owner *owner;
@@ -46,8 +47,9 @@ struct external {
 
 /* NULL after a mistake, and then the owner is never called. */
 struct external *evg_external_add(struct evgpu_chain *chain, const struct external_plan *plan);
-/* Any thread, while the step runs. Copies a stretch of its spans, which is not empty, between the
- * buffer and packed. The caller has set flow->ended, and finds the outcome in flow->result. */
+/* Any thread, while the step runs. Starts a flow that copies a stretch of the step's spans between
+ * the buffer and packed. The stretch must not be empty. Set flow->ended first; the outcome is then
+ * in flow->result. */
 void evg_external_stage(struct external *external, struct flow *flow, struct stretch stretch,
                         char *packed);
 

@@ -1,5 +1,5 @@
-/* Takes a step to a pacer and back. Like any host step it starts once its predecessors have ended,
- * and what follows it waits in the library. */
+/* Hands a step to a pacer as a flow, and retires it when that ends. Like any host step it starts
+ * once its predecessors have ended, and its successors wait on the host. */
 #include "steps/flow_step.h"
 
 #include "object/device_loss.h"

@@ -6,7 +6,7 @@
 
 struct flow_step {
     struct step step;
-    struct evgpu_device *dev, *relay_dev; /* whose pacer has the flow; where a relay goes */
+    struct evgpu_device *dev, *relay_dev; /* whose pacer has the flow; a relay's target */
     bool measured;                        /* it counts for evgpu_chain_measure() */
     struct flow flow;
     struct evgpu_stream *stream; /* that it keeps busy, for ROUTE_STREAM */

@@ -1,5 +1,6 @@
-/* A worker has a waiter listen for the caller's work, and the waiter tells the loop. In one of the
- * device's streams, such a wait would hold up other chains, and could not be cancelled. */
+/* A worker sets up a lookout for the caller's stream or event, and the lookout's waiter tells the
+ * loop. A cuStreamWaitEvent() on one of the device's streams would hold up other chains, and could
+ * not be cancelled. */
 #include "steps/foreign_wait.h"
 
 #include "sched/retire.h"
@@ -22,7 +23,8 @@ static void conclude(struct foreign_wait *wait, struct be_result result)
     mailbox_post(&device_loop(wait->step.dev)->mailbox, &wait->ended);
 }
 
-/* On the waiter. Only the event itself shows whether it is another GPU's, and that has faulted. */
+/* On the waiter. The event may belong to another GPU that has faulted. Our marker would not show
+ * that, so the event itself is queried. */
 static void hear(struct listener *listener)
 {
     struct foreign_wait *wait = CONTAINER_OF(listener, struct foreign_wait, listener);

@@ -4,7 +4,7 @@
 
 #include "exec/async/foreign.h"
 
-/* A step can be added to the chain. */
+/* can_add() must have succeeded. */
 void evg_foreign_wait_add(struct evgpu_chain *chain, struct foreign foreign);
 
 #endif

@@ -1,5 +1,5 @@
-/* evgpu_launch_graph(): one run of a graph. It is a stream step, unless a long one has to be
- * replayed through a driver's queue, and has no function. */
+/* evgpu_launch_graph(): one run of a graph. It is a stream step. But a graph that has to be
+ * replayed, is too long for the driver's queue and has no function becomes a flow. */
 #include "object/graph.h"
 #include "steps/args.h"
 #include "steps/enqueue.h"
@@ -21,7 +21,8 @@ static struct list *prepare(struct step *step)
     return evg_graph_prepare(graph_of(step)) ? NULL : &graph_of(step)->waiting;
 }
 
-/* Only the library thread may call a function. If the driver's queue is full, it waits there. */
+/* A graph with functions stays a stream step however long it is, since only the library thread may
+ * call those. That thread blocks in the driver if the queue fills up. */
 static bool fits(struct step *step, const struct evgpu_stream *stream)
 {
     if (evg_fits_stream(step, stream))

@@ -12,7 +12,8 @@ static struct group *group_of(const struct use *use)
     return use->buf->flags & BUF_GROUP ? use->buf->group : NULL;
 }
 
-/* How many uses the step needs. Groups in a row share their use of the buffer. */
+/* How many uses the step needs. Consecutive groups of one buffer need only one use of that
+ * buffer. */
 static size_t count_uses(const struct step *step, uint64_t serial)
 {
     const struct evgpu_buf *held = NULL;

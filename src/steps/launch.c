@@ -33,7 +33,7 @@ static uint32_t at_least_1(uint32_t size)
     return size + !size;
 }
 
-/* Whether it sets any of what most launches do without. */
+/* Whether the grid sets a cluster, a flag or a reserved field, which most launches do not. */
 static inline bool has_options(const volatile struct evgpu_grid *grid)
 {
     return grid->cluster[0] | grid->cluster[1] | grid->cluster[2] | grid->flags | grid->reserved[0];
@@ -76,7 +76,7 @@ static ALWAYS_INLINE bool check_grid(const struct step_title *title, const struc
 
     if (UNLIKELY(has_options(grid)) && !check_options(title, grid))
         return false;
-    if (!threads && grid->blocks[0]) /* with no blocks, both may come from a count of 0 */
+    if (!threads && grid->blocks[0]) /* both may be 0, if they come from a count of 0 */
         return evg_mistake(title, EVGPU_EINVAL, "0 threads per block");
     if (threads > kernel->max_threads)
         return evg_mistake(title, EVGPU_EINVAL, "%llu threads per block; %s allows %u",
@@ -97,7 +97,8 @@ static ALWAYS_INLINE bool check_grid(const struct step_title *title, const struc
     return true;
 }
 
-/* Field by field: a wide load of what the caller has just stored in parts would stall. */
+/* Field by field, and volatile to keep it so: a wide load of fields that the caller has just stored
+ * one by one would defeat store forwarding. */
 static void copy_grid(struct evgpu_grid *to, const volatile struct evgpu_grid *from)
 {
     memset(to->cluster, 0, sizeof to->cluster);

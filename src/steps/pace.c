@@ -36,7 +36,7 @@ bool evg_fits_stream(struct step *step, const struct evgpu_stream *stream)
         return true;
     if (stream->flows || (step->role != ROLE_COMPUTE && stream != step->dev->streams.urgent &&
                           step->dev->streams.transfer[step->role]->flows))
-        return false; /* or it would go before older ones that need the same copy engine */
+        return false; /* or it would overtake older flows on the same copy engine */
 
     size_t piece = piece_size_for(step);
 
@@ -68,8 +68,9 @@ static void count_load(const struct step *step, struct evgpu_stream *stream, int
                           memory_order_relaxed);
 }
 
-/* A copy engine is reported to stay with a stream whose next copy is ready. So a stream of copies
- * that has had its share has to run dry, if another may be waiting for the engine. */
+/* A copy engine is reported to stay with a stream whose next copy is ready. So after about
+ * PIECES_IN_FLIGHT pieces' worth of copying with no gap, a stream is left to empty if another may
+ * be waiting for that copy engine. */
 static bool must_drain(const struct step *step, const struct evgpu_stream *stream)
 {
     const struct evgpu_device *dev = step->dev;

@@ -4,14 +4,15 @@
 
 #include "sched/step.h"
 
-/* For a step_type. False if the step is too big for the stream, or for what that has queued. */
+/* A step_type's fits. False if the step has to become a flow, being too big or behind too much. */
 bool evg_fits_stream(struct step *step, const struct evgpu_stream *stream);
 /* A copy is about to join a stream, or has left its own. */
 void evg_pace_add(const struct step *step, struct evgpu_stream *stream);
 void evg_pace_remove(const struct step *step);
-/* Counts a copy that keeps a copy engine, if this is one. sign is 1 or -1. */
+/* Counts the step in big_copies, if it is a transfer that occupies a copy engine. sign is 1 or
+ * -1. */
 void evg_count_big_copy(const struct step *step, int sign);
-/* What the speed of a flow on the step's own device depends on. */
+/* The path that the step's bytes take, for its piece size. */
 enum link evg_link_of(const struct step *step);
 
 #endif

@@ -7,7 +7,7 @@
 
 #include <stdio.h>
 
-#define ALIGNMENT 16 /* of values, and so of everything */
+#define ALIGNMENT 16 /* that by-value arguments need; used for all the graph's memory */
 
 /* A step's use, with its place in the order: twice the step's index, and one more for a write. */
 struct placed_use {
@@ -136,8 +136,9 @@ static int by_place_and_buffer(const void *left, const void *right)
     return order ? order : by_buffer_and_place(left, right);
 }
 
-/* Lists the memory that each run has to clear, with the use before which it does so: scratch and
- * what it has discarded, unless that use covers it. Returns how many there are. */
+/* Lists the memory that each run has to clear, by the use that the fill must precede. That is
+ * scratch, and memory that the graph has discarded, unless the use overwrites all of it. Returns
+ * how many there are. */
 static size_t list_fills(const struct placed_use *uses, size_t count, struct placed_use *fills)
 {
     size_t listed = 0;
@@ -147,7 +148,7 @@ static size_t list_fills(const struct placed_use *uses, size_t count, struct pla
         const struct graph_use *use = &uses[i].use;
         bool scratch = use->buf->flags & BUF_GRAPH_SCRATCH;
 
-        /* Partitioned scratch is cleared whole, by way of the use that holds it. */
+        /* Partitioned scratch is cleared all at once, at its WHOLE use. */
         if (!i || !are_of_one_part(&uses[i - 1].use, use))
             stale = scratch && use->part == WHOLE;
         bool last = i + 1 == count || !are_of_one_part(&uses[i + 1].use, use);
@@ -162,8 +163,9 @@ static size_t list_fills(const struct placed_use *uses, size_t count, struct pla
     return listed;
 }
 
-/* Leaves one use for each buffer or part at the start of uses, and returns how many. A read counts
- * only if nothing has written all of it before. Scratch is only held: nothing else can see it. */
+/* Merges the uses into one for each buffer or part, at the start of the array, and returns how many
+ * that leaves. A read counts only if no earlier step of the graph has written all of the memory.
+ * Scratch is only held and not ordered, since nothing outside the graph can use it. */
 static size_t merge_uses(struct placed_use *uses, size_t count)
 {
     size_t merged = 0;
@@ -179,7 +181,7 @@ static size_t merge_uses(struct placed_use *uses, size_t count)
         }
         if (use.flags & ACCESS_DISCARDS)
             last->flags &= ~(uint32_t)ACCESS_STORES;
-        use.flags &= ~(uint32_t)ACCESS_COVERS; /* only its first use says what a run finds */
+        use.flags &= ~(uint32_t)ACCESS_COVERS; /* a run covers it only if its first use does */
         last->flags |= use.flags & ~(last->flags & ACCESS_MENDS ? (uint32_t)ACCESS_READ : 0);
     }
     return merged;
@@ -281,7 +283,7 @@ static struct evgpu_graph *lay_out(struct layout *layout, const struct evgpu_cha
     return place ? memcpy(place, &graph, sizeof graph) : NULL;
 }
 
-/* Each run writes turn, an empty buffer that it never spoils, and so follows the run before. */
+/* turn is an empty buffer that each run writes and never spoils. That orders the graph's runs. */
 static struct evgpu_graph *record(const struct evgpu_chain *chain, struct evgpu_buf *turn)
 {
     size_t count = 1;
@@ -346,7 +348,7 @@ int evgpu_graph_new(struct evgpu_chain *chain, struct evgpu_graph **out)
     if (out)
         *out = NULL;
     if (!chain)
-        return EVGPU_ENOMEM; /* the evgpu_chain_new() that gave NULL has left the sentence */
+        return EVGPU_ENOMEM; /* evgpu_chain_new() has set the error message */
 
     int status = out ? make_graph(chain, out)
                      : evg_fail(device_why(chain->dev), EVGPU_EINVAL, "out is NULL");

@@ -6,7 +6,7 @@
 
 /* Puts staging slots in place of a small copy's pageable side. False if there are none. */
 bool evg_take_slots(struct step *step);
-/* The copy has ended. If it is a download that succeeded, its bytes go to their place. */
+/* The copy has ended. Frees its staging slots, after copying out a download that succeeded. */
 void evg_give_back_slots(struct step *step);
 
 #endif

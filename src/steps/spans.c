@@ -80,7 +80,8 @@ static wide floor_sum(wide count, wide unit, wide step, wide start)
     }
 }
 
-/* The first of the spans that starts at or after offset on that side, in whose order they are. */
+/* The index of the first span that starts at or after offset on that side, by which they are
+ * sorted. */
 static size_t first_from(const struct be_spans *spans, enum side side, size_t offset)
 {
     size_t low = 0, high = spans->count;
@@ -118,8 +119,8 @@ static size_t first_overlapping_row(const struct be_spans *rows)
     return low < end ? low : rows->count;
 }
 
-/* Within one buffer, or between wraps that begin at starts. Of the destinations that start before a
- * source ends, only the last can reach it. */
+/* Checks that no source overlaps a destination, in one buffer or in overlapping wraps that begin at
+ * starts. Of the destinations that start before a source ends, only the last can reach it. */
 static bool check_sources_apart(const struct step_title *title, const struct be_spans *spans,
                                 struct evgpu_span starts)
 {
@@ -227,7 +228,7 @@ size_t evg_merge_neighbours(struct evgpu_span *list, size_t count)
     return last + 1;
 }
 
-/* A list that is evenly spaced rows takes one driver call if it is given as such. */
+/* Turns a list of evenly spaced spans into a 2-D copy, which takes one driver call. */
 static void find_rows(struct be_spans *spans)
 {
     const struct evgpu_span *list = spans->list;
@@ -305,7 +306,8 @@ void evgpu_copy_list(struct evgpu_chain *chain, struct evgpu_buf *dst, struct ev
         add_spans(&title, &plan, &(struct be_spans){.count = count, .list = list},
                   &(struct be_spans){.count = count, .list = sources ? sources : list});
 
-    /* Only now, since it takes a single span to make a part sound. */
+    /* Merge only now: a part's spoil mark is removed only if one span, as given, covers the
+     * part. */
     if (own) {
         own->count = evg_merge_neighbours(list, count);
         find_rows(own);

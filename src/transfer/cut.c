@@ -91,7 +91,8 @@ struct stretch evg_cut(const struct be_device *dev, const struct be_command *com
     } else {
         struct stretch room = piece;
 
-        /* Only its first span is split, so that rows come out whole again. */
+        /* Only a piece's first span may be split, so that later pieces start on a whole row
+         * again. */
         evg_take_span(command, &room);
         for (uint32_t count = 1;
              count < dev->max_spans && room.size && span_at(command, room.span).size <= room.size;

@@ -4,9 +4,10 @@
 
 #include "backend/backend.h"
 
-/* A stretch of a copy: size bytes, from offset in span number span on. For a graph it is size
- * commands, from number span on. A list that is too long for one piece is sliced: offset is then
- * the number of its first span. */
+/* A stretch of a copy: size bytes, starting at offset in span number span.
+ *
+ * For a graph it is size commands, starting with command number span. A copy list in a graph that
+ * is too long for one piece is sliced, and offset is then the number of the slice's first span. */
 struct stretch {
     size_t span, offset, size;
 };
@@ -22,7 +23,7 @@ struct piece_commands {
     struct evgpu_span list[MAX_BATCH_SPANS];
 };
 
-/* How many driver calls the command is worth, in a driver's queue. */
+/* How many entries the command takes in the driver's queue. */
 uint64_t evg_command_weight(const struct be_device *dev, const struct be_command *command);
 struct stretch evg_whole_stretch(const struct be_command *command);
 /* Takes a piece of at most max_size bytes off the front of rest, such that dev can queue it. */

@@ -1,5 +1,5 @@
-/* Deals pieces to flows, and does their host stages. Runs on whichever thread has just started a
- * flow or ended a piece, so a flow that needs no stream needs no pacer's thread either. */
+/* Gives pieces to flows, and runs their host stages. Runs on whichever thread has just started a
+ * flow or ended a piece, so a flow that needs no stream does not need the pacer's thread either. */
 #include "transfer/flow.h"
 
 static void join_line(struct flow *flow)
@@ -25,7 +25,7 @@ bool evg_flow_stops(struct flow *flow)
     return flow->result.status;
 }
 
-/* The flow wants no piece for now. If it has none either, it never will. */
+/* Takes the flow out of line. If it has no piece in progress either, it has ended. */
 static void step_aside(struct flow *flow, struct list *ended)
 {
     leave_line(flow);
@@ -75,8 +75,9 @@ static void go_to_channel(struct piece *piece)
 
 static void do_host_stage(struct job *job);
 
-/* A file is written a piece at a time: the kernel locks it for each write, and others would spin.
- * Workers take the jobs of one priority in turn: by age, a big copy's would hold up the rest. */
+/* A flow writes its file one piece at a time, since Linux locks the file for each write and other
+ * workers would spin. Jobs of one priority are served in the order posted, and not by their chains'
+ * age, or a big copy's pieces would hold up all the rest. */
 static void go_to_worker(struct piece *piece, struct list *ended)
 {
     struct flow *flow = piece->flow;
@@ -97,7 +98,7 @@ static void go_to_worker(struct piece *piece, struct list *ended)
         release(piece, (struct be_result){EVGPU_ENOMEM, 0}, ended);
 }
 
-/* A piece of the flow's has been on a worker, and is not released yet. */
+/* A worker has finished one of the flow's pieces. Starts the next that waits to be written. */
 static void write_next(struct flow *flow, struct list *ended)
 {
     flow->writing = false;
@@ -158,9 +159,10 @@ struct flow *evg_supply_next(const struct supply *supply)
     return flow_class(many, supply->overtaken) <= flow_class(one, 0) ? many : one;
 }
 
-/* Until a worker has come back from it, a flow may be about to stall, and risks few pieces.
- * A file is written a piece at a time, and one more on its way keeps that busy. A file that is read
- * leaves half of the chunks to others. One thread's fill is as fast as memory is. */
+/* How many pieces the flow may hold at once. Until a worker has finished one, the flow may be about
+ * to stall, so it gets two. So does one that writes a file: one piece being written, and one on its
+ * way. One that reads a file leaves half of the chunks to others. A fill gets one, since one thread
+ * saturates memory. */
 static uint32_t max_pieces(const struct flow *flow)
 {
     if (flow->route == ROUTE_STREAM || flow->route == ROUTE_RELAY)
@@ -200,8 +202,7 @@ static void deal(struct supply *supply, struct list *ended)
     }
 }
 
-/* On a worker. The fields that it reads without the lock stay as they are while it has the piece.
- */
+/* On a worker. The fields that it reads without the lock do not change while it has the piece. */
 static void do_host_stage(struct job *job)
 {
     struct piece *piece = CONTAINER_OF(job, struct piece, job);

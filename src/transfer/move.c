@@ -11,9 +11,9 @@
 #define GATHER_SIZE (64 * KIB)
 #define MAX_TRIES 8
 
-/* O_DIRECT refuses whatever is not aligned to the disk's blocks, so that goes through the page
+/* O_DIRECT refuses I/O that is not aligned to the disk's blocks, so such I/O goes through the page
  * cache. Opening the file again would lose the process's locks on it, so the flag is switched off
- * for a moment. Another worker may switch it on again first, hence the tries. */
+ * for a moment instead. Another worker may switch it back on too soon, hence the retries. */
 static ssize_t transfer(int fd, bool writing, char *memory, size_t size, uint64_t at)
 {
     ssize_t done = -1;
@@ -111,7 +111,7 @@ static int move_span(const struct be_command *copy, struct evgpu_span span, cons
     if (segments)
         evg_segments_read(segments, source_offset, to, span.size);
     else
-        memmove(to, from, span.size); /* two wraps may share their bytes */
+        memmove(to, from, span.size); /* two wraps may overlap */
     return 0;
 }
 

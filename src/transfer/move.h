@@ -1,4 +1,4 @@
-/* The host's share of a copy: moving bytes between memory, evbuffers' segments and files. */
+/* The host's part of a copy: moving bytes between memory, evbuffers' segments and files. */
 #ifndef EVG_MOVE_H
 #define EVG_MOVE_H
 
@@ -23,7 +23,7 @@ enum { FILE_ENDED = -1, FILE_APPENDS = -2 };
 /* Runs on a worker. With EVGPU_EIO, *failed_at is the offset in the file. */
 struct be_result evg_move(const struct be_command *copy, struct stretch piece, struct ends ends,
                           uint64_t *failed_at);
-/* The sentence for such a failure. */
+/* The error message for such a failure. */
 void evg_explain_file_error(bool writing, int code, uint64_t failed_at, struct why *why);
 
 #endif

@@ -1,11 +1,12 @@
-/* The pacer's thread queues the pieces that are ready on each channel, since that can block. The
- * stream's waiter hears of each piece's end, sends it on its way, and wakes this thread for more.
- */
+/* The pacer's thread queues the pieces that are ready on each channel, since that can block. When a
+ * piece completes, the stream's waiter moves it to its next stage and wakes this thread for
+ * more. */
 #include "transfer/pacer.h"
 
 #include "transfer/stalls.h"
 
-/* If pieces were heard of together and the stream ran dry, they are too small to hide a wake-up. */
+/* Adjusts the piece size so that a piece takes about PIECE_TIME. If several completed in one
+ * wake-up and left the stream empty, they were too small to hide that wake-up. */
 static void learn_size(struct pacer *pacer, const struct piece *piece)
 {
     const struct flow *flow = piece->flow;
@@ -14,7 +15,7 @@ static void learn_size(struct pacer *pacer, const struct piece *piece)
     uint64_t time = max_u64(heard->ran.end - heard->ran.start, 1);
     uint64_t ideal = heard->alone ? piece->stretch.size * PIECE_TIME / time : 2 * size;
     uint64_t largest = flow->link >= LINK_LOCAL ? MAX_PIECE * DEVICE_SPEEDUP : MAX_PIECE;
-    /* A short copy says little about the link, unless it shows that pieces are far too big. */
+    /* A short copy says little about bandwidth, unless it shows that pieces are far too big. */
     bool slow = heard->alone && time > 4 * PIECE_TIME;
 
     if (flow->route != ROUTE_STREAM || flow->command->kind != BE_COPY ||
@@ -76,7 +77,7 @@ static void unlock(struct pacer *pacer, struct after *after)
     }
 }
 
-/* The device has let go of the piece. */
+/* The device is done with the piece. */
 static void land(struct piece *piece, struct after *after)
 {
     struct pacer *pacer = piece->supply->pacer;
@@ -110,7 +111,8 @@ static void hear(struct listener *listener)
     unlock(pacer, &after);
 }
 
-/* Without the lock. Meanwhile the piece keeps its flow from ending, and that keeps the channel. */
+/* Called without the lock. That is safe because a flow cannot end while it has a piece, and its
+ * channel lasts as long as the flow. */
 static enum interjected queue(struct channel *channel, struct piece *piece)
 {
     const struct flow *flow = piece->flow;
@@ -127,7 +129,8 @@ static enum interjected queue(struct channel *channel, struct piece *piece)
     return outcome;
 }
 
-/* The first of the best class. A piece is as urgent as any flow that is waiting for its chunk. */
+/* The first ready piece with the lowest flow_class(). A piece inherits the class of a more urgent
+ * flow that is waiting for its chunk. */
 static struct piece *best_ready(const struct channel *channel)
 {
     struct piece *best = NULL;
@@ -148,9 +151,9 @@ static struct piece *best_ready(const struct channel *channel)
     return best;
 }
 
-/* The shares that the channel may be filled to. A copy engine is reported to stay with a stream
- * whose next copy is ready. So while another stream has a copy for it, this one gets a piece's
- * worth when it is empty, and the engine changes over after that. */
+/* How much the channel may have in flight, in eighths of a piece. A copy engine is reported to stay
+ * with a stream whose next copy is ready. So while another stream has a copy in the same direction,
+ * this one gets one piece at a time, and the copy engine can switch streams after each. */
 static uint32_t capacity(const struct channel *channel)
 {
     const struct timeline *timeline = channel->timeline;
@@ -180,7 +183,7 @@ static bool send_piece(struct channel *channel, struct piece *piece, struct afte
     bool had_begun = flow->begun;
 
     if (!refusal.status) {
-        flow->begun = true; /* already, or the loop could stop a graph under its first piece */
+        flow->begun = true; /* set first, or the loop could stop a graph during its first piece */
         piece->listener = (struct listener){.ended = hear};
         piece->queueing = true;
         piece->over = false;

@@ -1,5 +1,5 @@
-/* A device's pinned staging memory, through which pageable memory and files reach it: an area of
- * slots for small copies, and then the chunks that flows use. Its size is fixed. */
+/* A device's pinned staging memory, through which pageable memory and files are copied. It has a
+ * fixed size: an area of slots for small copies, and then the chunks that flows use. */
 #ifndef EVG_STAGING_H
 #define EVG_STAGING_H
 
@@ -25,7 +25,7 @@ void evg_staging_free(struct staging *staging); /* blocks */
 bool evg_staging_take(struct staging *staging, size_t size, size_t *offset);
 void evg_staging_give_back(struct staging *staging, size_t size, size_t offset);
 
-/* Those for files come last. */
+/* Where a chunk starts in the staging memory. The chunks for files come last. */
 static inline size_t chunk_offset(size_t chunk)
 {
     size_t for_memory = min_u64(chunk, STAGING_CHUNKS - FILE_CHUNKS);

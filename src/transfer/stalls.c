@@ -1,8 +1,7 @@
 /* A worker that is stuck in a read or a page fault keeps its thread and its chunk, and nothing can
  * take those back. So for each piece of a flow that has stalled, its supply gets a spare piece and
  * a thread. Spares stay until the device closes. Runs on the pacer's thread, while workers are
- * busy.
- */
+ * busy. */
 #include "transfer/stalls.h"
 
 #include <stdlib.h>

@@ -4,7 +4,7 @@
 
 #include "transfer/flow.h"
 
-/* The pacer's stall_check. */
+/* The function of the pacer's stall_check job. */
 void evg_check_stalls(struct job *job);
 /* Blocks. Once the pacer's threads have stopped. */
 void evg_spares_free(struct pacer *pacer);

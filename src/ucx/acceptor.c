@@ -1,5 +1,6 @@
-/* Only so many connections may be unproven at a time; the rest wait in the kernel's backlog. The
- * oldest makes room once it has had a fair time, so that idle ones cannot shut a real peer out. */
+/* At most MAX_STRANGERS connections may be unproven at a time; the rest wait in the listen backlog.
+ * The oldest is dropped for a new one after FAIR_TIME, so that silent ones cannot shut a real peer
+ * out. */
 #include "ucx/acceptor.h"
 
 #include <errno.h>
@@ -52,7 +53,7 @@ static void admit(struct acceptor *acceptor, int fd)
     evg_connection_accept(connection, fd);
 }
 
-/* 0, or the time before which it is to accept no more. */
+/* Accepts a turn's worth of connections. Returns 0, or a time until which to stop accepting. */
 static uint64_t accept_some(struct acceptor *acceptor)
 {
     uint64_t now = acceptor->hub->now;
@@ -120,7 +121,8 @@ static int listen_at(const struct addrinfo *address)
 
 int evg_acceptor_open(struct acceptor *acceptor, const struct addrinfo *addresses)
 {
-    /* A name's next address would be free, but those who connect try this one first. */
+    /* If an address is in use, do not try the name's next: clients would connect to this one
+     * first. */
     while ((acceptor->fd = listen_at(addresses)) < 0)
         if (errno == EADDRINUSE || !(addresses = addresses->ai_next))
             return errno;

@@ -1,4 +1,4 @@
-/* Reads addresses, and asks the kernel about sockets. Any thread. */
+/* Reads addresses, and asks Linux about sockets. Any thread. */
 #include "ucx/address.h"
 
 #include <errno.h>
@@ -174,7 +174,7 @@ bool evg_socket_is_same_user(int fd)
                     recv(kernel, &answer, sizeof answer, 0) == sizeof answer;
 
     close(kernel);
-    /* A socket that has been closed has no inode, and some kernels then give root as its owner. */
+    /* A socket that has been closed has no inode, and Linux may then give root as its owner. */
     return answered && answer.header.nlmsg_type == SOCK_DIAG_BY_FAMILY &&
            answer.body.idiag_state == TCP_ESTABLISHED && answer.body.idiag_inode &&
            answer.body.idiag_uid == geteuid();

@@ -67,11 +67,12 @@ static void shut_wire(struct connection *connection, void (*shut)(struct wire *w
     serve_exchange(connection);
 }
 
-/* What has arrived already may still end some transfers well.
+/* Takes in what has arrived first, since that may still complete some transfers.
  *
- * The other end finds our shared memory as /proc/PID/fd/N, and would write to whatever file had
- * that number next. Its first message shows that it has mapped it. Without one no bytes have moved
- * either, so the worker can stay until we hang up. */
+ * The peer opens our shared memory as /proc/PID/fd/N. If the UCX worker closed that descriptor too
+ * soon, the peer would write to whatever file got the number next. The peer's first message shows
+ * that it has mapped the memory. Before that message no bytes have moved either, so the worker can
+ * safely stay until we hang up. */
 static void close_wire(struct connection *connection)
 {
     serve_exchange(connection);
@@ -108,7 +109,7 @@ static void hang_up(struct connection *connection)
     shut_wire(connection, evg_wire_close);
 }
 
-/* cause and detail end a sentence that starts with the peer. goodbye may be NULL. */
+/* cause and detail end an error message that starts with the peer. goodbye may be NULL. */
 static void lose(struct connection *connection, int status, const char *cause, const char *detail,
                  const struct goodbye *goodbye)
 {
@@ -134,8 +135,8 @@ static void lose_for(struct connection *connection, const char *cause, const cha
     lose(connection, EVGPU_EPEER, cause, detail, NULL);
 }
 
-/* The socket stays until the other end has closed it. Closed with bytes unread, it would be reset,
- * and a goodbye that the network had dropped would not be sent again. */
+/* The socket stays open until the other end has closed it. Closing it with unread bytes would reset
+ * the connection, and TCP would not resend a goodbye that the network had dropped. */
 static void release(struct connection *connection)
 {
     connection->released = true;
@@ -166,7 +167,8 @@ static void retire_if_over(struct connection *connection)
 
 /* ---- The wire ---- */
 
-/* UCX cannot sleep while the other end's queue in shared memory is full, so that is polled. */
+/* Arms the UCX worker, so that the hub can sleep. That fails while the peer's queue in shared
+ * memory is full, and the worker is then polled. */
 static void rest_wire(struct connection *connection, int rounds)
 {
     struct hub *hub = connection->hub;
@@ -206,15 +208,15 @@ static void serve_wire(struct chore *chore)
     if (exchange->broken && !exchange->closed) {
         lose_for(connection, exchange->broken, "");
     } else if (exchange->wire.endpoint && exchange->wire.failure != UCS_OK) {
-        /* The other end may have freed its peer, and then its goodbye is on the way. */
+        /* The other end may have called evgpu_peer_free(), and then its goodbye is on the way. */
         close_wire(connection);
         say_goodbye(connection);
     }
     retire_if_over(connection);
 }
 
-/* It follows reading the socket, so that no goodbye is waiting there. The first message is too long
- * for UCX's queue, so sending it maps all of the other end's shared memory. */
+/* Called after reading the socket, so that no goodbye is waiting there. The first message is padded
+ * to be too long for UCX's queue, so that sending it maps all of the peer's shared memory. */
 static void connect_wire(struct connection *connection)
 {
     struct exchange *exchange = &connection->exchange;
@@ -328,7 +330,8 @@ static bool read_frames(struct connection *connection)
     return false;
 }
 
-/* It comes after reading, so that a pause of this process is not blamed on the other. */
+/* Checks silence_ms, and sends a heartbeat. Called after reading the socket, so that a pause of
+ * this process is not taken for the peer's silence. */
 static void keep_time(struct connection *connection)
 {
     struct control *control = &connection->control;
@@ -336,7 +339,7 @@ static void keep_time(struct connection *connection)
     uint64_t deadline = connection->heard_at + silence;
     bool beats = control_is_proven(control) && !connection->parted;
 
-    /* Heartbeats do not show that UCX gets through, as it may not where there is a firewall. */
+    /* Heartbeats use the control socket, so they do not show that a firewall lets UCX through. */
     if (connection->wired_by && !connection->exchange.opened)
         deadline = min_u64(deadline, connection->wired_by);
     if (now >= deadline) {

@@ -10,8 +10,9 @@
 #include <sys/prctl.h>
 #include <ucs/debug/debug.h>
 
-/* Loading UCX takes SIGHUP and the signals of faults. The program may have replaced its handler
- * since, if UCX was loaded long before this library. */
+/* When UCX is loaded it installs handlers for SIGHUP and the fault signals. This removes those that
+ * are still UCX's: if UCX was loaded long before this library, the program may have replaced
+ * some. */
 __attribute__((constructor)) static void give_signals_back(void)
 {
     Dl_info ucx, owner;
@@ -37,7 +38,8 @@ static void insist(struct settings *settings, const char *name, const char *valu
         settings->status = ucp_config_modify(settings->config, name, value);
 }
 
-/* Unless the user has a variable for it. table: "", or a transport's prefix. */
+/* Sets an option, unless the user has set its UCX_* variable. table: "", or a transport's
+ * prefix. */
 static void suggest(struct settings *settings, const char *table, const char *name,
                     const char *value)
 {
@@ -51,17 +53,19 @@ static void suggest(struct settings *settings, const char *table, const char *na
         if (getenv(text))
             return;
     }
-    /* Before 1.17 a setting has no prefix of its transport's; from then on it needs one. */
+    /* Before 1.17 a setting's name must lack its transport's prefix; from then on it must have
+     * it. */
     insist(settings, settings->version < 117 ? name : text + strlen("UCX_"), value);
 }
 
-/* With cma or cuda_ipc the peer itself would touch our memory, and nothing could make it let go. */
+/* Leaves out cma and cuda_ipc. With those the peer itself would touch our memory, and a cancel
+ * could not stop it. */
 static void use_shared_memory(struct settings *settings, bool cuda)
 {
     insist(settings, "TLS", cuda ? "posix,cuda_copy" : "posix");
     suggest(settings, "POSIX_", "MM_ERROR_HANDLING", "y");
-    /* Nobody may look into /proc for a process that has changed its user, so it names its memory.
-     */
+    /* Other processes cannot open /proc/PID/fd of one that has changed its user. So in that case
+     * UCX uses named shared memory. */
     if (prctl(PR_GET_DUMPABLE) != 1)
         suggest(settings, "POSIX_", "USE_PROC_LINK", "n");
 }

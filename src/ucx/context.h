@@ -10,7 +10,7 @@
 struct context {
     struct list link;
     struct interface interface;
-    bool wants_cuda, has_cuda; /* the second: UCX says that it takes such memory */
+    bool wants_cuda, has_cuda; /* has_cuda: UCX says that it supports CUDA memory */
     ucp_context_h handle;
 };
 

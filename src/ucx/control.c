@@ -1,4 +1,4 @@
-/* Until the other end has shown the key, it can make this one keep only a hello or a proof. */
+/* Until the other end has proved that it has the key, this end buffers only a hello or a proof. */
 #include "ucx/control.h"
 
 #include "ucx/address.h"
@@ -12,7 +12,8 @@
 
 _Static_assert(crypto_auth_BYTES == SECRET_SIZE && crypto_auth_KEYBYTES == SECRET_SIZE, "sizes");
 
-/* What a proof is a MAC of. With the role, one end's proof is of no use to the other. */
+/* A proof is a MAC of this. It includes the role, so that one end cannot replay the other's
+ * proof. */
 struct transcript {
     struct hello hellos[2];
     uint32_t listens;
@@ -146,7 +147,7 @@ static enum control_news take_frame(struct control *control, uint32_t type)
     }
 }
 
-/* Reads on until the frame's first end bytes are there, from start on at place. */
+/* Reads on until bytes start to end of the frame are at place. Returns whether they all are. */
 static bool fill(struct control *control, void *place, size_t start, size_t end)
 {
     if (control->received >= end)

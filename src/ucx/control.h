@@ -13,7 +13,7 @@ struct terms {
 
 enum control_news {
     CONTROL_NOTHING, /* for now */
-    CONTROL_HEARD,   /* a frame that needs no answer from the caller */
+    CONTROL_HEARD,   /* a frame that the connection need not act on */
     CONTROL_PROVEN,  /* the other end has the key, and has been sent our proof */
     CONTROL_ADDRESS, /* this and the next are in body, until the next read */
     CONTROL_GOODBYE,
@@ -37,7 +37,8 @@ void evg_control_open(struct control *control, int fd, bool listens, const struc
 void evg_control_close(struct control *control);
 /* Reads up to one frame. Not to be called after CONTROL_FAILED or CONTROL_GOODBYE. */
 enum control_news evg_control_read(struct control *control);
-/* If the socket does not take all of it, nothing more is sent, and the other end sees its end. */
+/* If the socket does not take the whole frame, it is shut down for writing, and the other end sees
+ * EOF. */
 void evg_control_write(struct control *control, enum frame_type type, const void *body,
                        size_t size);
 
@@ -46,7 +47,7 @@ static inline bool control_is_proven(const struct control *control)
     return control->expected == FRAME_ADDRESS || control->expected == FRAME_HEARTBEAT;
 }
 
-/* Once it has said hello. */
+/* Valid once the other end's hello has come. */
 static inline uint32_t control_other_silence_ms(const struct control *control)
 {
     return le32toh(control->hellos[!control->listens].silence_ms);

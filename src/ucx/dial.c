@@ -56,7 +56,8 @@ void evg_dial_stop(struct dial *dial)
     dial->next = dial->addresses = NULL;
 }
 
-/* Each address gets its share of the time that is left, so one that is dead hides no other. */
+/* The time that is left is divided among the remaining addresses, so a dead one cannot use it
+ * all. */
 static void begin_attempt(struct dial *dial)
 {
     const struct addrinfo *address = dial->next;

@@ -8,15 +8,15 @@
 #define NOT_LOOPBACK "is not a loopback address; other machines take trusted_network and a key"
 
 struct dial {
-    /* Whoever dials sets these. It may know the addresses already, which are then the dial's. */
+    /* The connection sets these. If it sets addresses there is no lookup, and evg_dial_stop() frees
+     * them. */
     struct hub *hub;
     struct chore *chore; /* that calls evg_dial_advance() */
     struct address address;
     struct addrinfo *addresses;
     bool loopback_only;
 
-    bool
-        looking_up; /* until that is false, a worker may write found and code, and post looked_up */
+    bool looking_up; /* while set, a worker may write found and code, and post looked_up */
     struct job lookup;
     struct addrinfo *found;
     int code;
@@ -30,8 +30,7 @@ struct dial {
 };
 
 void evg_dial_start(struct dial *dial, uint64_t deadline);
-/* A connected socket, which is then the caller's; or -1, with a status unless it is still trying.
- */
+/* Hands over a connected socket. Otherwise gives -1, and sets status unless it is still trying. */
 int evg_dial_advance(struct dial *dial);
 /* A lookup that has begun goes on, and runs the chore when it ends. Call this again then. */
 void evg_dial_stop(struct dial *dial);

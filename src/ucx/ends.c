@@ -71,7 +71,8 @@ void evg_end_retire(struct end *end)
 
 /* ---- The hub ---- */
 
-/* The callbacks that evgpu_free() still runs may free an end, so each stays. */
+/* Hangs up each end but frees none, since callbacks that evgpu_free() has yet to run may free
+ * them. */
 static void close_network(struct extension *extension)
 {
     LIST_EACH (link, &CONTAINER_OF(extension, struct network, extension)->ends) {
@@ -94,8 +95,9 @@ static void open_last(struct mail *mail)
     free(network);
 }
 
-/* A device's thread may yet be ringing the hub's doorbell. The last mail is opened once those have
- * stopped, and after all that the hub has posted. */
+/* A device's thread may still be ringing the hub's doorbell, so the hub cannot be freed here.
+ * open_last() does that: the loop opens it once those threads have stopped, and after all the hub's
+ * other mail. */
 static void join_network(struct extension *extension)
 {
     struct network *network = CONTAINER_OF(extension, struct network, extension);

@@ -12,14 +12,13 @@ struct network {
     struct mail last; /* frees this, and the ends that are left */
 };
 
-/* What a peer and a listener have in common. Its block from malloc lasts while it has references.
- */
+/* What a peer and a listener have in common. block is freed with the last reference. */
 struct end {
     struct evgpu *gpu;
     void *block;
-    void (*hang_up)(struct end *end); /* has the hub let go of it */
-    struct list link;                 /* in the network's, while one of the next two is set */
-    bool owned, served;               /* by the caller; by the hub. Each is a reference */
+    void (*hang_up)(struct end *end); /* tells the hub to let go of it */
+    struct list link;                 /* in network->ends, while it is owned or served */
+    bool owned, served;               /* by the caller; by the hub. Each holds a reference */
     bool hung_up;
     size_t refs;
 };
@@ -38,7 +37,7 @@ struct evgpu_peer {
     struct connection connection;
     struct end end;
     bool opened, lost;
-    /* Its first callback: its listener's accepted, or else done. */
+    /* Runs its first callback: its listener's accepted, or else evgpu_connect()'s done. */
     struct op greeting;
     bool greeted;
     struct evgpu_listener *listener;
@@ -51,7 +50,8 @@ struct evgpu_peer {
     void *lost_arg;
 };
 
-/* These two give a status, with a sentence. The second starts the handle's hub, if need be. */
+/* These two give a status, with an error message. The second starts the handle's hub, if need
+ * be. */
 int evg_check_call(struct evgpu_device *dev, const char *address,
                    const struct evgpu_peer_opts *opts, struct address *parsed, struct terms *terms);
 int evg_hub_of(struct evgpu *gpu, struct hub **out);
@@ -60,7 +60,8 @@ int evg_hub_of(struct evgpu *gpu, struct hub **out);
 void evg_end_init(struct end *end, struct evgpu *gpu, void *block,
                   void (*hang_up)(struct end *end));
 void evg_end_hang_up(struct end *end);
-/* The caller, or the hub, has let go of it. The first also hangs up. */
+/* evg_end_disown(): the caller has let go of it, which also hangs up. evg_end_retire(): the hub
+ * has. */
 void evg_end_disown(struct end *end);
 void evg_end_retire(struct end *end);
 void evg_end_unref(struct end *end);

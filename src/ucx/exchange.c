@@ -1,7 +1,9 @@
-/* A send waits for its receive's note; either may find that the other has failed already.
+/* A send waits for its receive's NOTE_READY. Either step may find that the other has failed
+ * already.
  *
- * A receive that has said it is ready also says when it fails, even if the send failed first. The
- * two notes may cross, and without the second the sender would remember the first for ever. */
+ * A receive that has sent NOTE_READY always reports its own failure too, even if the send failed
+ * first. NOTE_READY may cross the send's failure note, and the sender would otherwise remember it
+ * for ever. */
 #include "ucx/exchange.h"
 
 #include "ucx/fragment.h"

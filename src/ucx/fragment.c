@@ -11,7 +11,7 @@ struct fragment {
     struct stretch stretch;
     struct bytes bytes;
     bool staged;
-    /* It is over once none of these is left. */
+    /* The fragment is over once all of these are false. */
     bool in_flow, in_ucx, unanswered;
     struct list link; /* among a send's unsent */
     struct request request;
@@ -51,8 +51,8 @@ static size_t take_extents(const struct external *external, struct stretch *stre
     return count;
 }
 
-/* The transfer's next. by_ucx: it is UCX that would touch the buffer. If there is no memory, the
- * transfer has failed. */
+/* Makes the transfer's next fragment. by_ucx: UCX would touch the buffer, and not a memcpy of ours.
+ * If there is no memory, this fails the transfer and returns NULL. */
 static struct fragment *new_fragment(struct transfer *transfer, struct fragment_header header,
                                      bool by_ucx)
 {
@@ -134,7 +134,8 @@ static struct fragment_header little_endian(struct fragment_header header)
                                     htole64(header.serial), htole64(header.slot)};
 }
 
-/* Flows end in any order. The transfer lasts, since it is posted to the loop only later. */
+/* Staging flows end in any order, but fragments must be sent in order. The transfer stays valid
+ * throughout, since only evg_flush_notes() posts its end to the loop. */
 static void send_in_order(struct transfer *transfer)
 {
     LIST_EACH (link, &transfer->unsent) {
@@ -144,7 +145,7 @@ static void send_in_order(struct transfer *transfer)
             return;
         list_remove(link);
         if (transfer->result.status || !transfer->exchange->wire.endpoint) {
-            /* In the second case it has not failed yet, and must not seem to have landed. */
+            /* With no endpoint the transfer has yet to fail, and must not seem to have landed. */
             fragment->unanswered = !transfer->result.status;
             settle(fragment);
             continue;

@@ -4,9 +4,11 @@
 
 #include "ucx/transfer.h"
 
-/* Gives free slots to the sends that are in line. Returns whether there were any. */
+/* Gives free window slots to the sends that are in line. Returns whether it started any
+ * fragment. */
 bool evg_fragments_send(struct exchange *exchange);
-/* The other end has answered the fragment in that slot. False if there is no such fragment. */
+/* The other end has answered the fragment in that window slot. False if there is no such
+ * fragment. */
 bool evg_fragment_answered(struct exchange *exchange, uint64_t slot, uint64_t serial, bool landed);
 /* transfer: NULL, or the receive with that tag. False if the message breaks the protocol. */
 bool evg_fragment_receive(struct exchange *exchange, struct transfer *transfer,

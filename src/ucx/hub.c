@@ -1,4 +1,5 @@
-/* The hub's loop. libevent's would do, but for ending the process when descriptors run out. */
+/* The hub's event loop. It does not use libevent, which may exit the process when descriptors run
+ * out. */
 #include "ucx/hub.h"
 
 #include "ucx/context.h"
@@ -18,7 +19,7 @@ int evg_hub_watch(struct hub *hub, struct chore *chore, int fd, uint32_t events)
     return epoll_ctl(hub->poller, EPOLL_CTL_ADD, fd, &event) ? errno : 0;
 }
 
-/* Closing it would not do, since a forked child may have it too. */
+/* Closing fd would not remove it from epoll, if a forked child has it too. */
 void evg_hub_unwatch(struct hub *hub, int fd)
 {
     epoll_ctl(hub->poller, EPOLL_CTL_DEL, fd, NULL);
@@ -125,7 +126,7 @@ static void open_stop(struct mail *mail)
 {
     struct hub *hub = CONTAINER_OF(mail, struct hub, stop);
 
-    evg_workers_flush(&hub->lookups); /* one that has begun cannot be stopped */
+    evg_workers_flush(&hub->lookups); /* a lookup that has begun cannot be stopped */
     hub->stopping = true;
 }
 

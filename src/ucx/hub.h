@@ -13,7 +13,7 @@ struct chore {
 
 struct hub {
     struct evgpu *gpu;
-    struct mailbox mailbox; /* as the loop's, but this thread opens the mail */
+    struct mailbox mailbox; /* like the loop's, but the hub's thread opens the mail */
     struct workers lookups; /* of names */
     int poller;
     pthread_t thread;
@@ -22,12 +22,13 @@ struct hub {
     struct list due, slow;
     struct tree timers;
     uint64_t now;
-    bool stopping; /* every timer is due */
+    bool stopping; /* if set, every timer counts as due */
     struct list contexts;
 };
 
-/* Loop. The first gives 0 or an errno value. The second blocks, and follows the mail that closes
- * all that the hub serves. The third comes once no other thread can be posting to it. */
+/* Loop. evg_hub_start() gives 0 or an errno value. evg_hub_stop() blocks; post close to every
+ * connection and acceptor first. Call evg_hub_free() once no other thread can be posting to the
+ * hub. */
 int evg_hub_start(struct hub *hub, struct evgpu *gpu);
 void evg_hub_stop(struct hub *hub);
 void evg_hub_free(struct hub *hub);
@@ -37,7 +38,8 @@ int evg_hub_watch(struct hub *hub, struct chore *chore, int fd, uint32_t events)
 void evg_hub_unwatch(struct hub *hub, int fd);
 /* Replaces the chore's timer. NEVER removes it. */
 void evg_hub_set_timer(struct hub *hub, struct chore *chore, uint64_t time);
-/* It will not run again, unless it is still watching. */
+/* Cancels the chore's timer and any run that is due. A descriptor that it watches can still run
+ * it. */
 void evg_hub_forget(struct hub *hub, struct chore *chore);
 
 static inline void chore_init(struct chore *chore, void (*run)(struct chore *chore))
@@ -52,7 +54,8 @@ static inline void hub_run_soon(struct hub *hub, struct chore *chore)
         list_append(&hub->due, &chore->link);
 }
 
-/* For one that takes milliseconds: all that is due gets a turn between two of those. */
+/* For a chore that takes milliseconds. Only one of those runs in each turn, after all that is
+ * due. */
 static inline void hub_run_slow(struct hub *hub, struct chore *chore)
 {
     list_append(&hub->slow, &chore->link);

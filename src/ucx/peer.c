@@ -141,7 +141,8 @@ struct connection *evg_peer_for_listener(struct acceptor *acceptor)
 
 /* ---- The public calls ---- */
 
-/* Numbers are read here, so that their mistakes are refused at once. A name is left to the hub. */
+/* A numeric address is checked here, so that a wrong one is refused at once. The hub looks up
+ * names. */
 static int aim(struct connection *connection, const struct address *address, struct why *why)
 {
     struct dial *dial = &connection->dial;

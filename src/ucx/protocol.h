@@ -50,7 +50,7 @@ enum message_id { MESSAGE_NOTES, MESSAGE_FRAGMENT, MESSAGE_IDS };
 #define MAX_FAILURES 65536 /* that an end remembers for steps that have yet to come */
 
 enum note_kind {
-    NOTE_OPEN = 1,       /* fills the first message, which shows that UCX gets through */
+    NOTE_OPEN = 1,       /* pads the first message, which shows that UCX gets through */
     NOTE_READY,          /* tag; number: the receive's size */
     NOTE_SEND_FAILED,    /* tag; number: the status, as 32 bits */
     NOTE_RECEIVE_FAILED, /* the same */
@@ -66,17 +66,16 @@ struct note {
 
 #define MAX_NOTES 128 /* in one message */
 
-/* A transfer's fragments are sent in order. All but the last are full, and there is at least one.
- */
+/* A transfer's fragments are sent in order. There is at least one; all but the last are full. */
 struct fragment_header {
     uint64_t tag, index;
     uint64_t serial; /* among the connection's fragments in that direction, from 1 */
     uint64_t slot;
 };
 
-/* Closing UCX by force may lose the last notes, so this repeats what they said. */
+/* A forced close of the UCX endpoint may lose the last NOTE_LANDED notes, so this repeats them. */
 struct goodbye {
-    uint64_t freed;                /* not 0: the caller has freed this end, which was not lost */
+    uint64_t freed;                /* not 0: the caller freed this end, rather than losing it */
     uint64_t landed[WINDOW_SLOTS]; /* the serial of the last fragment that landed in each slot */
 };
 

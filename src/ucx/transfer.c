@@ -1,11 +1,12 @@
 /* How a transfer fails and ends, and the notes on their way out. The hub's thread only. */
 #include "ucx/transfer.h"
 
-/* Fragments of one send at a time. It leaves half of the window to others, should it stall. */
+/* Fragments of one send in flight. Half of the window is left to others, in case the send
+ * stalls. */
 #define MAX_IN_FLIGHT (WINDOW_SIZE / FRAGMENT_SIZE / 2)
 
 struct batch {
-    struct request request; /* its link is in the outbox until then */
+    struct request request; /* its link is in the outbox until it is sent */
     size_t count;
     struct note notes[MAX_NOTES];
 };

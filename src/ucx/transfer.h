@@ -20,23 +20,23 @@ struct entry {
 
 /* One end of a transfer: a step. The loop fills in the fields up to entry. */
 struct transfer {
-    atomic_uint refs; /* the step's, and one for each of its two messages to the hub */
+    atomic_uint refs; /* the step's, and one for each of its two mails to the hub */
     struct exchange *exchange;
     struct external *external; /* the hub may use it from start until it has posted its end */
     uint64_t tag;
     enum role role;
-    int halt; /* what stop tells */
+    int halt; /* the status that the stop mail carries */
     struct mail start, stop;
 
     struct entry entry;
     enum { TRANSFER_NEW, TRANSFER_RUNNING, TRANSFER_OVER } state;
     struct be_result result;
-    bool must_tell; /* the other end has to hear of it, if it fails */
+    bool must_tell; /* if it fails, the other end has to be told */
     bool in_line;
-    union ticket ticket;             /* in the line for the window; later, among those over */
+    union ticket ticket;             /* in the exchange's line; later, in its over list */
     uint64_t count, started, landed; /* fragments */
     uint32_t in_flight;
-    struct stretch rest; /* that no fragment has yet */
+    struct stretch rest; /* the bytes that no fragment has taken yet */
     struct list unsent;  /* a send's fragments, in order */
     char cause[128];
 };
@@ -57,17 +57,17 @@ struct exchange {
     uint32_t failure_count, ready_count, receive_count;
     struct window windows[2]; /* by role */
     uint64_t serial;          /* of the last fragment that was sent */
-    struct line line;         /* sends that want a slot */
+    struct line line;         /* sends that wait for a window slot */
     uint64_t turns;           /* serial numbers for that */
     struct goodbye goodbye;
     struct list outbox; /* batches of notes */
     struct list over;   /* transfers whose end is yet to be posted */
     bool opened;        /* the other end's first message has come */
-    bool heard;         /* anything has, since the connection last looked */
+    bool heard;         /* some message has come since the connection last looked */
     /* NULL, or why it cannot go on, as the end of a sentence that starts with the peer. */
     const char *broken;
     const char
-        *closed; /* NULL, or the sentence for its transfers, which lasts as long as they do */
+        *closed; /* NULL, or the error message for its transfers, which lasts as long as they do */
 };
 
 void evg_note(struct exchange *exchange, struct note note);

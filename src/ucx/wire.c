@@ -6,7 +6,8 @@
 
 /* Above this UCX would gather an eager message in memory of its own, and we would copy it again. */
 #define MAX_EAGER (64 * KIB)
-/* A forced close goes on in a few rounds of progress, which may report that they did nothing. */
+/* A forced close takes a few rounds of progress, and some of those may report that they did
+ * nothing. */
 #define MIN_CLOSING_ROUNDS 8
 #define MAX_CLOSING_ROUNDS 1000
 
@@ -55,7 +56,8 @@ static ucp_request_param_t begin_request(struct wire *wire, struct bytes bytes,
         .memory_type = bytes.on_device ? UCS_MEMORY_TYPE_CUDA : UCS_MEMORY_TYPE_HOST};
 }
 
-/* A fetch may call back before it returns its handle, which has then been freed. */
+/* A fetch may call back before it returns its handle. The handle has then been freed, so is not
+ * kept. */
 static void follow_request(struct request *request, ucs_status_ptr_t result)
 {
     if (!UCS_PTR_IS_PTR(result))
@@ -190,8 +192,9 @@ static void end_connecting(struct request *request)
     request->wire->connected = !request->failed;
 }
 
-/* Nothing is sent until a flush shows that the transport has connected. UCX would queue its own
- * greeting, and 1.13 aborts if the other end goes away just as that is taken off the queue. */
+/* Nothing is sent until a flush shows that the transport has connected. Otherwise UCX would queue
+ * its own handshake, and 1.13 aborts if the other end goes away just as that is taken off the
+ * queue. */
 ucs_status_t evg_wire_connect(struct wire *wire, const void *address)
 {
     ucp_ep_params_t params = {.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS |

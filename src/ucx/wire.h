@@ -28,7 +28,7 @@ struct message {
     enum message_id id;
     const void *header;
     size_t header_size;
-    void *data; /* its bytes; or, if it is an offer, what evg_wire_fetch() takes */
+    void *data; /* its bytes or, for an offer (a rendezvous), what evg_wire_fetch() takes */
     size_t size;
     bool is_offer;
 };
@@ -40,7 +40,7 @@ struct wire {
     int fd;            /* readable once the armed worker has news */
     bool has_cuda;
     struct request connecting;
-    bool connected;       /* that has succeeded */
+    bool connected;       /* connecting has succeeded */
     ucs_status_t failure; /* the first */
     struct list running, ended;
 };
@@ -49,8 +49,9 @@ struct wire {
 ucs_status_t evg_wire_open(struct wire *wire, const struct context *context, void **address,
                            size_t *size);
 ucs_status_t evg_wire_connect(struct wire *wire, const void *address);
-/* Both by force, and in any state. After the first it sends and receives nothing. After the second
- * every request has ended too, and is yet to be collected. */
+/* Both act by force, and in any state. After evg_wire_disconnect() the wire sends and receives
+ * nothing. After evg_wire_close() every request has also ended, and waits for
+ * evg_wire_collect(). */
 void evg_wire_disconnect(struct wire *wire);
 void evg_wire_close(struct wire *wire);
 
@@ -62,7 +63,7 @@ void evg_wire_fetch(struct wire *wire, const struct message *offer, struct bytes
 /* Each returns whether it did anything. The first calls receive. */
 bool evg_wire_progress(struct wire *wire);
 bool evg_wire_collect(struct wire *wire);
-/* False if UCX has more to do, so that fd may stay quiet. */
+/* Returns false if UCX has more to do. The hub must not sleep on fd then. */
 bool evg_wire_arm(struct wire *wire);
 
 static inline bool wire_can_send(const struct wire *wire)

@@ -109,7 +109,7 @@ static int cpu_check(const struct be_device *base, const struct be_command *comm
                     own->no_form ? own->no_form : "");
 }
 
-/* Two wrapped buffers may share their bytes, hence memmove(). */
+/* Two wrapped buffers may overlap, hence memmove(). */
 static void copy(const struct be_command *command, struct evgpu_span span)
 {
     const struct be_arg *from = &command->where[1];

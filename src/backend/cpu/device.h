@@ -11,9 +11,9 @@
 struct cpu_device {
     struct be_device base;
     uint32_t cores;
-    struct workers crew; /* threads that take blocks of any stream's big launch */
-    /* Submitters that run a launch of several blocks, and the helpers that they have posted. It is
-     * only a guide to posting more, and orders nothing. */
+    struct workers crew; /* threads that help with the thread blocks of any big launch */
+    /* Counts the submitters that are running a launch of several thread blocks, and the helpers
+     * that they have posted. It is only a hint for recruit(), and orders no memory. */
     atomic_uint at_work;
     pthread_mutex_t fault_lock;
     char fault[512]; /* written once, under fault_lock; base.fault then points here */

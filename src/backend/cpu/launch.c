@@ -11,11 +11,12 @@
 
 /* A launch that is expected to take longer than this is spread over the crew. */
 #define WORTH_SPREADING (30 * MICROSECOND)
-/* The most that a thread takes at once: by time, or a fraction of its due while that is unknown. */
+/* The most thread blocks that a thread claims at once: this much time's worth or, while their time
+ * is unknown, 1 / SHARES_PER_CORE of what falls to one core. */
 #define LONGEST_SHARE (500 * MICROSECOND)
 #define SHARES_PER_CORE 8
-/* How much longer than other waits these spin: for another thread's last block, and for the small
- * launches between two that are spread. */
+/* Extra spinning time, for a submitter that waits for a helper's last thread block, and for a
+ * helper that waits through the small launches between two big ones. */
 #define PATIENCE (100 * MICROSECOND)
 
 /* The crew's job of helping one stream. */
@@ -81,9 +82,9 @@ static int run_blocks(const struct be_command *command, uint64_t first, uint64_t
     }
 }
 
-/* On the submitter. More threads than cores would only take turns, and evict each other's caches.
- * So while other streams have the cores a launch goes on alone, and asks again before each share.
- */
+/* On the submitter. Posts helpers while cores are free: more threads than cores would only take
+ * turns, and evict each other's caches. While other streams have the cores the submitter works
+ * alone, and tries again each time that it claims thread blocks. */
 static void recruit(struct cpu_stream *stream)
 {
     struct cpu_device *dev = stream->dev;
@@ -96,8 +97,9 @@ static void recruit(struct cpu_stream *stream)
     }
 }
 
-/* Returns how many blocks this thread ran. Shares start long, since neighbouring blocks often use
- * neighbouring memory, and get shorter so that the threads end together. */
+/* Claims runs of thread blocks until none is left, and returns how many blocks this thread ran. The
+ * runs start long, since neighbouring blocks often use neighbouring memory, and get shorter so that
+ * the threads end together. */
 static uint64_t take_shares(struct cpu_stream *stream, bool is_submitter)
 {
     uint64_t ran = 0;
@@ -204,7 +206,8 @@ static int run_grid(struct cpu_device *dev, struct cpu_stream *stream,
     return fault;
 }
 
-/* On a GPU a buffer and a value that holds its address are the same argument. */
+/* On a GPU a pointer parameter takes a buffer, or a value that holds an address. The kernel's CPU
+ * form tells those apart, so this converts each argument to what its parameter expects. */
 __attribute__((noinline)) static int
 run_converted(struct cpu_device *dev, struct cpu_stream *stream, const struct be_command *command)
 {
@@ -260,7 +263,8 @@ struct be_result evg_cpu_stream_new(struct be_device *base, int priority, struct
     if (!stream)
         return (struct be_result){EVGPU_ENOMEM, 0};
     stream->dev = cpu_device_of(base);
-    /* Counted, it would take the place of the helper that it waits for, which spins next. */
+    /* If the submitter counted as a spinning thread, it would keep the helper that it waits for
+     * from spinning for the next launch. */
     stream->spinner =
         (struct spinner){.policy = base->policy, .uncounted = true, .patience = PATIENCE};
     pthread_mutex_init(&stream->lock, NULL);

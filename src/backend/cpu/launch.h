@@ -6,7 +6,7 @@
 
 struct be_result evg_cpu_stream_new(struct be_device *base, int priority, struct be_stream **out);
 void evg_cpu_stream_free(struct be_device *base, struct be_stream *stream);
-/* Returns 0, or what a faulting block returned. */
+/* Returns 0, or what the kernel returned for a thread block that faulted. */
 int evg_cpu_launch(struct cpu_device *dev, struct be_stream *stream,
                    const struct be_command *command);
 

@@ -5,7 +5,8 @@
 #include "backend/cpu/device.h"
 
 struct cpu_kernel {
-    /* Of its last launch of several blocks, or 0. Any submitter writes it; it is only a hint. */
+    /* Nanoseconds for each thread block in its last launch of several, or 0. Any submitter writes
+     * it; it is only a hint. */
     _Atomic uint64_t block_time;
     char *no_form; /* why it has no CPU form, or NULL */
 };
@@ -13,7 +14,7 @@ struct cpu_kernel {
 struct cpu_module {
     struct cpu_device *dev;
     struct evgpu_cpu_runtime runtime;
-    void *instance; /* NULL if the kernels can change no variable */
+    void *instance; /* this load's copy of the module's variables; NULL if none can change */
     struct cpu_kernel kernels[];
 };
 

@@ -1,5 +1,5 @@
 /* Builds a CUDA graph that holds functions of the caller's, by capturing all of its commands on a
- * stream that nothing else knows. Runs on the thread that calls those functions. */
+ * private stream. Runs on the thread that calls those functions. */
 #include "backend/cuda/capture.h"
 
 #include "backend/cuda/context.h"
@@ -16,7 +16,8 @@ static CUresult count_nodes(CUstream stream, size_t *count)
     return code ? code : evg_cu.graph_nodes(graph, NULL, count);
 }
 
-/* A function that leaves no node has done its work some other way, which no launch would repeat. */
+/* A function that adds no node has done its work outside the captured stream. Launching the graph
+ * would not repeat that work, so the capture fails. */
 static struct be_result capture_function(struct be_device *dev, CUstream stream,
                                          const struct be_command *command)
 {
@@ -72,8 +73,9 @@ static struct be_result capture(struct be_device *dev, CUstream stream,
     return result.status ? result : ended;
 }
 
-/* The thread leaves relaxed mode meanwhile. So a call that the graph would not repeat, such as an
- * allocation or a synchronous copy, ruins the capture and does not go unseen. */
+/* Switches this thread from relaxed to thread-local capture mode for the capture. A call that the
+ * graph would not repeat, such as an allocation or a synchronous copy, then invalidates the capture
+ * and does not go unnoticed. */
 static struct be_result capture_strictly(struct be_device *dev, CUstream stream,
                                          const struct be_graph *graph, CUgraph *out)
 {

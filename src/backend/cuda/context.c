@@ -31,8 +31,8 @@ static CUresult locate(struct cuda_device *dev)
     return code;
 }
 
-/* A batch copy takes only the device's addresses. Where registered memory has others, as on WSL2,
- * the host's would fault the GPU. */
+/* A batch copy takes only device addresses. Where registered host memory has a different address on
+ * the device, as on WSL2, its host address would fault the GPU, so batch copies are not used. */
 static CUresult read_copy_limits(struct cuda_device *dev)
 {
     const char *banned = secure_getenv("EVGPU_CUDA_NO_BATCH_COPY");
@@ -178,13 +178,14 @@ void evg_cuda_close(struct be_device *dev)
     free(cuda_device_of(dev));
 }
 
-/* In relaxed mode, nothing that this thread does can ruin another thread's graph capture. */
+/* In relaxed capture mode, nothing that this thread does can invalidate another thread's
+ * capture. */
 struct be_result evg_cuda_enter(struct be_device *dev, struct be_visit *visit)
 {
     CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
     CUcontext context = cuda_device_of(dev)->context;
     CUresult relaxed = evg_cu.exchange_capture_mode(&mode);
-    CUresult pushed = evg_cu.context_push(context); /* regardless: a teardown carries on */
+    CUresult pushed = evg_cu.context_push(context); /* even after a failure, for teardown */
 
     *visit = (struct be_visit){pushed ? NULL : context, relaxed ? NO_MODE : (int)mode};
     return evg_cuda_result(pushed ? pushed : relaxed);
@@ -217,9 +218,9 @@ bool evg_cuda_enable_peer(struct be_device *dev, struct be_device *other)
     return code == CUDA_SUCCESS || code == CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED;
 }
 
-/* A faulted context fails this call, which needs no stream or event. A query of the default stream
- * would do too, but ruins a capture that another thread has begun. A GPU that has fallen off the
- * bus gives CUDA_ERROR_UNKNOWN. */
+/* cuMemGetInfo() fails in a faulted context, and needs no stream or event. A query of the default
+ * stream would do too, but invalidates a capture that another thread has begun. A GPU that has
+ * fallen off the bus gives CUDA_ERROR_UNKNOWN. */
 struct be_result evg_cuda_probe(struct be_device *dev)
 {
     size_t unused, total;

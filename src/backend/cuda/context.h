@@ -9,8 +9,9 @@ struct cuda_device {
     struct be_device base;
     CUdevice device;
     CUcontext context; /* the primary one, shared with the runtime API */
-    /* Streams whose last command was a launch, by their hash. Whoever feeds a stream writes its
-     * slot after each command, so a collision can only make one seem not to be among them. */
+    /* A hash table of the streams whose last command was a launch. The thread that feeds a stream
+     * writes its entry after each command. So a collision can only drop a stream from the table,
+     * which costs it an early start. */
     CUstream _Atomic launched[64];
 };
 

@@ -1,6 +1,6 @@
-/* Queues flat copies, rows and lists, each in the fewest calls that the driver has. Runs on the
- * thread that feeds the stream. A peer's memory comes here only once access to it is enabled, so
- * the calls that name no context reach it too. */
+/* Queues flat copies, 2-D copies and lists, each in the fewest driver calls. Runs on the thread
+ * that feeds the stream. A peer GPU's memory comes here only once peer access is enabled, so the
+ * calls that take no context work on it too. */
 #include "backend/cuda/copy.h"
 
 #include "backend/cuda/context.h"

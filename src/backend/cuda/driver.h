@@ -90,7 +90,8 @@ struct cuda_driver {
     CUresult (*module_functions)(CUfunction *functions, unsigned count, CUmodule module);
     CUresult (*function_param)(CUfunction function, size_t index, size_t *offset, size_t *size);
     CUresult (*function_param_count)(CUfunction function, size_t *count); /* NULL before 13.2 */
-    /* NULL before driver 12.8. This is its first form, which later drivers export too. */
+    /* NULL before driver 12.8. This is cuMemcpyBatchAsync()'s first prototype, which later drivers
+     * still export. */
     CUresult (*copy_batch)(CUdeviceptr *targets, CUdeviceptr *sources, size_t *sizes, size_t count,
                            struct batch_attributes *attributes, size_t *first_with_each,
                            size_t attribute_count, size_t *refused, CUstream stream);
@@ -99,7 +100,7 @@ struct cuda_driver {
 /* Filled in once, by the first evg_cuda_load() that succeeds. */
 extern struct cuda_driver evg_cu;
 
-/* Loads and initialises the driver. A status, with a sentence. */
+/* Loads and initialises the driver. A status, with an error message. */
 int evg_cuda_load(int *version, bool *absent, struct why *why);
 
 static inline CUdeviceptr device_pointer(const void *address)

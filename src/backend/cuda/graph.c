@@ -65,7 +65,7 @@ static CUresult add_copy(struct builder *builder, CUDA_MEMCPY3D box)
     return code;
 }
 
-/* The driver has no node for a batch. */
+/* The driver has no graph node for a batch copy, so each span of a list gets a node. */
 static CUresult add_spans(struct builder *builder, const struct be_command *command)
 {
     CUresult code = CUDA_SUCCESS;
@@ -120,8 +120,9 @@ static CUresult wait_for(CUstream stream)
     return code;
 }
 
-/* Spares the first launch the upload. The stream is not kept, since the device's own fill the
- * GPU's hardware queues. The driver promises a launch no order with another stream's upload. */
+/* Uploads the graph now, so that its first launch need not. It waits for that, since the driver
+ * does not order a launch after an upload on another stream. The stream is temporary, since the
+ * device's own streams use up the GPU's hardware queues. */
 static CUresult upload(CUgraphExec executable)
 {
     CUstream stream = NULL;

@@ -4,8 +4,8 @@
 
 #include "base/base.h"
 
-/* The bytes that a fatbin's or cubin's headers lay claim to, which may be more than size.
- * Anything else is taken for PTX, and needs just its size. */
+/* The size that a fatbin's or cubin's headers declare, which may be more than size. Any other image
+ * is taken for PTX, and gives size. */
 uint64_t evg_cuda_image_extent(const void *image, size_t size);
 
 #endif

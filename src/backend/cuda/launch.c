@@ -5,9 +5,9 @@
 #include "backend/cuda/params.h"
 
 #define MAX_ATTRIBUTES 2
-#define PORTABLE_CLUSTER 8 /* blocks; a function has to be allowed more */
+#define PORTABLE_CLUSTER 8 /* thread blocks; a kernel has to opt in to more */
 
-/* Those that a graph's node takes too. Gives their number. */
+/* Fills in the attributes that a graph's kernel node takes too, and returns how many there are. */
 static unsigned shape_attributes(const struct evgpu_grid *grid,
                                  CUlaunchAttribute attributes[MAX_ATTRIBUTES])
 {
@@ -33,9 +33,10 @@ static CUresult allow_cluster(const struct be_launch *launch)
                                          CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1);
 }
 
-/* A kernel knows only of the kernels that it has to wait for. A copy or a fill may be a kernel of
- * the driver's, so one that started early behind that could read memory before it was cleared.
- * Nothing documents what an early start means for a cooperative launch. */
+/* Whether to use programmatic dependent launch. It is used only directly behind another launch: a
+ * kernel is written to wait for earlier kernels, but a copy or a fill may be a kernel of the
+ * driver's, and one that started early behind that could read memory before it was cleared. Nothing
+ * documents what an early start means for a cooperative launch. */
 static bool starts_early(const struct be_launch *launch, bool behind_launch)
 {
     return launch->grid.flags == EVGPU_LAUNCH_EARLY && launch->kernel->may_start_early &&

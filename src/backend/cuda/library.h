@@ -9,15 +9,16 @@
 
 #define CUDA_LIBRARY "libcuda.so.1"
 
-/* NULL comes with a sentence. *absent: there is no such file, rather than a broken one. The library
- * is never closed: its threads and exit handlers outlive any use of it. */
+/* NULL comes with an error message. *absent: there is no such file, rather than a broken one. The
+ * library is never closed: its threads and exit handlers outlive any use of it. */
 static inline void *cuda_library(bool *absent, struct why *why)
 {
     void *library = dlopen(CUDA_LIBRARY, RTLD_NOW | RTLD_LOCAL);
     /* NOLINTNEXTLINE(concurrency-mt-unsafe): per thread in glibc */
     const char *error = library ? NULL : dlerror();
 
-    /* One that was found is named by its path, and what it lacks by that thing's name. */
+    /* dlerror() starts with the bare name only if the file was not found. Otherwise it starts with
+     * the file's path, or with the name of a missing dependency. */
     *absent = error && strncmp(error, CUDA_LIBRARY ":", sizeof CUDA_LIBRARY) == 0;
     if (!library)
         evg_fail(why, EVGPU_ENODEV, "cannot load the CUDA driver: %s",

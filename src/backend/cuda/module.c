@@ -62,20 +62,22 @@ static struct be_result load_image(struct be_device *dev, const struct evgpu_mod
     return BE_OK;
 }
 
-/* compute-sanitizer takes any call that fails for an error of the program's. */
+/* compute-sanitizer reports every driver call that fails as an error in the program. */
 static bool under_sanitizer(void)
 {
     return getenv("NV_SANITIZER_INJECTION_PORT_BASE");
 }
 
-/* Before 13.2 the driver has no call for the count, but refuses the first index past the end. */
+/* Before 13.2 the driver has no call for a kernel's parameter count. The only way to find it is to
+ * ask for each parameter until the call fails, which is avoided under compute-sanitizer. */
 static bool can_read_params(const struct be_kernel *kernel)
 {
     return evg_cu.function_param &&
            (evg_cu.function_param_count || (!kernel->has_signature && !under_sanitizer()));
 }
 
-/* Asks without provoking an error. False if that cannot be done, as before driver 12.4. */
+/* Whether the module certainly lacks the kernel, found with no driver call that fails. False if
+ * there is no way to tell, as before driver 12.4. */
 static bool is_known_to_lack(CUmodule module, const char *symbol)
 {
     unsigned count = 0;
@@ -129,7 +131,7 @@ static CUresult read_limits(struct be_kernel *kernel)
     if (!code)
         code =
             evg_cu.function_attribute(&architecture, CU_FUNC_ATTRIBUTE_PTX_VERSION, kernel->handle);
-    /* Code for an older GPU runs on a newer one too, but its wait was left out. */
+    /* Code built for less than sm_90 runs on a newer GPU too, but has no griddepcontrol.wait. */
     kernel->may_start_early = architecture >= 90;
     kernel->max_threads = (uint32_t)threads;
     kernel->max_shared_bytes = (uint32_t)shared;

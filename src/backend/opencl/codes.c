@@ -86,7 +86,7 @@ struct be_result evg_opencl_result(cl_int code)
         return (struct be_result){EVGPU_ENOMEM, code};
     case CL_DEVICE_NOT_AVAILABLE:
     case CL_EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST:
-    case CL_INVALID_COMMAND_QUEUE: /* what a queue of ours can become only through a fault */
+    case CL_INVALID_COMMAND_QUEUE: /* a queue of ours becomes invalid only through a fault */
         return (struct be_result){EVGPU_ELOST, code};
     default:
         return (struct be_result){EVGPU_EDRIVER, code};

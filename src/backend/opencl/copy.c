@@ -1,11 +1,11 @@
-/* Queues copies and fills, on sub-buffers of their slabs. Runs on the thread that feeds the stream.
- */
+/* Queues copies and fills, on sub-buffers of slabs. Runs on the thread that feeds the stream. */
 #include "backend/opencl/copy.h"
 
 #include "backend/opencl/context.h"
 #include "backend/opencl/memory.h"
 
-/* range, grown downwards to where a sub-buffer may start. That stays within its pool block. */
+/* Extends range downwards to an offset at which a sub-buffer may start. The result stays within the
+ * range's pool block. */
 static struct be_arg aligned(const struct be_arg *range)
 {
     size_t excess = range->offset & (opencl_device(range->slab->owner)->range_alignment - 1);
@@ -89,7 +89,8 @@ bool evg_opencl_takes_rows(const struct be_device *dev, const struct be_command 
 
     if (dst.slab != src.slab)
         return true;
-    /* Within one buffer, such a PoCL refuses two pitches and finds overlaps that are not there. */
+    /* Within one buffer, PoCL before 7 refuses two pitches and reports overlaps that are not
+     * there. */
     return !opencl_device(dev)->rect_copies_need_parents && !overlap(aligned(&dst), aligned(&src));
 }
 

@@ -78,7 +78,7 @@ static void describe(struct opencl_device *device, uint32_t index, const struct 
     dev->numa_node = -1;
     dev->alignment = max_u64(device->range_alignment, 256);
     dev->compute_streams = GPU_COMPUTE_STREAMS;
-    dev->marks_every_command = true; /* OpenCL leaves it open what follows a failed command */
+    dev->marks_every_command = true; /* OpenCL does not say what follows a failed command */
     dev->max_entries = GPU_QUEUE_ENTRIES;
     dev->max_small_copy = SMALL_COPY;
     dev->max_spans = MAX_COMMANDS;

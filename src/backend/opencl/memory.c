@@ -1,9 +1,9 @@
-/* Slabs as OpenCL buffers, and the sub-buffers that commands name. Runs on the submitter and on
+/* Slabs as OpenCL buffers, and the sub-buffers that commands use. Runs on the submitter and on
  * workers.
  *
- * Commands do not name a slab's buffer itself, but see rect_copies_need_parents. A kernel cannot be
- * given an offset, so it needs a sub-buffer, and OpenCL leaves using a buffer and its sub-buffers
- * at once undefined. */
+ * Commands use only sub-buffers, never a slab's own buffer (the exception is
+ * rect_copies_need_parents). A kernel cannot be given an offset, so it needs a sub-buffer, and
+ * OpenCL leaves using a buffer and its sub-buffers at once undefined. */
 #include "backend/opencl/memory.h"
 
 #include "backend/opencl/context.h"
@@ -18,16 +18,17 @@ struct view {
     size_t offset, size;
 };
 
-/* Pools hand out the same blocks again and again, so sub-buffers are kept, one for each hash. */
+/* Pools hand out the same blocks again and again, so sub-buffers are cached, by a hash of the
+ * range. */
 struct device_slab {
     cl_mem buffer;
-    pthread_mutex_t lock; /* of views */
+    pthread_mutex_t lock; /* guards views */
     struct view views[1 << VIEW_BITS];
 };
 
-/* The way to pinned memory that NVIDIA, AMD and Intel all have. Memory that exists cannot be
- * pinned: NVIDIA does not for CL_MEM_USE_HOST_PTR, and mapping such a buffer may overwrite or
- * discard what the host is writing to it. */
+/* Allocates and maps a CL_MEM_ALLOC_HOST_PTR buffer, which is pinned on NVIDIA, AMD and Intel
+ * alike. Existing memory cannot be pinned: NVIDIA does not pin it for CL_MEM_USE_HOST_PTR, and
+ * mapping such a buffer may overwrite or discard what the host is writing to it. */
 static cl_int allocate_pinned(const struct opencl_device *device, struct be_slab *slab)
 {
     cl_int code;

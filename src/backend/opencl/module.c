@@ -59,8 +59,8 @@ static uint32_t size_of_type(const char *type)
     return 0;
 }
 
-/* A runtime takes whatever it is given for a buffer, an image or a sampler to be a handle, and
- * follows it, so every parameter's kind has to be known before anything is passed. */
+/* The runtime dereferences whatever it is given for a buffer, an image or a sampler. So every
+ * parameter's kind has to be known before any argument is passed. */
 static struct be_result read_param(const struct be_device *dev, struct be_kernel *kernel, cl_uint i,
                                    struct why *why)
 {

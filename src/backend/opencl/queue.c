@@ -1,8 +1,8 @@
 /* Streams as in-order command queues, and markers as the events of their commands. A stream's
  * fields belong to the thread that feeds it; a marker is also read by its waiter.
  *
- * Marking and waiting queue nothing: a marker shares the last command's event, and a wait joins
- * the next command's wait list. */
+ * Marking and waiting usually queue nothing: a marker keeps the last command's event, and a wait
+ * joins the next command's wait list. */
 #include "backend/opencl/queue.h"
 
 #include "backend/opencl/context.h"
@@ -25,7 +25,7 @@ struct be_stream {
     cl_uint wait_count;
     bool unflushed;
     struct be_result failure; /* once set, nothing more is queued */
-    cl_event stray;           /* the command that was being queued then, if any */
+    cl_event stray;           /* the command that was being queued when that was set, if any */
 };
 
 struct be_marker {
@@ -84,7 +84,7 @@ static void nap_until_ended(cl_event event)
             clamp_u64((clock_now() - began) / OPENCL_NAP_DIVISOR, OPENCL_MIN_NAP, OPENCL_MAX_NAP));
 }
 
-/* The runtime's own wait follows the naps too, for the case that they ended on a failed query. */
+/* clWaitForEvents() is called even after polling, since a failed query also ends the polling. */
 static struct be_result await(cl_event event, bool wait_sleeps)
 {
     if (!wait_sleeps)
@@ -110,7 +110,7 @@ static void drop_waits(struct be_stream *stream)
         evg_cl.ReleaseEvent(stream->waits[--stream->wait_count]);
 }
 
-/* The state of all that the stream's next command follows; a failure is kept. */
+/* The combined state of the stream's last command and pending waits. A failure is sticky. */
 static struct be_result state_before_next(struct be_stream *stream)
 {
     struct be_result all = BE_OK;
@@ -143,9 +143,9 @@ static cl_int issue(const struct opencl_device *device, const struct be_command 
     }
 }
 
-/* A runtime passes a failure on to the commands that are waiting at the time. One that is queued
- * later may run as if all were well, or never end, so its event must not become a marker: hence
- * the second look, for a failure that came in between. */
+/* A runtime passes a failure on only to the commands that are queued at the time. One that is
+ * queued later may run as if all were well, or never end, so its event must not become a marker.
+ * That is why the predecessors are checked again after queueing: one may have failed in between. */
 static struct be_result enqueue(struct be_stream *stream, const struct be_command *command)
 {
     struct be_result before = state_before_next(stream);
@@ -208,7 +208,7 @@ static struct be_result flush(struct be_stream *stream)
     return evg_opencl_result(code);
 }
 
-/* Makes the next command wait for event. There is room. */
+/* Makes the next command wait for event. The wait list must have room. */
 static void add_wait(struct be_stream *stream, cl_event event)
 {
     if (!event)
@@ -311,7 +311,7 @@ struct be_result evg_opencl_mark(struct be_stream *stream, struct be_marker *mar
 
     if (result.status == 0 && marker->timed && !stream->unprofiled)
         result = start_profiling(stream);
-    /* The last command knows nothing of later waits, and may have ended long ago. */
+    /* The last command's event does not cover later waits, and may be too old to time from. */
     if (result.status == 0 && (stream->wait_count > 0 || marker->timed))
         result = enqueue_nothing(stream);
     if (result.status == 0)
@@ -343,7 +343,8 @@ struct be_result evg_opencl_query(struct be_marker *marker)
     return result_of(sure_status(marker->event));
 }
 
-/* A stray that has not started soon after all that it follows has ended is taken never to run. */
+/* Whether anything on a failed stream is still running. The stray command is taken never to run if
+ * it has not started within STRAY_GRACE of its predecessors' end. */
 static bool runs_on_after_failure(struct be_stream *stream)
 {
     for (cl_uint i = 0; i <= stream->wait_count; i++)

@@ -1,12 +1,12 @@
 /* An asynchronous device has one submitter for all its timelines, a waiter for each, and a
  * watchdog. This file starts and stops them, and is the submitter's main loop.
  *
- * A flush brings a timeline to the submitter, which keeps it until it has issued all its tasks.
+ * A flush sends a timeline to the submitter, which keeps it until it has issued all its tasks.
  * Timelines take short turns, the urgent one first, so a long chain delays no other stream.
  *
- * A function of the caller's may take long, so a timeline that has come to one goes to a second
- * submitter, the library thread. That issues the tasks after the function too, and keeps the
- * timeline only if it has come to another function. */
+ * A function of the caller's may take long. So a timeline whose next task calls one moves to a
+ * second submitter, the library thread. That thread also issues the tasks after the function, and
+ * then sends the timeline back unless its next task calls a function too. */
 #include "exec/async/async_engine.h"
 
 #include "exec/async/feed.h"
@@ -41,7 +41,7 @@ struct server {
     bool calls; /* it is the library thread */
 };
 
-/* NULL if the timeline has none that can be issued now. */
+/* The timeline's next task, or NULL if none can be issued now. */
 static struct task *next_task(const struct timeline *timeline, uint64_t flushed)
 {
     uint64_t point = atomic_load_explicit(&timeline->issued, memory_order_relaxed) + 1;
@@ -76,8 +76,9 @@ static void take_arrivals(struct server *server)
         line_up(&server->timelines, timeline);
 }
 
-/* False if its next task waits for a point that another timeline has yet to mark. Once the
- * timeline has left the list, it may be freed. */
+/* Issues up to TURN_TASKS of the timeline's tasks. Returns false if the next one waits for a point
+ * of another timeline that has no marker yet. Once the timeline has left the list, another thread
+ * may free it. */
 static bool take_turn(struct server *server, struct timeline *timeline)
 {
     struct engine *engine = timeline->engine;
@@ -92,7 +93,8 @@ static bool take_turn(struct server *server, struct timeline *timeline)
         evg_issue(timeline, task);
         task = next_task(timeline, flushed);
     }
-    /* The submitter stores held_up and then loads marked; this thread has stored marked. */
+    /* The main submitter may be asleep, waiting for a marker that this thread has just recorded. It
+     * stores held_up and then loads marked; this thread stores marked and then loads held_up. */
     if (server->calls && atomic_load(&engine->submitter->held_up))
         eventcount_wake(&engine->submitter->wake);
     list_remove(&timeline->link);

@@ -1,5 +1,5 @@
-/* Gives a stream its waits, its commands and its markers. A task gets a marker only if its point
- * is awaited; whoever needs an earlier point makes do with the next marker. */
+/* Queues waits, commands and markers on a stream. A task gets a marker only if its point is
+ * awaited; a wait for any other point uses the next marker after it. */
 #include "exec/async/feed.h"
 
 #include "exec/command.h"
@@ -24,7 +24,7 @@ static void join(struct timeline *timeline, const struct wait *wait)
 
     if (!marker)
         return;
-    /* The order has to hold even if the driver will not see to it. */
+    /* If the driver refuses the wait, this thread polls the marker instead, to keep the order. */
     if (UNLIKELY(engine->dev->backend->wait(timeline->stream, marker->handle).status))
         for (uint64_t since = clock_now();
              evg_marker_query(other, marker).status == BE_PENDING && !engine_lost(engine);)
@@ -56,8 +56,8 @@ static void run(struct timeline *timeline, struct task *task)
     task_conclude(task, task_run(timeline, task, admitted));
 }
 
-/* With no marker, the only way to learn that work has ended is to see its stream run dry. The
- * waiter must be idle too, so that points are published in order. */
+/* With no marker, the only way to learn that work has ended is to poll its stream until that is
+ * empty. The waiter must have no markers left either, so that points are published in order. */
 static void drain(struct timeline *timeline)
 {
     struct engine *engine = timeline->engine;
@@ -83,7 +83,8 @@ static struct marker *mark_start(struct timeline *timeline, bool timed)
     return start;
 }
 
-/* Takes start. If the driver refuses a marker, it returns NULL once the stream's work has ended. */
+/* Records the marker that ends some work, and gives it start. If the driver refuses, this waits for
+ * the stream's work to end and returns NULL. */
 static struct marker *mark_end(struct timeline *timeline, struct marker *start)
 {
     struct marker *marker;
@@ -99,7 +100,8 @@ static struct marker *mark_end(struct timeline *timeline, struct marker *start)
     return NULL;
 }
 
-/* Has the tasks up to point heard of, by way of marker or else at once. */
+/* Has the waiter publish the points up to point when marker completes. With no marker their work
+ * has ended already, so they are published here. */
 static void cover(struct timeline *timeline, uint64_t point, struct marker *marker)
 {
     uint64_t first = atomic_load_explicit(&timeline->marked, memory_order_relaxed) + 1;

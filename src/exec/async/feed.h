@@ -18,9 +18,9 @@ struct interjection {
 };
 
 enum interjected {
-    STREAM_TAKEN,   /* nothing was done, since the submitter is feeding the stream just now */
-    LISTENER_ADDED, /* it will hear when the device has let go of the commands */
-    ALREADY_ENDED   /* the driver gave no marker, so this thread has seen the stream run dry */
+    STREAM_TAKEN,   /* nothing was queued, since a submitter is feeding the stream now */
+    LISTENER_ADDED, /* it will be called when the device is done with the commands */
+    ALREADY_ENDED   /* the driver refused a marker, so this thread has waited for the stream */
 };
 
 enum interjected evg_interject(struct timeline *timeline, struct interjection *work,

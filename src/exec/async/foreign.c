@@ -1,6 +1,7 @@
-/* Sleeping on the caller's event would spin, unless it was made for that. So a waiter sleeps on a
- * marker of ours: in the caller's stream, or behind a wait for the event in a stream that does
- * nothing else. Work that may end in any order needs a lookout each. */
+/* cuEventSynchronize() on the caller's event would spin, unless that has CU_EVENT_BLOCKING_SYNC. So
+ * a waiter sleeps on a marker of ours instead. It is recorded in the caller's stream, or behind a
+ * wait for the caller's event in a stream that does nothing else. Such waits may end in any order,
+ * so each stream or event needs a lookout of its own. */
 #include "exec/async/foreign.h"
 
 struct be_result evg_foreign_query(struct engine *engine, struct foreign foreign)
@@ -11,8 +12,8 @@ struct be_result evg_foreign_query(struct engine *engine, struct foreign foreign
                                                             : backend->query(foreign.handle));
 }
 
-/* The one that is waiting for the same handle, or else an idle one. The caller may use a handle for
- * something else once its waits have been cancelled. NULL if all are taken. */
+/* Returns the lookout that is waiting for this handle, or else an idle one, or NULL. One whose
+ * waits have all been cancelled does not match, since the caller may have reused the handle. */
 static struct lookout *find_lookout(struct engine *engine, const void *handle)
 {
     struct lookout *idle = NULL;

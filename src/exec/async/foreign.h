@@ -11,8 +11,8 @@ struct foreign {
 
 enum { FOREIGN_LISTENING = BE_PENDING + 1 };
 
-/* One thread at a time, inside the device's context. FOREIGN_LISTENING if the listener has been
- * added; BE_PENDING to be asked again later; else the wait is over, with that result. */
+/* One thread at a time, inside the device's context. Returns FOREIGN_LISTENING if the listener has
+ * been added, or BE_PENDING if this must be called again later. Any other result ends the wait. */
 struct be_result evg_foreign_listen(struct engine *engine, struct foreign foreign,
                                     struct listener *listener);
 /* Inside the context. BE_PENDING, or how the work went. */

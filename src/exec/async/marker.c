@@ -34,7 +34,8 @@ struct marker *evg_marker_hold(struct waiter *waiter, uint64_t point)
     return marker;
 }
 
-/* The caller's own work may fail, or another GPU's, while this device is sound. */
+/* A lookout's waiter has no timeline. What it waits for may be another GPU's work, which can fail
+ * while this device is sound. */
 struct be_result evg_waiter_heed(struct waiter *waiter, struct be_result result)
 {
     if (LIKELY(result.status >= 0))
@@ -123,7 +124,7 @@ bool evg_listener_leave(struct listener *listener)
     return marker;
 }
 
-/* Under the lock, so that its last point has been published too. */
+/* Takes the lock, so that an empty queue also means that the last point has been published. */
 bool evg_waiter_is_idle(struct waiter *waiter)
 {
     pthread_mutex_lock(&waiter->lock);

@@ -42,7 +42,8 @@ static bool is_answered(void *arg)
     return question->answer.status != BE_PENDING;
 }
 
-/* For a spin. Each query takes a lock in the driver that the submitter needs too. */
+/* is_answered(), at most once in QUERY_GAP. Each query takes a lock in the driver that the
+ * submitter needs too. */
 static bool is_answered_in_time(void *arg)
 {
     struct question *question = arg;
@@ -88,7 +89,8 @@ static bool await_end(struct question *question)
     return true;
 }
 
-/* Returns the newest marker that has ended, and in *expected the time of all up to that. */
+/* Returns the newest marker that has completed. *expected gets the sum of the estimates up to
+ * it. */
 static struct marker *find_newest_ended(struct waiter *waiter, struct marker *ended,
                                         uint64_t *expected)
 {
@@ -102,7 +104,8 @@ static struct marker *find_newest_ended(struct waiter *waiter, struct marker *en
     return ended;
 }
 
-/* The device says how long timed work took; it is placed to end when that was seen. */
+/* The device's clock gives only the length of timed work. The interval is placed so that it ends
+ * when the waiter saw the completion. */
 static struct interval measure(struct waiter *waiter, const struct marker *marker,
                                struct interval guess)
 {
@@ -120,8 +123,9 @@ static struct interval measure(struct waiter *waiter, const struct marker *marke
     return (struct interval){start, start + length};
 }
 
-/* The thread sees only how long all these markers took together. It was waiting for the first, so
- * the others ended while it was waking: each gets its share, but no more than a wake-up takes. */
+/* How much of length to put down to a later marker. The waiter sees only how long all these markers
+ * took together. It was asleep on the first, so the others completed while it was waking. Each gets
+ * a part in proportion to its estimate, but no more than a wake-up takes. */
 static uint64_t share_of(const struct marker *later, uint64_t length, uint64_t all_expected)
 {
     return min_u64((uint64_t)((double)length * (double)later->expected / (double)all_expected),
@@ -134,8 +138,8 @@ static void note_times(struct waiter *waiter, struct marker *first, const struct
 {
     uint64_t now = clock_now(), start = min_u64(max_u64(first->queued_at, waiter->last_end), now);
 
-    /* On an idle stream, the time that it took to start the work and to hear of its end counts too.
-     */
+    /* If the stream was idle, the interval includes launch and wake-up latency. Take some of it
+     * off. */
     if (start > waiter->last_end)
         start += min_u64(now - start, QUICK_TIME) / 2;
 
@@ -205,7 +209,8 @@ static void destroy(struct waiter *waiter, const struct backend *backend)
     free(waiter);
 }
 
-/* It goes on after a loss that does not stop the device, since that work has to be seen out. */
+/* The thread keeps going on a device that is lost but not dead, since that work still has to
+ * end. */
 static void *serve(void *arg)
 {
     struct waiter *waiter = arg;
@@ -292,8 +297,9 @@ struct be_result evg_mark(struct waiter *waiter, struct be_stream *stream, enum 
     return waiter->timeline ? engine_note(engine, result) : evg_waiter_heed(waiter, result);
 }
 
-/* False if the thread has been left in the driver. It then owns its struct, and holds the device.
- * Only a lost device's work, or the caller's own, can keep it there. */
+/* Returns false if the thread is stuck in the driver and has been abandoned. It then owns its
+ * struct, and a reference to the device. Only a lost device's work, or the caller's own, can keep
+ * it there. */
 static bool end_thread(struct waiter *waiter)
 {
     struct engine *engine = waiter->engine;

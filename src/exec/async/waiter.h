@@ -1,5 +1,5 @@
-/* A waiter is the one thing that hears of an end on an asynchronous device: a thread that sleeps in
- * the driver on the oldest of its markers. */
+/* On an asynchronous device, only a waiter notices completions. It is a thread that sleeps in the
+ * driver on the oldest of its markers. */
 #ifndef EVG_WAITER_H
 #define EVG_WAITER_H
 
@@ -10,8 +10,8 @@ struct waiter *evg_waiter_new(struct engine *engine, struct timeline *timeline);
 /* Inside the device's context. It blocks, and accepts NULL. */
 void evg_waiter_free(struct waiter *waiter);
 
-/* One thread at a time marks and adds, inside the device's context. The first mark starts the
- * waiter's thread. After a failure *out is NULL. */
+/* Records a marker on the stream. One thread at a time may call this and evg_waiter_add(), inside
+ * the device's context. The first call starts the waiter's thread. After a failure *out is NULL. */
 struct be_result evg_mark(struct waiter *waiter, struct be_stream *stream, enum be_marker_kind kind,
                           struct marker **out);
 

@@ -1,6 +1,7 @@
 /* Nothing promises that a fault wakes a thread which sleeps in the driver, but any query reports
  * it. So the watchdog now and then queries each waiter's oldest marker, and probes an idle device
- * whose loss somebody wants to hear of. It publishes no end. */
+ * that has an evgpu_device_on_lost() callback. It only finds faults, and publishes no
+ * completion. */
 #include "exec/async/watchdog.h"
 
 #include "exec/async/marker.h"
