@@ -122,30 +122,33 @@ AC_CONFIG_FILES([
     examples/server/Makefile
     examples/thumbnail-server/Makefile
     tests/Makefile
-    tests/abi/Makefile
-    tests/bench/Makefile
-    tests/chat/Makefile
-    tests/compile/Makefile
-    tests/cuda/Makefile
-    tests/cxx/Makefile
-    tests/embedding/Makefile
     tests/examples/Makefile
-    tests/faults/Makefile
+    tests/examples/chat/Makefile
+    tests/examples/embedding/Makefile
+    tests/examples/programs/Makefile
+    tests/examples/server/Makefile
     tests/fuzz/Makefile
-    tests/install/Makefile
-    tests/kit/Makefile
-    tests/memory/Makefile
-    tests/model/Makefile
-    tests/mutants/Makefile
-    tests/opencl/Makefile
-    tests/peers/Makefile
-    tests/python/Makefile
-    tests/sanitizers/Makefile
-    tests/server/Makefile
-    tests/spin/Makefile
+    tests/library/Makefile
+    tests/library/abi/Makefile
+    tests/library/cuda/Makefile
+    tests/library/cxx/Makefile
+    tests/library/faults/Makefile
+    tests/library/memory/Makefile
+    tests/library/model/Makefile
+    tests/library/mutants/Makefile
+    tests/library/opencl/Makefile
+    tests/library/peers/Makefile
+    tests/library/python/Makefile
+    tests/library/spin/Makefile
+    tests/library/suite/Makefile
     tests/standin/Makefile
-    tests/suite/Makefile
     tests/support/Makefile
+    tests/tools/Makefile
+    tests/tools/bench/Makefile
+    tests/tools/compile/Makefile
+    tests/tools/install/Makefile
+    tests/tools/kit/Makefile
+    tests/tools/sanitizers/Makefile
 ])
 AC_OUTPUT
 

@@ -18,12 +18,12 @@ probe_DEPENDENCIES = $(TESTS_DIR)/support/libkernels.la $(LIBEVGPU)
 probe_LDFLAGS = -no-install
 
 kit: probe
-	$(MAKE) $(AM_MAKEFLAGS) -C $(TESTS_DIR)/suite suite
-	$(MAKE) $(AM_MAKEFLAGS) -C $(TESTS_DIR)/cuda cuda-tests
-	$(MAKE) $(AM_MAKEFLAGS) -C $(TESTS_DIR)/model model
-	$(MAKE) $(AM_MAKEFLAGS) -C $(TESTS_DIR)/compile shapes edges
+	$(MAKE) $(AM_MAKEFLAGS) -C $(TESTS_DIR)/library/suite suite
+	$(MAKE) $(AM_MAKEFLAGS) -C $(TESTS_DIR)/library/cuda cuda-tests
+	$(MAKE) $(AM_MAKEFLAGS) -C $(TESTS_DIR)/library/model model
+	$(MAKE) $(AM_MAKEFLAGS) -C $(TESTS_DIR)/tools/compile shapes edges
 if HAVE_UCX
-	$(MAKE) $(AM_MAKEFLAGS) -C $(TESTS_DIR)/peers peer-tests
+	$(MAKE) $(AM_MAKEFLAGS) -C $(TESTS_DIR)/library/peers peer-tests
 endif
 	top_srcdir='$(abs_top_srcdir)' top_builddir='$(abs_top_builddir)' PYTHON='$(PYTHON)' \
 		$(srcdir)/pack '$(abs_top_builddir)/gpu-kit'

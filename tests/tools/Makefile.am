@@ -1,0 +1,1 @@
+SUBDIRS = compile bench kit sanitizers install
