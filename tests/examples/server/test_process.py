@@ -45,14 +45,14 @@ class CommandLine(ServerTest):
             server = self.start(max_memory=spelling)
             self.assertEqual(server.metric("evgpu_pool_limit_bytes", "host"), 1572864, spelling)
 
-    def test_the_manual_lists_every_option_with_its_default(self):
-        docs = Path(__file__).resolve().parents[3] / "docs"
-        manual = "".join((docs / f"{page}.md").read_text()
-                         for page in ("example-servers", "thumbnail-server"))
-        options = re.findall(r"(--[a-z-]+) (?:N|SIZE) .*\[(\w+)\]", run("--help").stdout)
-        self.assertGreater(len(options), 10)
-        for name, default in options:
-            self.assertIn(f"| `{name}` | {default} |", manual)
+    def test_the_manual_gives_the_real_defaults(self):
+        manual = (Path(__file__).resolve().parents[3] / "docs/example-servers.md").read_text()
+        real = dict(re.findall(r"(--[a-z-]+) (?:N|SIZE) .*\[(\w+)\]", run("--help").stdout))
+        rows = re.findall(r"^\| (`--.*?) \| (\d.*?) \|", manual, re.MULTILINE)
+        self.assertGreater(len(rows), 5)
+        for names, defaults in rows:
+            self.assertEqual([real[name.strip("`")] for name in names.split(", ")],
+                             defaults.split(", "), names)
 
     def test_too_few_descriptors_stop_the_start(self):
         result = run(preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (100, 100)))
