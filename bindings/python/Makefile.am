@@ -15,7 +15,7 @@ noinst_LTLIBRARIES = core.la bench.la
 core_la_SOURCES = core/core.h core/py_batcher.c core/py_buffer.c core/py_call.c core/py_chain.c \
 	core/py_convert.c core/py_copy.c core/py_device.c core/py_export.c core/py_handle.c \
 	core/py_init.c core/py_job.c core/py_kernel.c core/py_operand.c core/py_peer.c \
-	core/py_threads.c peers/calls.h
+	core/py_table.c core/py_threads.c peers/calls.h
 core_la_LIBADD = $(LIBEVGPU) -lm
 core_la_LDFLAGS = -module -avoid-version -rpath $(abs_builddir)
 bench_la_SOURCES = bench/py_bench.c

@@ -97,6 +97,12 @@ int to_u64(PyObject *number, uint64_t *out);
 int to_int(PyObject *number, int *out);
 int to_microseconds(PyObject *seconds, uint64_t *out); /* None: NO_TIMEOUT */
 
+/* An iterable of rows, or an array of integers, as size_t[*rows][columns] for PyMem_Free(). noun is
+ * what a message calls a row. */
+void *take_table(PyObject *given, const char *noun, size_t columns, size_t *rows);
+/* The library knows the bounds of a buffer, but not those of a slice or a view of one. */
+bool check_within(const struct evgpu_arg *array, const char *name, size_t offset, size_t size);
+
 struct field {
     const char *name;
     size_t offset, size;

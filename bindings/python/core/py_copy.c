@@ -38,14 +38,6 @@ bool add_copy(struct job *job, PyObject *args, PyObject *keywords)
     return true;
 }
 
-/* The library knows the bounds of a buffer, but not those of a slice or a view of one. */
-static bool check_within(const struct evgpu_arg *end, const char *name, size_t offset, size_t size)
-{
-    return (offset <= end->size && size <= end->size - offset) ||
-           PyErr_Format(PyExc_ValueError, "%zu bytes at offset %zu leave the %s, which has %zu",
-                        size, offset, name, end->size);
-}
-
 static bool place_span(const struct ends *ends, struct evgpu_span *span)
 {
     if (!check_within(&ends->dst, "target", span->dst_offset, span->size) ||
@@ -56,36 +48,25 @@ static bool place_span(const struct ends *ends, struct evgpu_span *span)
     return true;
 }
 
-static bool add_spans(struct job *job, const struct ends *ends, PyObject *list)
-{
-    size_t count = (size_t)PyTuple_Size(list);
-    struct evgpu_span *spans = PyMem_New(struct evgpu_span, count);
-    bool ok = spans || PyErr_NoMemory();
-
-    for (size_t i = 0; spans && ok && i < count; i++)
-        ok = PyArg_Parse(PyTuple_GetItem(list, (Py_ssize_t)i), "(O&O&O&):span", to_size,
-                         &spans[i].dst_offset, to_size, &spans[i].src_offset, to_size,
-                         &spans[i].size) &&
-             place_span(ends, &spans[i]);
-    if (ok)
-        evgpu_copy_list(job->chain, ends->dst.buf, ends->src.buf, spans, count);
-    PyMem_Free(spans);
-    return ok;
-}
-
 bool add_copy_list(struct job *job, PyObject *args, PyObject *keywords)
 {
-    PyObject *dst, *src, *spans;
+    PyObject *dst, *src, *given;
+    struct evgpu_span *spans;
     struct ends ends;
+    size_t count;
 
     if (!PyArg_ParseTupleAndKeywords(args, keywords, "OOO:copy_list",
-                                     KEYWORDS("dst", "src", "spans"), &dst, &src, &spans) ||
-        !(spans = PySequence_Tuple(spans)))
+                                     KEYWORDS("dst", "src", "spans"), &dst, &src, &given) ||
+        !(spans = take_table(given, "a span", 3, &count)))
         return false;
 
-    bool ok = take_ends(job, dst, src, &ends) && add_spans(job, &ends, spans);
+    bool ok = take_ends(job, dst, src, &ends);
 
-    Py_DECREF(spans);
+    for (size_t i = 0; ok && i < count; i++)
+        ok = place_span(&ends, &spans[i]);
+    if (ok)
+        evgpu_copy_list(job->chain, ends.dst.buf, ends.src.buf, spans, count);
+    PyMem_Free(spans);
     return ok;
 }
 

@@ -236,19 +236,6 @@ PyObject *peer_connect(struct device *device, PyObject *args)
 
 /* ---- Steps ---- */
 
-/* The library knows the bounds of a buffer, but not those of a slice or a view of one. */
-static bool take_extent(PyObject *given, const struct evgpu_arg *array, struct evgpu_extent *out)
-{
-    if (!PyArg_Parse(given, "(O&O&):extent", to_size, &out->offset, to_size, &out->size))
-        return false;
-    if (out->offset > array->size || out->size > array->size - out->offset)
-        return PyErr_Format(PyExc_ValueError,
-                            "%zu bytes at offset %zu leave the array, which has %zu", out->size,
-                            out->offset, array->size);
-    out->offset += array->offset;
-    return true;
-}
-
 static bool add_transfer(struct job *job, PyObject *args, PyObject *keywords, bool sends)
 {
     PyObject *array, *given = Py_None;
@@ -262,20 +249,22 @@ static bool add_transfer(struct job *job, PyObject *args, PyObject *keywords, bo
         !take_operand(job, array_of(array), sends ? EVGPU_ARG_READ : EVGPU_ARG_WRITE, &operand))
         return false;
 
-    PyObject *list = given == Py_None ? Py_BuildValue("((in))", 0, (Py_ssize_t)operand.arg.size)
-                                      : PySequence_Tuple(given);
-    size_t count = list ? (size_t)PyTuple_Size(list) : 0;
-    struct evgpu_extent *extents = list ? PyMem_New(struct evgpu_extent, count) : NULL;
-    bool ok = extents || (list && PyErr_NoMemory());
+    size_t count = 1;
+    struct evgpu_extent whole = {0, operand.arg.size};
+    struct evgpu_extent *extents =
+        given == Py_None ? &whole : take_table(given, "an extent", 2, &count);
+    bool ok = extents;
 
-    for (size_t i = 0; extents && ok && i < count; i++)
-        ok = take_extent(PyTuple_GetItem(list, (Py_ssize_t)i), &operand.arg, &extents[i]);
+    for (size_t i = 0; ok && i < count; i++) {
+        ok = check_within(&operand.arg, "array", extents[i].offset, extents[i].size);
+        extents[i].offset += operand.arg.offset;
+    }
     ok = ok && list_append(&job->held, peer) && peer_usable(peer);
     if (ok)
         (sends ? ucx->send : ucx->receive)(job->chain, peer->peer, tag, operand.arg.buf, extents,
                                            count);
-    PyMem_Free(extents);
-    Py_XDECREF(list);
+    if (extents != &whole)
+        PyMem_Free(extents);
     return ok;
 }
 

@@ -152,7 +152,8 @@ class Chain:
         """It is valid for as long as the caller holds it. A graph's is as if new in each run."""
     def copy(self, dst: Array, src: Array) -> None: ...
     def copy_list(self, dst: Array, src: Array, spans: Iterable[Sequence[int]]) -> None:
-        """Each span is an offset in dst, an offset in src and a size, in bytes."""
+        """Each span is an offset in dst, an offset in src and a size, in bytes. For thousands, a
+        NumPy array of such rows is quickest."""
     def send(
         self, peer: Peer, tag: int, src: Array, extents: Iterable[Sequence[int]] | None = None
     ) -> None:

@@ -91,6 +91,22 @@ class Steps:
             with self.subTest(step[0]), self.assertRaises(ValueError):
                 self.do(*step)
 
+    async def test_spans_may_be_any_table_of_integers(self):
+        source, spans = bytes(range(1, 9)), [(0, 7, 1), (2, 0, 2)]
+        tables = [iter(spans), [list(span) for span in spans], np.array(spans, order="F"),
+                  np.array(spans)[::-1],
+                  *(np.array(spans, kind) for kind in ("i8", "u8", "i4", "u4", "i2", ">i8"))]
+        for table in tables:
+            x = self.device.buffer(4)
+            await self.do("copy_list", x, source, table)
+            self.assertEqual(await self.download(x, np.uint8), [8, 0, 1, 2], table)
+        for table, error, text in [(np.int32([(0, -1, 1)]), ValueError, "-1 is not from 0"),
+                                   (np.int64([(0, 0, -1)]), ValueError, "-1 is not from 0"),
+                                   (np.uint32([(2**31, 0, 1)]), ValueError, "offset 2147483648"),
+                                   (np.int64([(0, 1)]), TypeError, "has 3 numbers, not 2"),
+                                   (np.float64([(0, 0, 1)]), TypeError, "float64")]:
+            self.assertRaisesRegex(error, text, self.do, "copy_list", x, source, table)
+
     async def test_a_burst_ends_in_order(self):
         x = self.device.buffer(4)
         await asyncio.gather(*(self.do("launch", self.kernels["add"], 1, 1, x, x, 1)
