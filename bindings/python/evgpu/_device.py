@@ -162,14 +162,14 @@ class Device(_core.Device):
             if not hasattr(file, "fileno"):
                 raise TypeError(f'file() takes an open file, as of open(path, "rb"), not {file!r}')
             file.flush()
-            file = file.fileno()
-        status, flags = os.fstat(file), fcntl.fcntl(file, fcntl.F_GETFL)
+        number = file if isinstance(file, int) else file.fileno()
+        status, flags = os.fstat(number), fcntl.fcntl(number, fcntl.F_GETFL)
         if nbytes is None and not stat.S_ISREG(status.st_mode):
             raise ValueError("only a regular file has a size: pass nbytes")
         if nbytes is None and offset > status.st_size:
             raise ValueError(f"offset is {offset}, in a file of {status.st_size} bytes")
         key = status.st_dev, status.st_ino, flags
-        own = self._files.get(key) or self._files.setdefault(key, Descriptor(file))
+        own = self._files.get(key) or self._files.setdefault(key, Descriptor(number))
         return self._file(own, own.number, flags & os.O_ACCMODE == os.O_RDONLY, offset,
                           status.st_size - offset if nbytes is None else nbytes)
 

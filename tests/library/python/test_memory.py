@@ -36,6 +36,14 @@ class Memory:
         self.assertEqual(caught.exception.status, -10014)
         self.assertRaises(BufferError, memoryview, short)
 
+    async def test_a_file_that_nothing_else_holds(self):
+        with tempfile.NamedTemporaryFile(buffering=0) as file:
+            file.write(b"abc")
+            with self.assertWarns(ResourceWarning):
+                buffer = self.device.file(open(file.name, "rb"))
+        await self.do("copy", out := bytearray(3), buffer)
+        self.assertEqual(out, b"abc")
+
     async def test_a_file_s_descriptor_ends_with_its_buffers(self):
         with tempfile.TemporaryFile() as file:
             before = len(os.listdir("/proc/self/fd"))
