@@ -51,7 +51,7 @@ extern "C" __global__ void bench_layer(uint32_t *counter, const uint32_t *weight
                                        uint32_t columns, uint32_t us)
 {
     (void)weights, (void)bias, (void)mask;
-    *counter += rows * columns;
+    atomicAdd(counter, rows * columns); /* the host reads it meanwhile */
     if (us)
         sleep_for(us);
 }
