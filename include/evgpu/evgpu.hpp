@@ -221,11 +221,26 @@ struct steps {
     }
 };
 
-template <class Host, class Cuda> struct callables {
+/* A list of a chain's callables, which its first one owns. */
+struct kept {
+    std::unique_ptr<kept> next;
+
+    virtual ~kept()
+    {
+        while (next) /* not by recursion, since a chain may be long */
+            next = std::move(next->next);
+    }
+};
+
+template <class Host, class Cuda> struct callables final : kept {
     std::shared_ptr<steps> shared;
     Host host;
     Cuda cuda;
 
+    callables(std::shared_ptr<steps> of_chain, Host &&host_form, Cuda &&cuda_form)
+        : shared(std::move(of_chain)), host(std::move(host_form)), cuda(std::move(cuda_form))
+    {
+    }
     static int on_loop(void *const *args, void *arg) noexcept
     {
         auto &self = *static_cast<callables *>(arg);
@@ -536,7 +551,7 @@ struct arg_list : std::span<const evgpu_arg> {
 
 /* Owns a chain until it is submitted or recorded.
  *
- * A callable is moved or copied, and destroyed on the loop once the device has let go of its step.
+ * A callable is moved or copied, and destroyed on the loop once the device has let go of its chain.
  * It takes the arguments of its C form but the last, or none. It returns nothing or a status. */
 class chain
 {
@@ -617,6 +632,7 @@ class chain
     [[nodiscard]] evgpu_chain *release() noexcept
     {
         steps_.reset();
+        on_host_ = on_device_ = {};
         return chain_.release();
     }
 
@@ -630,22 +646,37 @@ class chain
         return chain_.get();
     }
 
-    /* An empty buffer owns the callables, and the step has it as a hidden argument. So they last
-     * exactly as long as the library needs them, whether the chain runs, is refused, or is a batch
-     * or a graph. place is where that kind of step may have a buffer. */
+    struct keeper {
+        buffer owner;
+        detail::kept *first = nullptr;
+    };
+
+    /* An empty buffer owns the callables, and their steps have it as a hidden argument. So they
+     * last as long as the library needs them, whether the chain runs, is refused, or is a batch or
+     * a graph. place is where that kind of step may have a buffer. */
     template <class Host, class Cuda, class Add>
     void add(arg_list args, unsigned place, Host host, Cuda cuda, Add add_step)
     {
         building();
+        dev_.owner_.gpu();
         if (!steps_)
             steps_ = std::make_shared<detail::steps>();
 
-        std::vector<evgpu_arg> all(args.begin(), args.end());
-        auto *step = new detail::callables<Host, Cuda>{steps_, std::move(host), std::move(cuda)};
-        buffer owner =
-            dev_.adopt(std::unique_ptr<detail::callables<Host, Cuda>>(step), place, nullptr, 0);
+        keeper &keeps = place == EVGPU_BUF_HOST ? on_host_ : on_device_;
+        std::vector<evgpu_arg> all;
+        auto made = std::make_unique<detail::callables<Host, Cuda>>(steps_, std::move(host),
+                                                                    std::move(cuda));
+        auto *step = made.get();
 
-        all.push_back(EVGPU_RANGE(EVGPU_ARG_READ | EVGPU_ARG_HIDDEN, owner, 0, 0));
+        if (keeps.owner) {
+            made->next = std::move(keeps.first->next);
+            keeps.first->next = std::move(made);
+        } else {
+            keeps = {dev_.adopt(std::move(made), place, nullptr, 0), step};
+        }
+        all.reserve(args.size() + 1);
+        all.assign(args.begin(), args.end());
+        all.push_back(EVGPU_RANGE(EVGPU_ARG_READ | EVGPU_ARG_HIDDEN, keeps.owner, 0, 0));
         add_step(all, step);
     }
 
@@ -658,6 +689,7 @@ class chain
     device dev_;
     std::unique_ptr<evgpu_chain, deleter> chain_;
     std::shared_ptr<detail::steps> steps_;
+    keeper on_host_, on_device_;
     bool mistaken_ = false;
 };
 

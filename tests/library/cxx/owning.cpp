@@ -102,6 +102,36 @@ TEST(owning, a_callable_is_destroyed_whatever_becomes_of_its_chain)
     cr_assert(*token == 2);
 }
 
+TEST(owning, a_chain_keeps_all_of_its_callables_until_it_ends)
+{
+    auto ran = std::make_shared<std::atomic<int>>();
+    evg::chain chain = gated(gate_new());
+
+    for (int i = 0; i < 50; i++) {
+        chain.call({}, [ran] { ++*ran; });
+        chain.offload({}, [ran] { ++*ran; });
+        chain.enqueue(
+            {}, [ran] { ++*ran; }, [ran] { ++*ran; });
+    }
+
+    task run = await(chain.submit());
+
+    cr_assert(ran.use_count() == 201);
+    gates_open_all();
+    ends_with(run, 0);
+    cr_assert(*ran == 150);
+    run_until([&] { return ran.use_count() == 1; });
+}
+
+TEST(owning, a_chain_takes_no_callable_once_its_handle_is_freed)
+{
+    evg::chain chain(dev);
+
+    chain.call({}, [] {});
+    gpu.reset();
+    cr_assert(STATUS_OF(chain.call({}, [] {})) == EVGPU_ECLOSED);
+}
+
 TEST(owning, a_graph_keeps_its_callables_for_its_last_run_and_tells_what_they_threw)
 {
     auto token = std::make_shared<int>();
