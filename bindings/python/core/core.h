@@ -153,6 +153,15 @@ struct device_options {
     struct evgpu_device_opts device;
 };
 
+/* What is asked of the CUDA driver around each function, as _cuda.Gpu gives it. In C those calls
+ * need no GIL, which a busy loop gives back only once in a turn. */
+struct around {
+    int (*record_event)(void *event, void *stream);
+    int (*wait_for_event)(void *stream, void *event, unsigned flags);
+    int (*set_context)(void *context);
+    void *context, *event, *functions; /* the last is the stream of run() and the batchers */
+};
+
 struct device {
     PyObject ob_base;
     enum device_state state;
@@ -165,8 +174,9 @@ struct device {
     unsigned burst;      /* chains submitted since the last dispatch */
     uint64_t flushed_at; /* when the last of those went to the device at once */
     PyObject *name, *description, *loop, *create_future;
-    PyObject *cuda;                 /* a _cuda.Gpu, or NULL on the CPU device */
-    struct evgpu_stream *functions; /* the stream of run() and the batchers */
+    PyObject *cuda; /* a _cuda.Gpu, or NULL on the CPU device */
+    struct around around;
+    struct evgpu_stream *functions; /* around.functions, or its like on the CPU device */
     PyObject *on_lost, *on_closed;
     struct job *jobs;
     /* The exceptions of graphs' functions, by the status that each failed its run with. */

@@ -30,12 +30,12 @@ static PyObject *leading_args(struct call *call, void *handle)
         return PyTuple_Pack(2, call->function, Py_None);
 
     struct stream *stream = stream_new(device, handle);
-    PyObject *on_stream = stream ? PyObject_GetAttrString(device->cuda, "call") : NULL;
-    PyObject *args = on_stream ? Py_BuildValue(call->kind == CALL_RUN ? "OKO" : "OKOO", on_stream,
-                                               stream->handle, call->function, stream)
-                               : NULL;
+    PyObject *scoped = stream ? PyObject_GetAttrString(device->cuda, "call") : NULL;
+    PyObject *args = scoped ? Py_BuildValue(call->kind == CALL_RUN ? "OKO" : "OKOO", scoped,
+                                            stream->handle, call->function, stream)
+                            : NULL;
 
-    Py_XDECREF(on_stream);
+    Py_XDECREF(scoped);
     Py_XDECREF(OBJECT(stream));
     return args;
 }
@@ -140,7 +140,7 @@ static int on_loop(void *const *addresses, void *call)
     return perform(call, NULL, addresses);
 }
 
-static int on_stream(struct CUstream_st *stream, void *const *addresses, void *call)
+static int off_loop(struct CUstream_st *stream, void *const *addresses, void *call)
 {
     struct visit visit;
 
@@ -159,7 +159,22 @@ static int on_stream(struct CUstream_st *stream, void *const *addresses, void *c
 
 static int on_worker(void *const *addresses, void *call)
 {
-    return on_stream(NULL, addresses, call);
+    return off_loop(NULL, addresses, call);
+}
+
+static int on_stream(struct CUstream_st *stream, void *const *addresses, void *call)
+{
+    const struct around *around = &((struct call *)call)->job->device->around;
+
+    /* Weights and inputs are usually made on the default stream, and results used there. */
+    if (stream == around->functions && (around->record_event(around->event, NULL) ||
+                                        around->wait_for_event(stream, around->event, 0)))
+        return evgpu_fail(EVGPU_EDRIVER, "the driver refused a wait for the default stream");
+
+    int status = off_loop(stream, addresses, call);
+
+    around->set_context(around->context); /* the function may have chosen another GPU */
+    return status;
 }
 
 /* ---- A step that is a task ---- */

@@ -98,12 +98,15 @@ static int make_stream(struct device *device, void *handle, int priority, struct
 /* On the loop. Returns the descriptor. */
 PyObject *handle_start(struct device *device, PyObject *args)
 {
-    PyObject *loop, *functions;
+    PyObject *loop;
+    unsigned long long around;
 
-    if (!PyArg_ParseTuple(args, "OO!", &loop, &PyLong_Type, &functions) || !device_is_open(device))
+    if (!PyArg_ParseTuple(args, "OK", &loop, &around) || !device_is_open(device))
         return NULL;
+    if (around)
+        device->around = *(const struct around *)(uintptr_t)around;
 
-    int status = make_stream(device, PyLong_AsVoidPtr(functions), 0, &device->functions);
+    int status = make_stream(device, device->around.functions, 0, &device->functions);
 
     if (status)
         return device_raise(device, status);

@@ -12,6 +12,7 @@ from . import _core
 
 NON_BLOCKING = 1
 DISABLE_TIMING = 2
+NO_SCOPE = contextlib.nullcontext()
 
 
 class Gpu:
@@ -31,6 +32,10 @@ class Gpu:
         except BaseException:
             self.close()
             raise
+        calls = "cuEventRecord", "cuStreamWaitEvent", "cuCtxSetCurrent"
+        self.around = (c_void_p * 6)(  # a struct around
+            *(ctypes.cast(getattr(self.driver, call), c_void_p) for call in calls),
+            self.context, self.event, self.functions)
 
     def check(self, call: str, *args: object) -> None:
         if code := getattr(self.driver, call)(*args):
@@ -57,28 +62,21 @@ class Gpu:
 
     def call(self, stream: int, function: Callable[..., object], *args: object) -> object:
         """On the library's thread for functions, where the context is current."""
-        if stream == self.functions:
-            # Weights and inputs are usually made there, and results used.
-            self.check("cuEventRecord", self.event, None)
-            self.check("cuStreamWaitEvent", c_void_p(stream), self.event, 0)
-        with contextlib.ExitStack() as stack:
-            stack.callback(self.driver.cuCtxSetCurrent, self.context)  # it may choose another GPU
-            for scope in self.scopes(stream):
-                self.shown |= stream == self.functions
-                stack.enter_context(scope)
-            result = function(*args)
-        return result
+        for_torch, for_cupy = self.scopes(stream)
+        self.shown |= stream == self.functions and not (for_torch is for_cupy is NO_SCOPE)
+        with for_torch, for_cupy:
+            return function(*args)
 
-    def scopes(self, stream: int) -> list[Any]:
-        """Context managers that make it the current stream of the frameworks that are imported."""
-        scopes = []
+    def scopes(self, stream: int) -> tuple[Any, Any]:
+        """Context managers that make it the current stream of PyTorch and CuPy, if imported."""
+        for_torch = for_cupy = NO_SCOPE
         torch = getattr(sys.modules.get("torch"), "cuda", None)
         if torch and torch.is_available():
-            scopes.append(torch.stream(torch.ExternalStream(stream, device=self.ordinal)))
+            for_torch = torch.stream(torch.ExternalStream(stream, device=self.ordinal))
         if cupy := getattr(sys.modules.get("cupy"), "cuda", None):
             adopt = getattr(cupy.Stream, "from_external", None)  # CuPy 14 deprecates the other
-            scopes.append(adopt(Handle(stream)) if adopt else cupy.ExternalStream(stream))
-        return scopes
+            for_cupy = adopt(Handle(stream)) if adopt else cupy.ExternalStream(stream)
+        return for_torch, for_cupy
 
     def close(self) -> None:
         """PyTorch records an event on a stream whenever it frees pinned memory that was used there,

@@ -3,6 +3,7 @@
 import asyncio
 import atexit
 import contextlib
+import ctypes
 import fcntl
 import os
 import stat
@@ -69,7 +70,7 @@ class Device(_core.Device):
         opening = loop.run_in_executor(None, self._open_blocking)
         try:
             await asyncio.shield(opening)
-            self._fd = self._start(loop, self._cuda.functions if self._cuda else 0)
+            self._fd = self._start(loop, ctypes.addressof(self._cuda.around) if self._cuda else 0)
             loop.add_reader(self._fd, self._dispatch)
         except BaseException:
             opening.add_done_callback(self._abandon)

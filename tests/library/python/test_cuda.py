@@ -6,7 +6,7 @@ import contextlib
 import ctypes
 import sys
 import threading
-from ctypes import c_void_p
+from ctypes import byref, c_void_p
 from types import SimpleNamespace
 from unittest import mock
 
@@ -91,6 +91,14 @@ class Cuda(BesideADriver):
         self.paused_fill(None)
         await self.ends_only_when_resumed(batcher.add(None))
         self.assertEqual(len(set(streams)), 1)
+
+    async def test_a_function_may_leave_another_context_current(self):
+        def current():
+            self.driver("cuCtxGetCurrent", byref(context := c_void_p()))
+            return context.value
+
+        await self.device.run(self.driver, "cuCtxSetCurrent", None)
+        self.assertEqual(await self.device.run(current), current())
 
     async def test_an_enqueue_works_on_new_scratch_and_in_a_graph(self):
         calls = []
