@@ -83,14 +83,14 @@ static void close_wire(struct connection *connection)
     shut_wire(connection, connection->exchange.opened ? evg_wire_close : evg_wire_disconnect);
 }
 
-static void say_goodbye(struct connection *connection)
+static void say_goodbye(struct connection *connection, enum goodbye_reason reason)
 {
     struct control *control = &connection->control;
     struct goodbye *goodbye = &connection->exchange.goodbye;
 
     if (connection->parted || control->fd < 0 || !control_is_proven(control))
         return;
-    goodbye->freed = htole64(connection->released);
+    goodbye->reason = htole64(reason);
     evg_control_write(control, FRAME_GOODBYE, goodbye, sizeof *goodbye);
     shutdown(control->fd, SHUT_WR);
     connection->parted = true;
@@ -126,7 +126,7 @@ static void lose(struct connection *connection, int status, const char *cause, c
             post_to_loop(connection->hub, &connection->lost);
         evg_exchange_close(exchange, connection->sentence);
     }
-    say_goodbye(connection);
+    say_goodbye(connection, GOODBYE_GAVE_UP);
     hang_up(connection);
 }
 
@@ -144,7 +144,7 @@ static void release(struct connection *connection)
         close_wire(connection);
         evg_exchange_close(&connection->exchange, WAS_FREED);
     }
-    say_goodbye(connection);
+    say_goodbye(connection, GOODBYE_FREED);
     if (!connection->parted || connection->hub->stopping)
         hang_up(connection);
 }
@@ -210,7 +210,7 @@ static void serve_wire(struct chore *chore)
     } else if (exchange->wire.endpoint && exchange->wire.failure != UCS_OK) {
         /* The other end may have called evgpu_peer_free(), and then its goodbye is on the way. */
         close_wire(connection);
-        say_goodbye(connection);
+        say_goodbye(connection, GOODBYE_WIRE_FAILED);
     }
     retire_if_over(connection);
 }
@@ -294,9 +294,11 @@ static void take_proof(struct connection *connection)
 
 static void take_goodbye(struct connection *connection, const struct goodbye *goodbye)
 {
-    if (goodbye->freed)
+    uint64_t reason = le64toh(goodbye->reason);
+
+    if (reason == GOODBYE_FREED)
         lose(connection, EVGPU_EPEER, "has freed its end", "", goodbye);
-    else if (connection->parted)
+    else if (reason == GOODBYE_WIRE_FAILED && connection->parted)
         lose(connection, EVGPU_EPEER, "cannot be reached through UCX: ",
              ucs_status_string(connection->exchange.wire.failure), goodbye);
     else

@@ -73,9 +73,15 @@ struct fragment_header {
     uint64_t slot;
 };
 
+enum goodbye_reason {
+    GOODBYE_GAVE_UP,    /* the sender has lost its peer, for a cause of its own */
+    GOODBYE_FREED,      /* the caller freed the sender's end */
+    GOODBYE_WIRE_FAILED /* which it may have because the receiver closed it */
+};
+
 /* A forced close of the UCX endpoint may lose the last NOTE_LANDED notes, so this repeats them. */
 struct goodbye {
-    uint64_t freed;                /* not 0: the caller freed this end, rather than losing it */
+    uint64_t reason;               /* an enum goodbye_reason */
     uint64_t landed[WINDOW_SLOTS]; /* the serial of the last fragment that landed in each slot */
 };
 
