@@ -8,4 +8,4 @@ endif
 endif
 
 EXTRA_DIST += tarball.sh clone.sh distcheck.sh packages.sh commands.sh common.sh \
-	CMakeLists.txt plugin-host.c kernels.sh app.c cmake.sh man-pages.sh python.sh
+	CMakeLists.txt listener.c plugin-host.c kernels.sh app.c cmake.sh man-pages.sh python.sh

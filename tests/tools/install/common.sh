@@ -59,12 +59,12 @@ build_and_install() {
 }
 
 # install_this_build PREFIX: the library and the packages' files of the build that runs the test, so
-# that nothing is compiled again.
+# that nothing is compiled again. libevgpu-ucx is left out: libtool would have to link it anew.
 install_this_build() {
     local folders=("prefix=$1" "exec_prefix=$1" "bindir=$1/bin" "libdir=$1/lib"
         "includedir=$1/include" "datadir=$1/share" "pkgconfigdir=$1/lib/pkgconfig" DESTDIR=)
     {
-        make -s -C "$top_builddir/src" install "${folders[@]}" &&
+        make -s -C "$top_builddir/src" install "${folders[@]}" lib_LTLIBRARIES=libevgpu.la &&
             make -s -C "$top_builddir" install-data-am "${folders[@]}"
     } >/dev/null 2>"$work/said" || fail "make install: $(cat "$work/said")"
     {
@@ -104,6 +104,12 @@ check_installed() (
     "$prefix/bin/evgpu-compile" squares.cu
     "$cxx" -std=c++20 coroutines.cpp squares.o "${flags[@]}" -o coroutines
     LD_LIBRARY_PATH=$prefix/lib expect_squares ./coroutines
+
+    if [[ -e $prefix/include/evgpu/peer.h ]]; then
+        read -ra flags < <(pkg-config --cflags --libs evgpu-ucx)
+        "$cc" "$source/tests/tools/install/listener.c" "${flags[@]}" -o listener
+        [[ $(LD_LIBRARY_PATH=$prefix/lib ./listener) == 127.0.0.1:[1-9]* ]] || fail "no listener"
+    fi
 
     read -ra flags < <(pkg-config --static --cflags --libs evgpu)
     "$cc" hello.c -Wl,-Bstatic "${flags[@]}" -Wl,-Bdynamic -o hello-static
