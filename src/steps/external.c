@@ -156,7 +156,8 @@ static struct external *add_step(const struct step_title *title, const struct ex
         step->dev = buf->dev;
     step->task.command.args[!side] = NULL;
     step->task.command.where[!side] = (struct be_arg){.size = size};
-    evg_use_buffer(step, &number, side, buf, 0, size, plan->writes ? ACCESS_WRITE : ACCESS_READ,
+    evg_use_buffer(step, &number, (uint16_t)side, buf, 0, size,
+                   plan->writes ? ACCESS_WRITE : ACCESS_READ,
                    sorted->count <= 1 && size == buf->size);
     evg_use_parts(step, &number, buf, sorted, side);
     for (uint32_t i = 0; i < number; i++) {

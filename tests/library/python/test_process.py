@@ -8,6 +8,9 @@ import unittest
 
 from harness import DEVICES, PATIENCE, main
 
+forks = unittest.skipIf(os.environ.get("SANITIZER"),
+                        "a child can inherit a held lock of the sanitizer's allocator")
+
 PRELUDE = """
 import asyncio, ctypes, os, signal, sys, threading, evgpu
 from harness import KERNELS, Gate, until
@@ -79,6 +82,7 @@ class Process(unittest.TestCase):
             except KeyboardInterrupt:
                 print("interrupted")""")
 
+    @forks
     def test_a_child_finds_all_closed_and_leaves_the_parent_working(self):
         self.expect(0, "child: Closed Closed\nparent: 0 None\n", """
             async def main():
@@ -101,6 +105,7 @@ class Process(unittest.TestCase):
             loop = asyncio.new_event_loop()
             loop.run_until_complete(main())""")
 
+    @forks
     def test_a_child_opens_the_cpu_device_and_a_function_may_fork(self):
         self.expect(0, "2\n0 0\n", """
             import multiprocessing

@@ -188,7 +188,8 @@ class Episode:
             self.graphs[counter] = recording.graph()
         weights = {self.move_chain: 40, self.move_run: 10, self.move_item: 20, self.move_cancel: 10,
                    self.move_abandon: 3, self.move_export: 2, self.move_drop: 3,
-                   self.move_fork: 0 if os.environ.get("SANITIZER") == "thread" else 0.3}
+                   # A child can inherit a held lock of a sanitizer's allocator.
+                   self.move_fork: 0 if os.environ.get("SANITIZER") else 0.3}
         for move in self.dice.choices(list(weights), list(weights.values()), k=moves):
             try:
                 move()
