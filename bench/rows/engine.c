@@ -5,12 +5,15 @@
 #define SMALL_REQUESTS(text, ...)                                                               \
     VARIANT(text, EVGPU, .workload = TRANSFER, .size = 4 * KIB, __VA_ARGS__)
 
+/* A stream's thread starts with its first work, and how many compute streams get any varies from
+ * run to run. So the two trials that are compared have only one. */
+#define THREADS(text, ...) SMALL_REQUESTS(text, .depth = 64, .count_threads = true, __VA_ARGS__)
 #define THREADS_ROW(name, place)                                                                \
     {name, "4 KiB up, launch and down, 64 in flight", place, .most_rounds = 1,                  \
-     .trials = {SMALL_REQUESTS("8 unused streams", .depth = 64, .count_threads = true,          \
-                               .unused_streams = 8),                                            \
-                SMALL_REQUESTS("no others", .depth = 64, .count_threads = true)},               \
-     .targets = {{"at most 9 threads", EVGPU_THREADS, ALONE, AT_MOST, 9, .trial = 1},           \
+     .trials = {THREADS("8 unused streams", .compute_streams = 1, .unused_streams = 8),         \
+                THREADS("one compute stream", .compute_streams = 1),                            \
+                THREADS("the default streams", .compute_streams = 0)},                          \
+     .targets = {{"at most 9 threads", EVGPU_THREADS, ALONE, AT_MOST, 9, .trial = 2},           \
                  {"no more with 8 unused streams", EVGPU_THREADS, MINUS, AT_MOST, 0}}}
 
 #define AHEAD_ROW(name, place)                                                                  \
