@@ -50,7 +50,7 @@ static void help(void)
     for (unsigned i = 0; i < part_count; i++) {
         printf("  %s\n", parts[i]->name);
         for (const struct row *row = parts[i]->rows; row < parts[i]->rows + parts[i]->count; row++)
-            printf("    %-23s%s\n", row->name, row->work);
+            printf("    %-23s %s\n", row->name, row->work);
     }
 }
 
