@@ -7,7 +7,7 @@
 export EVGPU_NO_INSTALL=1
 unset EVGPU_CONFIGURE EVGPU_TORTURE
 
-mkdir -p "$work"/tree/{build-aux,src,include,examples,tests,docs}
+mkdir -p "$work"/tree/{build-aux,src,include,bindings,examples,tests,docs}
 cd "$work/tree"
 cp "$top_srcdir/run" .
 cp "$top_srcdir"/build-aux/{packages.sh,run-test,count-tests} build-aux
@@ -40,23 +40,26 @@ expect() {
 }
 
 address=$(echo address/{spin/spin,suite/cpu,suite/opencl})
-thread=${address//address/thread}
+thread=$(echo thread/{spin/spin,suite/opencl}) # suite/cpu is left to the address build
 everything="$address plain/spin/spin plain/suite/cpu $thread"
 
 expect 0 "1 passed, 0 failed, 0 skipped" plain/suite/cpu
-expect 0 "8 passed, 0 failed, 0 skipped" "$address plain/spin/spin $thread" all
-expect 0 "8 passed, 0 failed, 0 skipped" "$everything" all
-expect 0 "6 passed, 0 failed, 0 skipped" "$address $thread" address thread
+expect 0 "7 passed, 0 failed, 0 skipped" "$address plain/spin/spin $thread" all
+expect 0 "7 passed, 0 failed, 0 skipped" "$everything" all
+expect 0 "5 passed, 0 failed, 0 skipped" "$address $thread" address thread
 expect 0 "3 passed, 0 failed, 0 skipped" "${address//address/plain}" plain
+expect 0 "3 passed, 0 failed, 0 skipped" "${address//address/thread}" thread
+EVGPU_TORTURE=1 expect 0 "6 passed, 0 failed, 0 skipped" "$address ${address//address/thread}" \
+    address thread
 
 # A first run does not stand for sources that have changed since, nor if it failed.
 expect 0 "1 passed, 0 failed, 0 skipped" plain/suite/cpu
 touch -d tomorrow src/new.c
-expect 0 "8 passed, 0 failed, 0 skipped" "$everything" all
+expect 0 "7 passed, 0 failed, 0 skipped" "$everything" all
 rm src/new.c
 touch "$work/fail-cpu"
 expect 1 "0 passed, 1 failed, 0 skipped" plain/suite/cpu
-expect 1 "5 passed, 3 failed, 0 skipped" "$everything" all
+expect 1 "5 passed, 2 failed, 0 skipped" "$everything" all
 
 touch "$work/hang"
 hung=build/plain/tests/library/spin/spin
