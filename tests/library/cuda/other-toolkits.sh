@@ -49,9 +49,9 @@ for toolkit in $toolkits; do
     exports "$(find "$toolkit"/lib*/stubs/libcuda.so | head -n 1)" $required
     for file in src/backend/cuda/*.c tests/standin/*.c tests/library/cuda/*.c tests/tools/kit/*.c \
         bench/kit/*.c bench/device/cuda_driver.c bench/peers/cuda.c; do
-        # names.c lists the codes of the build's own toolkit, twin.c is a template, and profiler.c
-        # needs NVTX, which is another package.
-        case $file in tests/standin/names.c | tests/standin/twin.c | */profiler.c) continue ;; esac
+        # names.c lists the codes of the build's own toolkit, and twin.c is a template. NVTX and
+        # cuBLAS are other packages.
+        case $file in */standin/names.c | */twin.c | */profiler.c | *cublas.c) continue ;; esac
         $CC -fsyntax-only -Werror=implicit-function-declaration -D_GNU_SOURCE -I"$top_builddir" \
             -I"$top_builddir/tests/library/cuda" \
             -isystem "$toolkit/include" -Iinclude -Isrc -Itests -Ibench "$file"
