@@ -40,7 +40,7 @@ enum {
     ACCESS_MENDS = 1 << 3,    /* is declared to write all of it, so success removes a spoil mark */
     ACCESS_COVERS = 1 << 4,   /* is known to leave none of the old bytes, as a copy or a fill is */
     ACCESS_DISCARDS = 1 << 5, /* with ACCESS_STORES, the discard came first */
-    ACCESS_STORES = 1 << 6,   /* writes at least a byte, or all of an empty buffer */
+    ACCESS_STORES = 1 << 6,   /* a write whose step has work to do, or of all of an empty buffer */
     ACCESS_SCRATCH = 1 << 7,  /* is a graph's own use of its scratch */
     ACCESS_MUTABLE = 1 << 11, /* is passed as a pointer that is not const */
     ACCESS_IMPLIED = 1 << 12, /* is of a buffer that the caller named only through a group */

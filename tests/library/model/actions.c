@@ -16,7 +16,7 @@ static struct entry *pick_recent(struct world *world, struct rng *rng)
 /* Whether it may have ended, or be about to, for a reason that has not been seen here. */
 static bool may_be_over(struct world *world, const struct entry *entry)
 {
-    return entry->timed || entry->chain.silent || any_device_lost(world);
+    return entry->timed || entry->chain.silent || entry->item.dropped || any_device_lost(world);
 }
 
 static void cancel(struct world *world, struct entry *entry)

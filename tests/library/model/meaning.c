@@ -116,7 +116,9 @@ static void add_use(struct step *step, const struct shape *shapes, const struct 
         return;
     *(step->kind == STEP_DISCARD ? &footprint->discards : &footprint->writes) |= parts;
     footprint->mends |= parts_in(shape, use, true);
-    if (step->kind != STEP_DISCARD && use->size)
+    /* A kernel or a function runs even if its range is empty, and so has its memory cleared. */
+    if (step->kind != STEP_DISCARD &&
+        (use->size || (step->kind >= STEP_LAUNCH && step->kind <= STEP_ENQUEUE)))
         footprint->stores |= parts;
 }
 

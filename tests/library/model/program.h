@@ -188,7 +188,7 @@ struct use {
 struct footprint {
     uint32_t reads, writes, discards;
     uint32_t mends;  /* of those written or discarded, the ones that a single range covers */
-    uint32_t stores; /* of those written, the ones with a range that is not empty */
+    uint32_t stores; /* of those written, all but those of empty copies and fills */
 };
 
 /* Who finishes an async step. */

@@ -277,6 +277,20 @@ static struct evgpu_buf *new_on_dirt(size_t size)
     return device_buf(size);
 }
 
+TEST_WITH(cleared, before_its_address_is_given_after_a_kernel_that_wrote_an_empty_range, SMALL_POOL)
+{
+    needs_addresses();
+
+    struct evgpu_buf *x = new_on_dirt(SMALL);
+    void *address;
+
+    run(step_fill(chain_new(), x, 0, INK));
+    gives(evgpu_buf_address(x, &address), EVGPU_EBUSY);
+    run(step_hold(chain_new(), EVGPU_RANGE(EVGPU_ARG_WRITE, x, SMALL, 0), NULL));
+    gives(evgpu_buf_address(x, &address), 0);
+    has_ink_then_zeros(x, 0, "once its address has been given");
+}
+
 TEST_WITH(cleared, by_a_write_that_mends_what_a_cancelled_one_left, SMALL_POOL)
 {
     for (int discarded = 0; discarded < 2; discarded++) {
