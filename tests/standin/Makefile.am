@@ -33,9 +33,11 @@ unmarked_libcuda_so_1_LINK = $(LINK_DRIVER) -Wl,--version-script=$(srcdir)/unmar
 if HAVE_CUBLAS
 BLAS = lib/$(CUBLAS_SONAME)
 noinst_DATA = $(BLAS)
-CLEANFILES += $(BLAS)
+CLEANFILES += $(BLAS) cublas.o
+# Compiled apart, or gcov's files would land in lib/ under names like the library's.
 $(BLAS): cublas.c library.h lib/libcuda.so.1
-	$(AM_V_CCLD)$(COMPILE) $(LDFLAGS) -shared -o $@ $< -Llib -l:libcuda.so.1 \
+	$(AM_V_CC)$(COMPILE) -c -o cublas.o $<
+	$(AM_V_CCLD)$(COMPILE) $(LDFLAGS) -shared -o $@ cublas.o -Llib -l:libcuda.so.1 \
 		-Wl,-soname,$(@F),--default-symver,-z,nodelete
 endif
 endif
