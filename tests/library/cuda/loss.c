@@ -47,6 +47,20 @@ STANDIN_TEST(loss, and_when_it_never_does)
     wake_and_close();
 }
 
+/* Only a device with a loss callback is probed while it seems idle. */
+STANDIN_TEST(loss, nor_does_that_need_a_loss_callback)
+{
+    driver_set("pause=kernel");
+
+    struct outcome *done = submit(step_empty(chain_new()));
+
+    RUN_UNTIL(driver_count("sleepers") > 0);
+    settle();
+    driver_set("wake=0,fault=0");
+    ends_with(done, EVGPU_ELOST);
+    wake_and_close();
+}
+
 /* In a child, because what a sleeping thread holds can never be given back. */
 static void free_over_a_sleeping_waiter(void)
 {

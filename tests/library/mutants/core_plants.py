@@ -211,7 +211,7 @@ FAILURE = [
           "except_on_what_was_to_come_from_the_lost_one"),
     Plant("lost-memory-not-tainted", "end_on_stream", call("evg_step_taint"),
           "cpu loss/the_release_of_wrapped_memory_says_whether_the_device_was_using_it"),
-    Plant("waiter-sleeps-on-what-has-ended", "await_end", call("is_answered", False, nth=0),
+    Plant("waiter-sleeps-on-what-has-ended", "await_end", condition("NEAR_END", False),
           "cuda waiters/do_not_sleep_for_chains_that_have_ended"),
     Plant("waiter-passes-a-running-kernel", "find_newest_ended",
           condition("evg_marker_query", True),
@@ -226,7 +226,7 @@ FAILURE = [
     Plant("watchdog-looks-once", "exec/do_round", call("engine_arm_watchdog"),
           "cuda loss/is_found_after_the_watchdog_has_looked_in_vain"),
     Plant("watchdog-ignores-fault", "query_waiters", call("evg_marker_query"),
-          "cuda loss/and_when_it_never_does"),
+          "cuda loss/nor_does_that_need_a_loss_callback"),
     Plant("peer-s-fault-loses-the-device", "evg_engine_note_shared", store("status"),
           "standin two_devices/"
           "a_gpu_is_not_lost_by_copying_from_a_peer_whose_fault_nobody_has_seen"),

@@ -19,7 +19,7 @@ FILES = [
     Plant("writes-contend-for-the-file", "go_to_worker", store("writing"),
           "cpu files/are_written_a_piece_at_a_time_and_a_cancel_drops_those_that_wait"),
     Plant("stalled-files-take-every-chunk", "add_spare", returns("false"),
-          "cpu files/are_read_in_parallel_and_a_slow_one_holds_up_no_other_copy"),
+          "cpu files/more_that_have_stalled_than_there_are_workers_hold_up_no_other"),
     Plant("file-read-from-its-start", "move_span", store("at", "source_offset", having="source"),
           MODEL),
 ]

@@ -333,12 +333,13 @@ TEST_WITH(discard, without_room_waits_for_the_readers, .device_limit = 2 * SMALL
     holds(x, 2);
 }
 
-TEST(discard, leaves_a_host_buffer_where_it_is_and_in_order)
+static void discard_under_a_reader(struct evgpu_buf *h)
 {
     struct gate *gate = gate_new();
-    struct evgpu_buf *h = host_words(SMALL, 1), *y = device_buf(SMALL);
+    struct evgpu_buf *y = device_buf(SMALL);
     void *address = evgpu_buf_data(h);
 
+    run(step_host_write(chain_new(), h, 1, NULL));
     submit(step_copy(step_gate(chain_on(0), gate), y, h));
     still_waits(submit(step_host_write(discarding(h), h, 2, NULL)));
     gate_open(gate);
@@ -346,6 +347,12 @@ TEST(discard, leaves_a_host_buffer_where_it_is_and_in_order)
     holds(y, 1);
     holds(h, 2);
     cr_assert_eq(evgpu_buf_data(h), address);
+}
+
+TEST(discard, leaves_a_host_buffer_where_it_is_and_in_order)
+{
+    discard_under_a_reader(host_buf(SMALL));
+    discard_under_a_reader(pool_buf(EVGPU_BUF_HOST | EVGPU_BUF_UNCLEARED, SMALL));
 }
 
 TEST(discard, again_and_again_gives_each_reader_its_own_bytes)

@@ -235,8 +235,9 @@ TEST(turns, the_driver_gets_an_urgent_step_before_those_that_were_handed_over_ea
     submit(chain);
     reach(gate);
     for (int priority = 0; priority < 2; priority++) {
-        evgpu_cuda_enqueue(chain = chain_with(priority), &EVGPU_VALUE(priority), 1, enqueue_note,
-                           &next);
+        /* Left to itself, the ordinary one would go behind the first function, on its stream. */
+        chain = priority ? chain_with(priority) : chain_on(0);
+        evgpu_cuda_enqueue(chain, &EVGPU_VALUE(priority), 1, enqueue_note, &next);
         submit(chain);
     }
     gate_open(gate);
@@ -289,7 +290,7 @@ TEST_WITH(turns, a_stream_that_comes_free_goes_to_those_in_line_for_the_urgent_o
 TEST_WITH(turns, a_copy_whose_kernel_has_ended_does_not_wait_for_a_later_one, .compute_streams = 1,
           .stream_depth = 1)
 {
-    const size_t size = 64 * KIB;
+    const size_t size = 128 * KIB; /* too big for its kernel's stream on a GPU */
     struct evgpu_buf *x = device_buf(size), *y = device_buf(size);
     struct evgpu_buf *outs[] = {host_buf(size), host_buf(size)};
     struct gate *first = gate_new(), *later = gate_new();
