@@ -151,7 +151,7 @@ MEMORY = [
     Plant("chunk-refilled-in-flight", "send_piece", lands_at_once("flow->rest.size"),
           "cuda staging/does_not_refill_a_chunk_that_is_still_to_be_sent"),
     Plant("last-chunk-not-awaited", "send_piece", lands_at_once("!flow->rest.size"),
-          "standin pageable/a_cancelled_copy_leaves_the_memory_alone_once_it_is_released"),
+          "standin pageable/many_copies_at_once_share_the_staging_memory"),
     Plant("chunks-do-not-overlap", "max_pieces", returns("1"),
           "cuda staging/fills_the_next_chunk_while_one_is_on_its_way"),
 ]

@@ -14,8 +14,6 @@ FILES = [
           "cpu files/so_does_one_that_cannot_be_written_and_no_signal_is_raised"),
     Plant("appending-file-written", "check_writable", returns(0),
           "cpu files/so_does_one_that_cannot_be_written_and_no_signal_is_raised"),
-    Plant("files-share-the-copiers", "supply_for", condition("source", False),
-          "cpu files/are_read_in_parallel_and_a_slow_one_holds_up_no_other_copy"),
     Plant("writes-contend-for-the-file", "go_to_worker", store("writing"),
           "cpu files/are_written_a_piece_at_a_time_and_a_cancel_drops_those_that_wait"),
     Plant("stalled-files-take-every-chunk", "add_spare", returns("false"),

@@ -342,12 +342,13 @@ TEST_WITH(streams, a_kernel_that_was_quick_and_blocks_strands_no_chain_behind_it
 
     make_gates_seem_quick();
 
-    struct outcome *blocked = submit(step_add(step_gate(chain_new(), gate), x, x, 1, NULL));
+    /* A kernel whose time is unknown would make the others avoid this stream, so it comes last. */
+    struct outcome *blocked = submit(step_hold(chain_new(), EVGPU_INOUT(x), gate));
 
     for (int i = 0; i < CHAINS; i++)
         submit_counted(step_gate(step_gate(chain_new(), ran), ran), &tally);
 
-    struct outcome *dependant = submit(step_copy(chain_new(), out, x));
+    struct outcome *dependant = submit(step_copy(step_add(chain_new(), x, x, 1, NULL), out, x));
 
     RUN_UNTIL(tally.calls == CHAINS);
     cr_assert(!tally.failures && gate_left(ran) == 2 * CHAINS && !dependant->calls);
