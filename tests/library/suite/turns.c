@@ -240,6 +240,7 @@ TEST(turns, the_driver_gets_an_urgent_step_before_those_that_were_handed_over_ea
         evgpu_cuda_enqueue(chain, &EVGPU_VALUE(priority), 1, enqueue_note, &next);
         submit(chain);
     }
+    run(step_empty(chain_on(1))); /* by now the submitter has passed the urgent one on */
     gate_open(gate);
     drain();
     cr_assert(order[0] == 1 && order[1] == 0);
