@@ -18,6 +18,8 @@
 #define STORE(place, value) __atomic_store_n(place, value, __ATOMIC_RELEASE)
 
 enum { SLEEPING_EVENT = CU_EVENT_BLOCKING_SYNC | CU_EVENT_DISABLE_TIMING, PAGE = 4096 };
+/* A record of a sleeping event blocks once its stream has 56, and then nobody opens the gate. */
+enum { RECORDS_BEHIND_A_GATE = 48 };
 enum { REGISTER_FLAGS = CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP };
 
 /* Fewer rounds and less patience, to try the probes out. */

@@ -22,7 +22,7 @@ static void set_up(void)
 
 /* ---- Costs ---- */
 
-enum { KERNELS = 200, MOST_ROUNDS = 21, MOST_RECORD_US = 10 };
+enum { KERNELS = RECORDS_BEHIND_A_GATE, MOST_ROUNDS = 21, MOST_RECORD_US = 10 };
 
 struct cost {
     double call_us, stream_us; /* for each kernel */

@@ -8,7 +8,8 @@
 
 #include "probe.h"
 
-enum { MOST_ROUNDS = 500, BATCH = 200, KERNEL_US = 1000, SHORTEST_NAP_US = 10 };
+enum { MOST_ROUNDS = 200, KERNEL_US = 1000, SHORTEST_NAP_US = 10 };
+enum { BATCH = RECORDS_BEHIND_A_GATE };
 enum { MOST_LATE_US = 100, MOST_PERCENT_ASLEEP = 5 };
 
 enum way {
