@@ -139,6 +139,9 @@ CUresult cuModuleGetGlobal(CUdeviceptr *address, size_t *size, CUmodule module, 
         return CUDA_ERROR_INVALID_VALUE;
     if (module->object.context != current_context())
         return CUDA_ERROR_INVALID_HANDLE;
+    for (CUfunction function = module->functions; function; function = function->next)
+        if (!strcmp(function->name, name))
+            return CUDA_ERROR_INVALID_VALUE; /* as driver 580 does, and not NOT_FOUND */
     if (!module->functions || !module->functions->has_variables)
         return CUDA_ERROR_NOT_FOUND;
     return variables_find(&module->variables, name, address, size);

@@ -198,5 +198,8 @@ struct be_result evg_cuda_module_variable(const struct be_module *module, const 
     CUresult code = evg_cu.module_global(&memory, size, module->handle, name);
 
     *address = (void *)(uintptr_t)memory; /* NOLINT(performance-no-int-to-ptr) */
-    return code == CUDA_ERROR_NOT_FOUND ? be_status(EVGPU_EINVAL) : evg_cuda_result(code);
+    /* The driver gives the second code for the name of a kernel. */
+    if (code == CUDA_ERROR_NOT_FOUND || code == CUDA_ERROR_INVALID_VALUE)
+        return be_status(EVGPU_EINVAL);
+    return evg_cuda_result(code);
 }
