@@ -106,13 +106,27 @@ static void write_next(struct flow *flow, struct list *ended)
         go_to_worker(CONTAINER_OF(link, struct piece, link), ended);
 }
 
-static size_t piece_size(const struct flow *flow)
+static size_t full_piece(const struct flow *flow)
 {
     if (flow->target || flow->source)
         return FILE_CHUNK_SIZE;
     if (flow->route != ROUTE_STREAM)
         return CHUNK_SIZE;
     return atomic_load_explicit(&flow->supply->pacer->piece_size[flow->link], memory_order_relaxed);
+}
+
+/* A copy that needs no chunks is cut evenly. A short last piece would end before the waiter had
+ * woken for the one ahead of it, and leave the copy engine idle. */
+static size_t next_piece(const struct flow *flow)
+{
+    size_t full = full_piece(flow), rest = flow->rest.size;
+
+    if (flow->route != ROUTE_STREAM || !rest)
+        return full;
+
+    size_t count = (rest + full - 1) / full;
+
+    return min_u64(round_up((rest + count - 1) / count, 4 * KIB), full);
 }
 
 static void start_piece(struct flow *flow, struct list *ended)
@@ -130,7 +144,7 @@ static void start_piece(struct flow *flow, struct list *ended)
         flow->started_at = clock_now();
     piece->flow = flow;
     piece->stretch =
-        evg_cut(supply->pacer->staging.engine->dev, flow->command, &flow->rest, piece_size(flow));
+        evg_cut(supply->pacer->staging.engine->dev, flow->command, &flow->rest, next_piece(flow));
     piece->packed = flow->packed;
     if (flow->packed)
         flow->packed += piece->stretch.size;
@@ -269,12 +283,12 @@ static struct supply *supply_for(struct pacer *pacer, const struct flow *flow)
 static void measure(struct flow *flow)
 {
     uint64_t weight = evg_command_weight(flow->supply->pacer->staging.engine->dev, flow->command);
-    size_t size = flow->rest.size, piece = piece_size(flow);
+    size_t full = full_piece(flow);
 
-    flow->length = size > piece || weight > MAX_COMMANDS ? MANY_PIECES : ONE_PIECE;
+    flow->length = flow->rest.size > full || weight > MAX_COMMANDS ? MANY_PIECES : ONE_PIECE;
     flow->shares = PIECE_SHARES;
-    if (flow->route == ROUTE_STREAM && size < piece && weight == 1)
-        flow->shares = (uint8_t)((size * PIECE_SHARES + piece - 1) / piece);
+    if (flow->route == ROUTE_STREAM && weight == 1)
+        flow->shares = (uint8_t)((min_u64(next_piece(flow), full) * PIECE_SHARES + full - 1) / full);
 }
 
 void evg_flow_start(struct pacer *pacer, struct flow *flow, uint64_t rank)

@@ -80,6 +80,22 @@ TEST_BARE(flows, a_small_copy_is_queued_behind_two_pieces)
     each_kind(small_goes_third);
 }
 
+/* Each has two pieces of 2.5 MiB. Pieces of 4 and 1 would be queued only two at a time. */
+TEST_BARE(flows, copies_of_little_over_a_piece_keep_nearly_two_pieces_worth_queued)
+{
+    open_with_room();
+    standin()->set("pause=upload");
+    submit(transfer(chain_new(), true, PINNED, 8 * MIB)); /* whole, and the rest become flows */
+    for (int i = 0; i < 3; i++)
+        submit(transfer(chain_new(), true, PINNED, 5 * MIB));
+    RUN_UNTIL(copies_queued(true) >= 1 + 3);
+    settle();
+    cr_assert_eq(copies_queued(true), 1 + 3);
+    standin()->set("pause=none");
+    drain();
+    cr_assert_eq(stats().bytes_uploaded, 23 * MIB);
+}
+
 static void cancel_stops_it(bool up, enum memory kind)
 {
     uint64_t before = copies_queued(up);
