@@ -127,11 +127,14 @@ static const struct row batching_rows[] = {
 
     {"gpu-graph", "76 empty launches of 7 arguments as a graph, 16 in flight", PLACE_GPU,
      .trials = {TRIAL(GRAPH, MODEL, .depth = 16), TRIAL(EVGPU, MODEL, .depth = 16),
-                TRIAL(CUDA_GRAPH, MODEL, .depth = 16)},
+                TRIAL(CUDA_GRAPH, MODEL, .depth = 16),
+                VARIANT("four streams", GRAPH, MODEL, .depth = 16, .compute_streams = 4)},
      .targets = {{"at least 3 times the plain chain's rate", RATE, OVER, AT_LEAST, 3,
                   .rivals = 1 << 1},
                  {"at least 0.9 of hand-written cuGraphLaunch", RATE, OVER, AT_LEAST, 0.9,
-                  .rivals = 1 << 2}}},
+                  .rivals = 1 << 2},
+                 {"none: the same with as many streams as that has", RATE, OVER, REPORTED,
+                  .trial = 3, .rivals = 1 << 2}}},
 
     {"gpu-break-even", "From 1 to 32 empty launches, by hand", PLACE_GPU, .most_rounds = 3,
      .trials = {RUN(break_even_run, NULL, CUDA_GRAPH, .workload = SCENARIO, .steps = 32,

@@ -1,4 +1,5 @@
-"""Compares chat-server on the CPU device with llama.cpp's server, both in 32-bit floats.
+"""Compares chat-server on the CPU device with llama.cpp's server, both in 32-bit floats. On another
+device it times chat-server alone, unless it is given a llama.cpp that is built for that.
 
 Servers take turns in each round."""
 
@@ -105,6 +106,7 @@ def main() -> bool:
     parser = argparse.ArgumentParser(prog="./run chat-bench", description=__doc__)
     parser.add_argument("--server", required=True, help=argparse.SUPPRESS)
     parser.add_argument("--cache", required=True, type=Path, help=argparse.SUPPRESS)
+    parser.add_argument("--device", default="cpu", help="[cpu]")
     parser.add_argument("--tokens", type=int, default=64, help="of each answer [64]")
     parser.add_argument("--rounds", type=int, default=3, help="[3]")
     parser.add_argument("--llama-server", metavar="PROGRAM",
@@ -114,10 +116,12 @@ def main() -> bool:
     args = parser.parse_args()
     if not (8 <= args.tokens <= 400 and 1 <= args.rounds <= 100):
         parser.error("--tokens takes 8 to 400, and --rounds 1 to 100")
-    model, peer = fetch.chat_model(args.cache), args.llama_server or find_peer(args.cache)
+    model = fetch.chat_model(args.cache)
+    peer = args.llama_server or (find_peer(args.cache) if args.device == "cpu" else None)
 
     with contextlib.ExitStack() as stack:
-        port, _, device = stack.enter_context(start.server(args.server, model, "--device=cpu"))
+        port, _, device = stack.enter_context(
+            start.server(args.server, model, f"--device={args.device}"))
         ports = {OURS: port}
         for shape in args.shape or [""] if peer else []:
             ports[f"llama.cpp {shape}"] = stack.enter_context(
@@ -126,7 +130,7 @@ def main() -> bool:
         print(f"{device}; {fetch.CHAT_MODEL}; answers of {args.tokens} tokens; median of "
               f"{args.rounds} rounds [least to most]")
         if not peer:
-            print("llama.cpp is left out: give --llama-server, or install micromamba")
+            print("llama.cpp is left out: give --llama-server, or for the CPU install micromamba")
         met = [compare(ports, streams, args.tokens, args.rounds) for streams in TARGETS]
     return all(met)
 
