@@ -6,7 +6,7 @@
 #include "support/kernels.h"
 
 enum { MOST_QUEUED = 20000, BIG = 4 << 20 };
-enum { MOST_QUEUED_BY_EVGPU = 512, LARGE_PARAMETERS_FROM = 12010 };
+enum { MOST_QUEUED_BY_EVGPU = 512, MOST_RECORDS_BY_EVGPU = 56, LARGE_PARAMETERS_FROM = 12010 };
 
 #define BYSTANDER_RUNS "another thread's launch returns and runs"
 
@@ -114,7 +114,7 @@ static void find_depth(enum operation operation, const char *name)
     struct gate *pending = hold(behind), *gate;
     struct flood flood = {operation, gate = hold(gated)};
     struct task feeder;
-    uint32_t seen;
+    uint32_t seen, needed = operation == RECORD ? MOST_RECORDS_BY_EVGPU : MOST_QUEUED_BY_EVGPU;
     bool ended;
 
     /* Pending, because a driver may leave out a wait for an event that has passed. */
@@ -133,8 +133,7 @@ static void find_depth(enum operation operation, const char *name)
     gate_open(gate);
     task_join(&feeder);
     if (operation != HOST_FUNCTION) /* which evgpu does not use */
-        assume(ended || seen >= MOST_QUEUED_BY_EVGPU, "a stream takes %d %s without blocking",
-               MOST_QUEUED_BY_EVGPU, name);
+        assume(ended || seen >= needed, "a stream takes %u %s without blocking", needed, name);
     must(cuStreamSynchronize(gated));
 }
 

@@ -54,6 +54,7 @@ struct be_device {
 
     uint32_t compute_streams; /* by default */
     uint32_t max_entries;     /* the most commands, waits and markers to queue on a stream */
+    uint32_t max_markers;     /* the most markers of steps to queue on a stream */
     uint32_t max_small_copy;  /* bytes; a copy up to this size stays on its kernel's stream */
     uint32_t wake_time;       /* nanoseconds that it costs to use one more stream */
     uint32_t max_blocks[3], max_threads[3];
@@ -167,7 +168,8 @@ struct be_command {
  * streams may still be waiting for it. */
 enum be_marker_kind {
     BE_MARKER_PLAIN, /* for wait, query and sync */
-    BE_MARKER_TIMED, /* also for elapsed */
+    BE_MARKER_TIMED, /* also for elapsed, as the end */
+    BE_MARKER_START, /* only for elapsed, as the start */
     BE_MARKER_KINDS
 };
 

@@ -85,6 +85,9 @@
 #define STREAM_TIME (8 * MILLISECOND)
 #define MIN_STREAM_DEPTH 16
 #define MAX_STREAM_DEPTH 512
+/* A CUDA stream holds 56 records of events that a thread can sleep on, and the next record blocks.
+ * So steps get this many, and the rest are for a flow's pieces. Measured. */
+#define MAX_MARKERS (56 - PIECES_IN_FLIGHT * PIECE_SHARES)
 /* Compute streams by default. With these a device has seven streams, and CUDA has eight hardware
  * queues. From the documentation. */
 #define GPU_COMPUTE_STREAMS 2

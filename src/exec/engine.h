@@ -33,6 +33,13 @@ static inline bool engine_calls_in_turn(const struct engine *engine)
     return engine->library;
 }
 
+/* Loop, when the device is lost. The submitter may be waiting for a marker that will never end. */
+static inline void engine_see_loss(struct engine *engine)
+{
+    if (engine->submitter)
+        eventcount_wake(&engine->submitter->wake);
+}
+
 /* Any thread. Whether the driver may still have work of this engine. */
 static inline bool engine_busy(const struct engine *engine)
 {

@@ -32,8 +32,10 @@ static void open_nudge(struct mail *mail)
     atomic_store(&dev->engine.loss.nudged, false);
     if (dev->device_pool.closed)
         return;
-    if (device_is_lost(dev))
+    if (device_is_lost(dev)) {
+        engine_see_loss(&dev->engine);
         evg_pacer_see_loss(&dev->pacer);
+    }
     evg_recall_lingering(dev->gpu);
     device_freed_room(dev);
 }

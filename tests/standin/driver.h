@@ -38,7 +38,7 @@ enum { RACES_NONE, RACES_COPIES, RACES_KERNELS };
 
 struct options {
     uint64_t gpus, peer, memory, version, capability, max_pitch, any_pitch, init_error;
-    uint64_t order, seed, depth, upload_us, download_us, kernel_us, copy_mbps;
+    uint64_t order, seed, depth, blocking_records, upload_us, download_us, kernel_us, copy_mbps;
     uint64_t races, free_waits, queues, sticky_copies, start_us;
     uint64_t stall_us, fail_at, fail_with, fail_for_good, pin_limit, fault_after, fault_with, wake;
     uint64_t cooperative, compiled_for, host_pointers, fault_drops, waiters_sleep;
@@ -190,6 +190,7 @@ struct op {
         struct {
             CUevent event;
             uint64_t generation;
+            bool blocking; /* its event has CU_EVENT_BLOCKING_SYNC */
         } record;
         struct {
             CUgraph source; /* held until the operation is freed */
@@ -209,6 +210,7 @@ struct queue {
     struct op *head, *tail;
     struct op *unreached; /* after order_reach(): the first that it did not come to */
     uint64_t issued, ended;
+    uint64_t blocking_records; /* among those that have not ended */
     uint64_t seen; /* the caller has been told that this many have ended */
     struct sleeper *sleepers;
     struct point waited[16]; /* the latest wait on each of some other queues */

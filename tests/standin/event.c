@@ -67,6 +67,7 @@ CUresult cuEventRecord(CUevent event, CUstream stream)
     op = op_new(OP_RECORD, 0, 0);
     op->record.event = event;
     op->record.generation = ++event->generation;
+    op->record.blocking = event->flags & CU_EVENT_BLOCKING_SYNC;
     status = stream_push(stream, op, &point);
     if (!status) {
         event->point = options.early[EARLY_EVENT] ? (struct point){0} : point;

@@ -17,6 +17,7 @@ struct options options = {
     .version = CUDA_VERSION,
     .seed = 1,
     .depth = 1024,
+    .blocking_records = 56,
     .races = RACES_COPIES,
     .capability = 86,
     .cooperative = 1,
@@ -60,6 +61,7 @@ static const struct option {
     {ONE_OF(order, orders)},
     {NUMBER(seed)},
     {NUMBER(depth)},
+    {NUMBER(blocking_records)},
     {NUMBER(upload_us)},
     {NUMBER(download_us)},
     {NUMBER(kernel_us)},
@@ -166,7 +168,7 @@ static void set_listed(const char *name, char *value)
         parse_set(option, value);
     else
         *option->value = option->words ? parse_word(option, value) : parse_number(name, value);
-    if (options.gpus > MAX_GPUS || !options.depth)
+    if (options.gpus > MAX_GPUS || !options.depth || !options.blocking_records)
         undefined("option %s cannot be %s", name, value);
 }
 

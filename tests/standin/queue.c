@@ -100,6 +100,18 @@ static void leave_busy(struct queue *queue)
     *link = queue->next_busy;
 }
 
+static bool is_blocking_record(const struct op *op)
+{
+    return op->kind == OP_RECORD && op->record.blocking;
+}
+
+static void drop(struct queue *queue, struct op *op)
+{
+    queue->blocking_records -= is_blocking_record(op);
+    counts[COUNT_queued]--;
+    op_free(op);
+}
+
 void queue_pop(struct queue *queue)
 {
     struct op *op = queue->head;
@@ -108,8 +120,7 @@ void queue_pop(struct queue *queue)
     queue->ended = queue->head ? queue->head->seq - 1 : queue->issued;
     if (!queue->head)
         leave_busy(queue);
-    counts[COUNT_queued]--;
-    op_free(op);
+    drop(queue, op);
     wake_sleepers(queue, false);
 }
 
@@ -134,8 +145,7 @@ void queues_drop(CUcontext context)
             struct op *op = queue->head->next;
 
             queue->head->next = op->next;
-            counts[COUNT_queued]--;
-            op_free(op);
+            drop(queue, op);
         }
         queue->tail = queue->head;
         wake_sleepers(queue, true);
@@ -333,6 +343,12 @@ void device_drain(CUcontext context)
             sleep_on(queue_tail(queue), context, false);
 }
 
+static bool has_no_room(const struct queue *queue, const struct op *op)
+{
+    return queue->issued - queue->ended >= options.depth ||
+           (is_blocking_record(op) && queue->blocking_records >= options.blocking_records);
+}
+
 /* Takes op, whatever the result. */
 CUresult queue_push(struct queue *queue, struct op *op, struct point *out)
 {
@@ -340,8 +356,8 @@ CUresult queue_push(struct queue *queue, struct op *op, struct point *out)
     CUcontext context = queue->context;
     CUresult status = context->fault;
 
-    counts[COUNT_queue_full] += queue->issued - queue->ended >= options.depth;
-    while (!status && queue->issued - queue->ended >= options.depth)
+    counts[COUNT_queue_full] += has_no_room(queue, op);
+    while (!status && has_no_room(queue, op))
         status = sleep_on((struct point){queue, queue->ended + 1}, context, false);
     if (status) {
         op_free(op);
@@ -354,6 +370,7 @@ CUresult queue_push(struct queue *queue, struct op *op, struct point *out)
     op->pushed_ns = now_ns();
     op->due = options.order == ORDER_LATE ? op->pushed_ns + LATE_NS / 2 + draw(LATE_NS / 2) : 0;
     counts[COUNT_queued]++;
+    queue->blocking_records += is_blocking_record(op);
     *out = queue_tail(queue);
     if (queue->head) {
         queue->tail = queue->tail->next = op;

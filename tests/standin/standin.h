@@ -27,6 +27,7 @@
  *        =eager               work ends before the call that queued it returns
  *        =fifo                a device's streams share one hardware queue
  *   depth=1024                operations in a stream before the next call blocks
+ *   blocking_records=56       the same for records of events that have CU_EVENT_BLOCKING_SYNC
  *   upload_us= download_us= kernel_us=   each sleeps this long; one engine of each kind
  *   copy_mbps=                uploads and downloads also take their size over this rate
  *   pause=upload+download+copy+fill+kernel, all or none: these do not start until it is lifted.

@@ -155,6 +155,7 @@ int evg_cuda_open(uint32_t index, struct be_device **out, bool *absent, struct w
     *dev = (struct cuda_device){.base = {.alignment = 256,
                                          .compute_streams = GPU_COMPUTE_STREAMS,
                                          .max_entries = GPU_QUEUE_ENTRIES,
+                                         .max_markers = MAX_MARKERS,
                                          .max_small_copy = SMALL_COPY}};
     (void)snprintf(dev->base.name, sizeof dev->base.name, "cuda:%u", index);
     code = evg_cu.device_get(&dev->device, (int)index);

@@ -106,6 +106,7 @@ static struct be_result cuda_marker_new(struct be_device *dev, enum be_marker_ki
     static const unsigned flags[BE_MARKER_KINDS] = {
         [BE_MARKER_PLAIN] = CU_EVENT_DISABLE_TIMING | CU_EVENT_BLOCKING_SYNC,
         [BE_MARKER_TIMED] = CU_EVENT_BLOCKING_SYNC,
+        [BE_MARKER_START] = CU_EVENT_DEFAULT,
     };
     CUevent event = NULL;
     CUresult code = evg_cu.event_create(&event, flags[kind]);

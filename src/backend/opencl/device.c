@@ -80,6 +80,7 @@ static void describe(struct opencl_device *device, uint32_t index, const struct 
     dev->compute_streams = GPU_COMPUTE_STREAMS;
     dev->marks_every_command = true; /* OpenCL does not say what follows a failed command */
     dev->max_entries = GPU_QUEUE_ENTRIES;
+    dev->max_markers = GPU_QUEUE_ENTRIES;
     dev->max_small_copy = SMALL_COPY;
     dev->max_spans = MAX_COMMANDS;
     dev->max_pitch = INT32_MAX; /* OpenCL states no limit; this is CUDA's */

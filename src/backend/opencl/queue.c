@@ -294,7 +294,7 @@ struct be_result evg_opencl_marker_new(struct be_device *dev, enum be_marker_kin
     *out = calloc(1, sizeof **out);
     if (!*out)
         return (struct be_result){EVGPU_ENOMEM, 0};
-    (*out)->timed = kind == BE_MARKER_TIMED;
+    (*out)->timed = kind != BE_MARKER_PLAIN;
     (*out)->wait_sleeps = opencl_device(dev)->wait_sleeps;
     return BE_OK;
 }

@@ -76,9 +76,8 @@ static void take_arrivals(struct server *server)
         line_up(&server->timelines, timeline);
 }
 
-/* Issues up to TURN_TASKS of the timeline's tasks. Returns false if the next one waits for a point
- * of another timeline that has no marker yet. Once the timeline has left the list, another thread
- * may free it. */
+/* Issues up to TURN_TASKS of the timeline's tasks. Returns false if the next one cannot be issued
+ * yet. Once the timeline has left the list, another thread may free it. */
 static bool take_turn(struct server *server, struct timeline *timeline)
 {
     struct engine *engine = timeline->engine;

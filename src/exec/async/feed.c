@@ -10,6 +10,8 @@ bool evg_can_issue(const struct timeline *timeline, const struct task *task)
 {
     const struct wait *waits = point_data(timeline, task->point)->waits;
 
+    if (UNLIKELY(waiter_is_full(timeline->waiter)) && !engine_dead(timeline->engine))
+        return false;
     for (uint32_t i = 0; i < task->wait_count; i++)
         if (atomic_load(&waits[i].timeline->marked) < waits[i].point)
             return false;
@@ -79,7 +81,7 @@ static struct marker *mark_start(struct timeline *timeline, bool timed)
     struct marker *start = NULL;
 
     if (timed)
-        evg_mark(timeline->waiter, timeline->stream, BE_MARKER_TIMED, &start);
+        evg_mark(timeline->waiter, timeline->stream, BE_MARKER_START, &start);
     return start;
 }
 

@@ -4,7 +4,8 @@
 
 #include "exec/async/waiter.h"
 
-/* On a submitter. Whether every point that the task waits for has a marker yet. */
+/* On a submitter. Whether the stream has room for another marker, and every point that the task
+ * waits for has a marker yet. */
 bool evg_can_issue(const struct timeline *timeline, const struct task *task);
 /* On the submitter that has the timeline. The loop may free the task before this returns. */
 void evg_issue(struct timeline *timeline, struct task *task);

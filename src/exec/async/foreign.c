@@ -53,6 +53,8 @@ struct be_result evg_foreign_listen(struct engine *engine, struct foreign foreig
     struct marker *marker = NULL;
     struct be_result result = be_status(BE_PENDING);
 
+    if (lookout && lookout->waiter && waiter_is_full(lookout->waiter))
+        lookout = NULL;
     if (!lookout || !foreign.is_stream)
         result = evg_foreign_query(engine, foreign);
     if (!lookout || result.status != BE_PENDING)

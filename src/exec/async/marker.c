@@ -101,6 +101,7 @@ bool evg_waiter_add(struct waiter *waiter, struct marker *marker, struct listene
         waiter->last->next = marker;
     }
     waiter->last = marker;
+    atomic_fetch_add(&waiter->length, marker_counts(waiter, marker));
     pthread_mutex_unlock(&waiter->lock);
     if (was_idle) {
         pthread_cond_signal(&waiter->wake);

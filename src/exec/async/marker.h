@@ -52,12 +52,26 @@ struct waiter {
     pthread_cond_t wake;
     _Atomic(struct marker *) first; /* written under the lock, as the next three are */
     struct marker *last, *spare[BE_MARKER_KINDS];
+    atomic_uint length; /* how many of its markers marker_counts(); written under the lock */
     atomic_bool stopping;
     atomic_int state; /* settles who frees this struct if the driver never wakes the thread */
     /* The thread's own. */
     struct spinner idling, asking;
     uint64_t last_end; /* when the last work that it waited for ended */
 };
+
+/* A flow's pieces do not count. Their own limit keeps them within what MAX_MARKERS leaves over. */
+static inline bool marker_counts(const struct waiter *waiter, const struct marker *marker)
+{
+    return marker->point || !waiter->timeline;
+}
+
+/* Whether recording another marker on its stream could block. When that ends, the waiter wakes the
+ * submitter. */
+static inline bool waiter_is_full(const struct waiter *waiter)
+{
+    return atomic_load(&waiter->length) >= waiter->engine->dev->max_markers;
+}
 
 /* A spare marker, or a new one. Inside the device's context. */
 struct be_result evg_marker_take(struct waiter *waiter, enum be_marker_kind kind,

@@ -168,12 +168,17 @@ static void publish(struct waiter *waiter, const struct marker *newest, struct b
     struct listener *listeners = NULL, **end = &listeners;
     bool alone = waiter->first == newest;
     uint64_t point = 0;
+    unsigned counted = 0;
 
     pthread_mutex_lock(&waiter->lock);
+
+    bool was_full = waiter_is_full(waiter);
+
     for (struct marker *marker = NULL; marker != newest; evg_marker_unref(waiter, marker)) {
         marker = waiter->first;
         waiter->first = marker->next;
         point = max_u64(point, marker->point);
+        counted += marker_counts(waiter, marker);
         if (!marker->listener)
             continue;
         *end = marker->listener;
@@ -182,6 +187,7 @@ static void publish(struct waiter *waiter, const struct marker *newest, struct b
         end = &(*end)->next;
     }
     *end = NULL;
+    atomic_fetch_sub(&waiter->length, counted);
     if (!waiter->first)
         atomic_fetch_sub(&waiter->engine->busy_waiters, 1);
     if (point)
@@ -190,6 +196,8 @@ static void publish(struct waiter *waiter, const struct marker *newest, struct b
 
     if (point)
         doorbell_ring(&waiter->engine->mailbox->bell);
+    if (point && was_full)
+        eventcount_wake(&waiter->timeline->submitter->wake);
     for (struct listener *listener; (listener = listeners); listener->ended(listener))
         listeners = listener->next;
 }

@@ -301,6 +301,23 @@ TEST_WITH(blocking, nor_do_they_with_the_deepest_streams, .stream_depth = 65536)
     flood_a_gated_stream();
 }
 
+/* The submitter is asleep until the stream's waiter makes room, which that now never will. */
+STANDIN_TEST(blocking, a_fault_ends_the_chains_that_wait_for_room_for_their_markers)
+{
+    struct outcome *pending[60];
+
+    driver_set("wake=0");
+    submit(step_gate(chain_on(0), gate_new()));
+    for (size_t i = 0; i < COUNT(pending); i++)
+        pending[i] = submit(step_empty(chain_on(0)));
+    RUN_UNTIL(driver_count("cuEventRecord") >= 40);
+    settle();
+    driver_set("fault=0");
+    for (size_t i = 0; i < COUNT(pending); i++)
+        ends_with(pending[i], EVGPU_ELOST);
+    driver_set("wake=1");
+}
+
 STANDIN_TEST(blocking, a_kernel_still_waits_for_its_upload_after_thousands_of_other_steps)
 {
     struct evgpu_buf *x = device_words(KIB, 1), *y = device_buf(KIB);

@@ -341,7 +341,7 @@ TEST_WITH(costs, a_depth_that_the_caller_sets_never_fills_the_driver_s_queue, .s
     struct outcome *done = submit(chain);
 
     cr_assert_eq(stats().steps_running, 171, "a timed step takes three of 512 entries");
-    launches_reach(171);
+    launches_reach(40);
     gate_open(gate);
     succeeds(done);
     cr_assert_eq(driver_count("queue_full"), 0);

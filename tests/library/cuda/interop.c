@@ -240,6 +240,33 @@ static struct evgpu_chain *after(CUstream foreign, CUevent event)
     return chain;
 }
 
+static void many_waits_hold_up_no_other(CUevent event)
+{
+    CUstream slow = raw_stream(), idle = raw_stream();
+    struct outcome *waiting[100];
+
+    cu(raw_gate(slow, gate_new()));
+    if (event)
+        cu(cuEventRecord(event, slow));
+    for (size_t i = 0; i < COUNT(waiting); i++)
+        waiting[i] = submit(event ? after_event(event) : after(slow, NULL));
+    run(after(idle, NULL));
+    still_waits(waiting[COUNT(waiting) - 1]);
+    gates_open_all();
+    for (size_t i = 0; i < COUNT(waiting); i++)
+        succeeds(waiting[i]);
+}
+
+INTEROP_AS(TEST_32_QUEUES, many_waits_for_one_stream_hold_up_no_other)
+{
+    many_waits_hold_up_no_other(NULL);
+}
+
+INTEROP_AS(TEST_32_QUEUES, nor_do_many_for_one_event)
+{
+    many_waits_hold_up_no_other(raw_event(0));
+}
+
 INTEROP(a_foreign_wait_sleeps_and_a_cancel_releases_it_before_the_work_ends)
 {
     struct gate *gate = gate_new();

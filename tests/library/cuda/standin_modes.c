@@ -124,6 +124,29 @@ MODE(late_work_lets_a_consumer_overtake_its_producer, "order=late")
     WAIT_UNTIL(gate_entered(produced) == round);
 }
 
+static CUresult record_blocking_event(void *stream)
+{
+    return cuEventRecord(raw_event(CU_EVENT_BLOCKING_SYNC), stream);
+}
+
+MODE(the_57th_record_of_a_blocking_event_blocks_the_caller, "pause=kernel")
+{
+    CUstream stream = raw_stream();
+    struct call *last;
+
+    cu(raw_gate(stream, NULL));
+    for (int i = 0; i < 56; i++) {
+        cu(record_blocking_event(stream));
+        cu(cuEventRecord(raw_event(0), stream));
+    }
+    cr_assert_eq(driver_count("queue_full"), 0);
+    last = call_aside(record_blocking_event, stream);
+    WAIT_UNTIL(driver_count("sleepers") == 1);
+    cr_assert_eq(driver_count("queue_full"), 1);
+    driver_set("pause=none");
+    cu(result_of(last));
+}
+
 MODE(a_full_queue_blocks_the_caller, "depth=2,pause=kernel")
 {
     CUstream stream = raw_stream();

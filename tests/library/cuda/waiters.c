@@ -1,7 +1,7 @@
 /* How ends are heard of: in bursts, behind slow kernels, and with the submitter stuck. */
 #include "raw.h"
 
-enum { BURST = 48 };
+enum { BURST = 40 }; /* as many markers as a stream takes */
 
 /* Whatever is submitted until release_submitter() reaches the submitter as one burst. */
 static void hold_submitter(void)

@@ -58,8 +58,10 @@ answers fault wake=0,gpus=2 'faulting stream wakes: no' 'a later event reports: 
 answers fault fault_drops=0,fault_with=600 '^DISAGREES: no word' '^DISAGREES: a fault stops' \
     '^DISAGREES: after a fault'
 
-answers depth depth=101 '^launches .*: 100; .* returns' '^waits .*: 100;' '^DISAGREES: .* 512 records'
-answers depth depth=1M,races=none '^uploads .*: more than' '^agrees: .* 512 records'
+answers depth depth=101 '^launches .*: 100; .* returns' '^waits .*: 100;' '^DISAGREES: .* 512 fills' \
+    '^records .*: 56;' '^agrees: .* 56 records'
+answers depth depth=1M,blocking_records=55,races=none '^uploads .*: more than' '^agrees: .* 512 fills' \
+    '^DISAGREES: .* 56 records'
 answers waits free_waits=0,stall_on=cuEventDestroy,stall_us=700000 '^cuMemFree waits.*: no' \
     '^cuModuleLoadDataEx waits.*: no' '^DISAGREES: cuEventDestroy' '^agrees: a sleeping waiter'
 answers waits free_waits=1,order=fifo '^cuMemFree waits.*: yes' '^cuModuleLoadDataEx waits.*: yes' \
