@@ -4,7 +4,8 @@
 
 #include "backend/backend.h"
 
-#define CL_TARGET_OPENCL_VERSION 120
+#define CL_TARGET_OPENCL_VERSION 200
+#define CL_USE_DEPRECATED_OPENCL_1_2_APIS
 #include <CL/cl.h>
 
 const char *evg_opencl_code_name(int code);

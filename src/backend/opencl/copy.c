@@ -4,15 +4,6 @@
 #include "backend/opencl/context.h"
 #include "backend/opencl/memory.h"
 
-/* Extends range downwards to an offset at which a sub-buffer may start. The result stays within the
- * range's pool block. */
-static struct be_arg aligned(const struct be_arg *range)
-{
-    size_t excess = range->offset & (opencl_device(range->slab->owner)->range_alignment - 1);
-
-    return (struct be_arg){range->slab, range->offset - excess, range->size + excess};
-}
-
 static bool overlap(struct be_arg a, struct be_arg b)
 {
     return a.offset < b.offset + b.size && b.offset < a.offset + a.size;
@@ -21,7 +12,7 @@ static bool overlap(struct be_arg a, struct be_arg b)
 static cl_int copy_on_device(const struct be_arg *dst, const struct be_arg *src,
                              struct enqueue_args *call)
 {
-    struct be_arg to = aligned(dst), from = aligned(src);
+    struct be_arg to = evg_opencl_viewable(dst), from = evg_opencl_viewable(src);
     size_t end = max_u64(to.offset + to.size, from.offset + from.size);
     size_t start = min_u64(to.offset, from.offset);
     cl_mem to_view, from_view;
@@ -51,7 +42,7 @@ cl_int evg_opencl_copy(const struct be_command *command, struct enqueue_args *ca
     if (!dst->slab->host && !src->slab->host)
         return copy_on_device(dst, src, call);
 
-    struct be_arg range = aligned(src->slab->host ? dst : src);
+    struct be_arg range = evg_opencl_viewable(src->slab->host ? dst : src);
     cl_mem view;
     cl_int code = evg_opencl_view(&range, &view);
 
@@ -91,7 +82,8 @@ bool evg_opencl_takes_rows(const struct be_device *dev, const struct be_command 
         return true;
     /* Within one buffer, PoCL before 7 refuses two pitches and reports overlaps that are not
      * there. */
-    return !opencl_device(dev)->rect_copies_need_parents && !overlap(aligned(&dst), aligned(&src));
+    return !opencl_device(dev)->rect_copies_need_parents &&
+           !overlap(evg_opencl_viewable(&dst), evg_opencl_viewable(&src));
 }
 
 /* One side of a Rect call. */
@@ -112,7 +104,7 @@ static cl_int open_side(const struct be_command *command, int side, struct rows_
         return CL_SUCCESS;
     }
 
-    struct be_arg range = aligned(&extent);
+    struct be_arg range = evg_opencl_viewable(&extent);
 
     out->origin[0] = extent.offset - range.offset;
     return evg_opencl_view(&range, &out->view);
@@ -158,7 +150,7 @@ cl_int evg_opencl_copy_rows(const struct be_command *command, struct enqueue_arg
 cl_int evg_opencl_fill(const struct be_command *command, struct enqueue_args *call)
 {
     const struct be_arg *dst = &command->where[0];
-    struct be_arg range = aligned(dst);
+    struct be_arg range = evg_opencl_viewable(dst);
     cl_mem view;
     cl_int code = evg_opencl_view(&range, &view);
 

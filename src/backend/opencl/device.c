@@ -11,6 +11,7 @@
 #include <string.h>
 
 #define POCL "Portable Computing Language"
+#define NVIDIA "NVIDIA CUDA"
 
 /* What a device says of itself. */
 struct facts {
@@ -54,6 +55,15 @@ static cl_int read_facts(cl_device_id id, struct facts *facts)
                                   facts->platform_name, NULL);
 }
 
+/* A device that has only OpenCL 1.2 refuses the question. */
+static bool has_svm(cl_device_id id)
+{
+    cl_device_svm_capabilities kinds = 0;
+
+    evg_cl.GetDeviceInfo(id, CL_DEVICE_SVM_CAPABILITIES, sizeof kinds, &kinds, NULL);
+    return evg_cl.SVMAlloc && kinds & CL_DEVICE_SVM_COARSE_GRAIN_BUFFER;
+}
+
 static void describe(struct opencl_device *device, uint32_t index, const struct facts *facts)
 {
     struct be_device *dev = &device->base;
@@ -64,7 +74,9 @@ static void describe(struct opencl_device *device, uint32_t index, const struct 
     device->rect_copies_need_parents = pocl && strverscmp(facts->driver_version, "7") < 0;
     device->needs_priming = pocl_cpu && strncmp(facts->name, "pthread", 7) == 0 &&
                             strncmp(facts->driver_version, "3.1", 3) == 0;
-    device->range_alignment = power_of_two_at_least(facts->alignment_bits / 8);
+    device->uses_svm = strcmp(facts->platform_name, NVIDIA) == 0 && has_svm(device->id);
+    device->range_alignment =
+        device->uses_svm ? sizeof(cl_long16) : power_of_two_at_least(facts->alignment_bits / 8);
     device->local_bytes = facts->local_bytes;
     (void)snprintf(dev->name, sizeof dev->name, "opencl:%u", index);
     (void)snprintf(dev->model, sizeof dev->model, "%.160s (%s, through %.80s)", facts->name,
@@ -103,6 +115,9 @@ static cl_int connect_to(struct opencl_device *device, const struct facts *facts
     device->context = evg_cl.CreateContext(properties, 1, &device->id, NULL, NULL, &code);
     if (code == CL_SUCCESS && device->base.stages_transfers)
         device->map_queue = evg_cl.CreateCommandQueue(device->context, device->id, 0, &code);
+    if (code == CL_SUCCESS && device->uses_svm &&
+        !(device->any_svm = evg_cl.SVMAlloc(device->context, CL_MEM_READ_WRITE, 1, 0)))
+        code = CL_OUT_OF_HOST_MEMORY;
     return code;
 }
 
@@ -111,6 +126,8 @@ static void close_device(struct be_device *dev)
 {
     struct opencl_device *device = CONTAINER_OF(dev, struct opencl_device, base);
 
+    if (device->any_svm)
+        evg_cl.SVMFree(device->context, device->any_svm);
     if (device->map_queue)
         evg_cl.ReleaseCommandQueue(device->map_queue);
     if (device->context)

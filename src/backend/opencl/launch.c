@@ -26,14 +26,27 @@ int evg_opencl_check(const struct be_device *dev, const struct be_command *comma
     return 0;
 }
 
+/* NVIDIA's runtime takes a null pointer only for an argument that has had a real one. */
+static cl_int set_svm_argument(const struct opencl_device *device, cl_kernel kernel,
+                               const struct be_arg *arg, cl_uint i)
+{
+    cl_int code = evg_cl.SetKernelArgSVMPointer(
+        kernel, i, arg->size ? evg_opencl_svm_pointer(arg) : device->any_svm);
+
+    return code || arg->size ? code : evg_cl.SetKernelArgSVMPointer(kernel, i, NULL);
+}
+
 /* An empty range is passed as a null pointer, since no sub-buffer can be empty. */
-static cl_int set_argument(struct opencl_kernel *own, const struct be_command *command, cl_uint i)
+static cl_int set_argument(const struct opencl_device *device, struct opencl_kernel *own,
+                           const struct be_command *command, cl_uint i)
 {
     const struct be_arg *arg = &command->where[i];
     cl_int code = CL_SUCCESS;
 
     if (!own->params[i].is_buffer)
         return evg_cl.SetKernelArg(own->handle, i, arg->size, command->args[i]);
+    if (device->uses_svm)
+        return set_svm_argument(device, own->handle, arg, i);
     if (arg->size > 0)
         code = evg_opencl_view(arg, &own->params[i].view);
     return code ? code : evg_cl.SetKernelArg(own->handle, i, sizeof(cl_mem), &own->params[i].view);
@@ -83,7 +96,7 @@ cl_int evg_opencl_launch(const struct opencl_device *device, const struct be_com
     }
     pthread_mutex_lock(&own->lock);
     for (cl_uint i = 0; i < command->count && code == CL_SUCCESS; i++)
-        code = set_argument(own, command, i);
+        code = set_argument(device, own, command, i);
     if (code == CL_SUCCESS && own->takes_local)
         code =
             evg_cl.SetKernelArg(own->handle, command->count, max_u64(grid->shared_bytes, 1), NULL);

@@ -25,11 +25,13 @@ static struct {
 
 static int find_calls(void)
 {
-#define NAME_AND_FIELD(name) {"cl" #name, &evg_cl.name},
+#define NEEDED(name) {"cl" #name, &evg_cl.name, true},
+#define OPTIONAL(name) {"cl" #name, &evg_cl.name, false},
     static const struct {
         const char *name;
         void *field;
-    } calls[] = {OPENCL_CALLS(NAME_AND_FIELD)};
+        bool needed;
+    } calls[] = {OPENCL_CALLS(NEEDED) OPENCL_2_CALLS(OPTIONAL)};
     void *loader = dlopen(LOADER, RTLD_NOW | RTLD_LOCAL);
 
     found.absent = !loader;
@@ -38,7 +40,7 @@ static int find_calls(void)
     for (size_t i = 0; i < COUNT_OF(calls); i++) {
         void *call = dlsym(loader, calls[i].name);
 
-        if (!call)
+        if (!call && calls[i].needed)
             return evg_fail(&found.why, EVGPU_ENODEV, LOADER " lacks %s: OpenCL 1.2 is needed",
                             calls[i].name);
         memcpy(calls[i].field, &call, sizeof call);

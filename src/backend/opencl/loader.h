@@ -1,4 +1,4 @@
-/* The OpenCL 1.2 calls that the back end makes, found at run time in the ICD loader, and the
+/* The OpenCL calls that the back end makes, found at run time in the ICD loader, and the
  * devices that its platforms offer. */
 #ifndef EVG_OPENCL_LOADER_H
 #define EVG_OPENCL_LOADER_H
@@ -47,10 +47,14 @@
     CALL(SetKernelArg)              \
     CALL(WaitForEvents)
 
+/* NULL in a loader that has only OpenCL 1.2. */
+#define OPENCL_2_CALLS(CALL) CALL(SVMAlloc) CALL(SVMFree) CALL(SetKernelArgSVMPointer)
+
 /* Written once, before the first evg_opencl_find() returns. */
 extern struct opencl_calls {
 #define OPENCL_POINTER(name) __typeof__(cl##name) *name;
     OPENCL_CALLS(OPENCL_POINTER)
+    OPENCL_2_CALLS(OPENCL_POINTER)
 } evg_cl;
 
 /* What every clEnqueue call takes. */

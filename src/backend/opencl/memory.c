@@ -1,7 +1,7 @@
 /* Slabs as OpenCL buffers, and the sub-buffers that commands use. Runs on the submitter and on
  * workers.
  *
- * Commands use only sub-buffers, never a slab's own buffer (the exception is
+ * Commands use only sub-buffers, never a slab's own buffer (the exceptions are uses_svm and
  * rect_copies_need_parents). A kernel cannot be given an offset, so it needs a sub-buffer, and
  * OpenCL leaves using a buffer and its sub-buffers at once undefined. */
 #include "backend/opencl/memory.h"
@@ -22,6 +22,7 @@ struct view {
  * range. */
 struct device_slab {
     cl_mem buffer;
+    char *svm;            /* the buffer's memory, if the device uses_svm */
     pthread_mutex_t lock; /* guards views */
     struct view views[1 << VIEW_BITS];
 };
@@ -59,6 +60,23 @@ static void free_pinned(const struct opencl_device *device, struct be_slab *slab
     slab->handle = slab->address = NULL;
 }
 
+static cl_int allocate(const struct opencl_device *device, struct device_slab *own, size_t size)
+{
+    cl_mem_flags flags = CL_MEM_READ_WRITE;
+    cl_int code;
+
+    if (device->uses_svm) {
+        own->svm = evg_cl.SVMAlloc(device->context, flags, size, 0);
+        if (!own->svm)
+            return CL_MEM_OBJECT_ALLOCATION_FAILURE;
+        flags |= CL_MEM_USE_HOST_PTR;
+    }
+    own->buffer = evg_cl.CreateBuffer(device->context, flags, size, own->svm, &code);
+    if (code && own->svm)
+        evg_cl.SVMFree(device->context, own->svm);
+    return code;
+}
+
 struct be_result evg_opencl_slab_new(struct be_device *dev, struct be_slab *slab)
 {
     const struct opencl_device *device = opencl_device(dev);
@@ -67,11 +85,12 @@ struct be_result evg_opencl_slab_new(struct be_device *dev, struct be_slab *slab
         return slab->address ? BE_OK : evg_opencl_result(allocate_pinned(device, slab));
 
     struct device_slab *own = calloc(1, sizeof *own);
-    cl_int code;
 
     if (!own)
         return (struct be_result){EVGPU_ENOMEM, 0};
-    own->buffer = evg_cl.CreateBuffer(device->context, CL_MEM_READ_WRITE, slab->size, NULL, &code);
+
+    cl_int code = allocate(device, own, slab->size);
+
     if (code) {
         free(own);
         return evg_opencl_result(code);
@@ -95,6 +114,8 @@ void evg_opencl_slab_free(struct be_device *dev, struct be_slab *slab)
         if (own->views[i].buffer)
             evg_cl.ReleaseMemObject(own->views[i].buffer);
     evg_cl.ReleaseMemObject(own->buffer);
+    if (own->svm)
+        evg_cl.SVMFree(opencl_device(dev)->context, own->svm);
     pthread_mutex_destroy(&own->lock);
     free(own);
 }
@@ -106,6 +127,10 @@ cl_int evg_opencl_view(const struct be_arg *range, cl_mem *out)
     struct view *view = &slab->views[hash >> (64 - VIEW_BITS)];
     cl_int code = CL_SUCCESS;
 
+    if (slab->svm) {
+        *out = evg_opencl_parent(range->slab);
+        return CL_SUCCESS;
+    }
     pthread_mutex_lock(&slab->lock);
     if (!view->buffer || view->offset != range->offset || view->size != range->size) {
         const cl_buffer_region region = {range->offset, range->size};
@@ -121,6 +146,22 @@ cl_int evg_opencl_view(const struct be_arg *range, cl_mem *out)
     *out = view->buffer;
     pthread_mutex_unlock(&slab->lock);
     return code;
+}
+
+struct be_arg evg_opencl_viewable(const struct be_arg *range)
+{
+    const struct opencl_device *device = opencl_device(range->slab->owner);
+    size_t excess =
+        device->uses_svm ? range->offset : range->offset & (device->range_alignment - 1);
+
+    return (struct be_arg){range->slab, range->offset - excess, range->size + excess};
+}
+
+void *evg_opencl_svm_pointer(const struct be_arg *range)
+{
+    const struct device_slab *own = range->slab->handle;
+
+    return own->svm + range->offset;
 }
 
 cl_mem evg_opencl_parent(const struct be_slab *slab)

@@ -6,8 +6,13 @@
 
 struct be_result evg_opencl_slab_new(struct be_device *dev, struct be_slab *slab);
 void evg_opencl_slab_free(struct be_device *dev, struct be_slab *slab);
-/* A sub-buffer for a range that starts on a multiple of range_alignment. The caller releases it. */
+/* Extends range downwards to an offset at which a view may start. A sub-buffer for the result stays
+ * within the range's pool block. */
+struct be_arg evg_opencl_viewable(const struct be_arg *range);
+/* A buffer that starts with such a range. The caller releases it. */
 cl_int evg_opencl_view(const struct be_arg *range, cl_mem *out);
+/* Only if the device uses_svm. */
+void *evg_opencl_svm_pointer(const struct be_arg *range);
 /* The buffer of a whole device slab. The caller releases it. */
 cl_mem evg_opencl_parent(const struct be_slab *slab);
 

@@ -5,6 +5,7 @@
 #define CL_TARGET_OPENCL_VERSION 300
 #define CL_USE_DEPRECATED_OPENCL_1_2_APIS
 #include <CL/cl_layer.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -42,7 +43,7 @@ static void note_use(cl_mem buffer)
     cl_mem parent = NULL;
 
     next->clGetMemObjectInfo(buffer, CL_MEM_ASSOCIATED_MEMOBJECT, sizeof parent, &parent, NULL);
-    layer.whole_buffer_commands += !parent;
+    layer.whole_buffer_commands += !parent && !layer.pose_as_nvidia;
 }
 
 static void note_transfer(cl_mem buffer, const char *host)
@@ -77,6 +78,27 @@ static cl_int clGetDeviceInfo_(cl_device_id device, cl_device_info name, size_t 
     if (name == CL_DEVICE_HOST_UNIFIED_MEMORY && answer && layer.pose_as_gpu)
         *(cl_bool *)answer = CL_FALSE;
     return code;
+}
+
+static cl_int clGetPlatformInfo_(cl_platform_id platform, cl_platform_info name, size_t size,
+                                 void *answer, size_t *needed)
+{
+    cl_int code = next->clGetPlatformInfo(platform, name, size, answer, needed);
+
+    if (name == CL_PLATFORM_NAME && answer && layer.pose_as_nvidia)
+        (void)snprintf(answer, size, "NVIDIA CUDA");
+    return code;
+}
+
+static void *clSVMAlloc_(cl_context context, cl_svm_mem_flags flags, size_t size, cl_uint alignment)
+{
+    return made(next->clSVMAlloc(context, flags, size, alignment));
+}
+
+static void clSVMFree_(cl_context context, void *memory)
+{
+    layer.references--;
+    next->clSVMFree(context, memory);
 }
 
 static cl_context clCreateContext_(const cl_context_properties *properties, cl_uint count,
@@ -302,6 +324,9 @@ cl_int clInitLayer(cl_uint entries, const cl_icd_dispatch *target, cl_uint *our_
     INTERCEPT(clReleaseCommandQueue);
     INTERCEPT(clReleaseContext);
     INTERCEPT(clGetDeviceInfo);
+    INTERCEPT(clGetPlatformInfo);
+    INTERCEPT(clSVMAlloc);
+    INTERCEPT(clSVMFree);
     INTERCEPT(clCreateContext);
     INTERCEPT(clCreateCommandQueue);
     INTERCEPT(clCreateProgramWithSource);

@@ -9,7 +9,8 @@
 enum { DOOM_ON_REQUEST = 1, DOOM_AT_ONCE, DOOM_AT_NEXT_LAUNCH };
 
 struct layer {
-    /* Set by a test. All but the first are for the next launch only. */
+    /* Set by a test. All but the first two are for the next launch only. */
+    atomic_bool pose_as_nvidia;
     atomic_bool pose_as_gpu; /* one with memory of its own; $LAYER_POSE_AS_GPU sets it too */
     atomic_int refuse_with;  /* an OpenCL error, for the call to return */
     atomic_int doom;         /* the command is queued, never runs, and fails at this time */

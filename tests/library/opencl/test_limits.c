@@ -202,6 +202,27 @@ static void open_as_gpu(const struct evgpu_device_opts *opts)
     mentions(evgpu_device_describe(dev), "a GPU");
 }
 
+/* The buffers share a slab, so each but the first is at an offset in it. */
+OPENCL_TEST(gpu, nvidia_s_runtime_is_given_no_sub_buffer)
+{
+    need_layer();
+    layer->pose_as_nvidia = true;
+    open_as_gpu(NULL);
+
+    struct evgpu_buf *x = device_words(KIB, 1), *y = device_words(KIB, 2), *z = device_buf(KIB);
+    struct evgpu_buf *filled = device_words(KIB, 3);
+    struct evgpu_chain *chain = step_copy(step_add(chain_new(), y, x, 40, NULL), z, y);
+
+    evgpu_fill(chain, filled, 0, KIB, 7);
+    step_add(chain, device_buf(0), device_buf(0), 1, NULL);
+    run(chain);
+    holds(x, 1);
+    holds(y, 41);
+    holds(z, 41);
+    holds(filled, 0x07070707);
+    cr_assert_eq(layer->sub_buffers, 0);
+}
+
 static void transfers_only_what_the_runtime_pinned(uint64_t host_reserve)
 {
     static const size_t sizes[] = {256, 100 * KIB, 5 * MIB};
