@@ -18,9 +18,9 @@ struct pass {
     uint32_t of_samples; /* whether those are the step's samples, and not its rows */
 };
 
-static struct evgpu_grid by_rows(const struct pass *pass, uint32_t threads)
+static struct evgpu_grid by_rows(const struct pass *pass)
 {
-    return (struct evgpu_grid){.blocks = {pass->rows}, .threads = {threads}};
+    return (struct evgpu_grid){.blocks = {pass->rows}, .threads = {THREADS}};
 }
 
 static void add_product(const struct pass *pass, struct evgpu_buf *y, enum product_kind kind,
@@ -38,10 +38,19 @@ static void add_product(const struct pass *pass, struct evgpu_buf *y, enum produ
 static void add_norm(const struct pass *pass, struct extent gain)
 {
     const struct forward *f = pass->forward;
-    struct evgpu_grid grid = by_rows(pass, WARP);
+    struct evgpu_grid grid = by_rows(pass);
 
     LAUNCH(pass->chain, f->normalize, grid, EVGPU_IN(f->step), EVGPU_OUT(f->narrow), EVGPU_IN(f->x),
            EXTENT(f->weights, gain), EVGPU_VALUE(f->model->shape), EVGPU_VALUE(pass->of_samples));
+}
+
+/* How many warps share a head's tokens. A GPU is idle but for them while it decodes a few rows. */
+static uint32_t attention_shares(const struct model *model)
+{
+    uint32_t most = MAX_WARPS / (model->shape.heads / model->shape.kv_heads);
+    uint32_t useful = (model->context + 2 * WARP - 1) / (2 * WARP);
+
+    return useful < most ? useful : most;
 }
 
 static void add_layer(const struct pass *pass, uint32_t index)
@@ -49,9 +58,10 @@ static void add_layer(const struct pass *pass, uint32_t index)
     const struct forward *f = pass->forward;
     const struct layer *layer = &f->model->layers[index];
     const struct shape shape = f->model->shape;
-    struct evgpu_grid rows = by_rows(pass, THREADS);
-    struct evgpu_grid heads = {.blocks = {pass->rows, shape.kv_heads},
-                               .threads = {WARP, shape.heads / shape.kv_heads}};
+    struct evgpu_grid rows = by_rows(pass);
+    struct evgpu_grid heads = {
+        .blocks = {pass->rows, shape.kv_heads},
+        .threads = {WARP, shape.heads / shape.kv_heads, attention_shares(f->model)}};
 
     add_norm(pass, layer->attention_gain);
     add_product(pass, f->wide, PRODUCT_STORE, f->narrow, layer->qkv);
@@ -71,7 +81,7 @@ static void add_layer(const struct pass *pass, uint32_t index)
 static int record_body(const struct forward *f, uint32_t rows, struct evgpu_graph **graph)
 {
     struct pass pass = {f, evgpu_chain_new(f->products->device), rows, false};
-    struct evgpu_grid grid = by_rows(&pass, THREADS);
+    struct evgpu_grid grid = by_rows(&pass);
 
     evgpu_chain_set_label(pass.chain, "layers");
     LAUNCH(pass.chain, f->embed, grid, EVGPU_IN(f->step), EVGPU_OUT(f->x), EVGPU_OUT(f->turns),
@@ -84,7 +94,7 @@ static int record_body(const struct forward *f, uint32_t rows, struct evgpu_grap
 static int record_head(const struct forward *f, uint32_t samples, struct evgpu_graph **graph)
 {
     struct pass pass = {f, evgpu_chain_new(f->products->device), samples, true};
-    struct evgpu_grid grid = by_rows(&pass, THREADS);
+    struct evgpu_grid grid = by_rows(&pass);
 
     evgpu_chain_set_label(pass.chain, "sampling");
     add_norm(&pass, f->model->last_gain);

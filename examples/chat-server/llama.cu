@@ -18,6 +18,22 @@ static __device__ float warp_max(float value)
     return value;
 }
 
+/* Over a block of THREADS; all of them get the result. */
+template <bool highest> static __device__ float over_block(float value)
+{
+    __shared__ float partial[THREADS / WARP];
+
+    value = highest ? warp_max(value) : warp_sum(value);
+    __syncthreads();
+    if (threadIdx.x % WARP == 0)
+        partial[threadIdx.x / WARP] = value;
+    __syncthreads();
+    value = partial[0];
+    for (int i = 1; i < THREADS / WARP; i++)
+        value = highest ? fmaxf(value, partial[i]) : value + partial[i];
+    return value;
+}
+
 /* Starts the running sum x, and works out the row's cosines and sines. */
 extern "C" __global__ void embed(const struct step *step, float *__restrict__ x,
                                  float *__restrict__ turns, const float *words,
@@ -42,7 +58,7 @@ extern "C" __global__ void embed(const struct step *step, float *__restrict__ x,
     }
 }
 
-/* out = RMSNorm(x): of each row, or else of each sample's row. A block is a warp. */
+/* out = RMSNorm(x): of each row, or else of each sample's row. */
 extern "C" __global__ void normalize(const struct step *step, float *__restrict__ out,
                                      const float *__restrict__ x, const float *gain,
                                      struct shape shape, uint32_t of_samples)
@@ -53,12 +69,12 @@ extern "C" __global__ void normalize(const struct step *step, float *__restrict_
     if (at >= (of_samples ? step->samples : step->rows))
         return;
     x += (of_samples ? STEP_SAMPLES(step)[at].row : at) * shape.hidden;
-    for (uint32_t i = threadIdx.x; i < shape.hidden; i += WARP)
+    for (uint32_t i = threadIdx.x; i < shape.hidden; i += THREADS)
         squares += x[i] * x[i];
 
-    float scale = 1 / sqrtf(warp_sum(squares) / shape.hidden + shape.epsilon);
+    float scale = 1 / sqrtf(over_block<false>(squares) / shape.hidden + shape.epsilon);
 
-    for (uint32_t i = threadIdx.x; i < shape.hidden; i += WARP)
+    for (uint32_t i = threadIdx.x; i < shape.hidden; i += THREADS)
         out[at * shape.hidden + i] = x[i] * scale * gain[i];
 }
 
@@ -94,13 +110,59 @@ extern "C" __global__ void rotate(const struct step *step, float *__restrict__ q
     }
 }
 
-/* Block y has a head of keys, and a warp for each query head that shares it. The lanes score a
- * token each, and then each sums some columns of those tokens' values. */
-extern "C" __global__ void __launch_bounds__(MAX_GROUP *WARP)
+/* The lane's share of a softmax over some of a row's tokens, and of their values' weighted sum.
+ * All is relative to the highest score so far. */
+struct softmax {
+    float highest, total, sums[MAX_HEAD_SIZE / WARP];
+};
+
+/* Raises so_far->highest to at least that score. */
+static __device__ void rescale(struct softmax *so_far, float score)
+{
+    float highest = fmaxf(so_far->highest, score), shrink = expf(so_far->highest - highest);
+
+    so_far->highest = highest;
+    so_far->total *= shrink;
+    for (uint32_t k = 0; k < MAX_HEAD_SIZE / WARP; k++)
+        so_far->sums[k] *= shrink;
+}
+
+/* The loops are unrolled so that their loads are all under way at once. */
+static __device__ float score_of(const float *query, const float *key, uint32_t size)
+{
+    float score = 0;
+
+    for (uint32_t first = 0; first < size; first += GRAIN) {
+#pragma unroll
+        for (uint32_t i = first; i < first + GRAIN; i++)
+            score += query[i] * key[i * PAGE];
+    }
+    return score / sqrtf((float)size);
+}
+
+static __device__ void add_values(struct softmax *so_far, const float *weights, const float *tile,
+                                  uint32_t count, uint32_t size)
+{
+    for (uint32_t k = 0; k < MAX_HEAD_SIZE / WARP; k++) {
+        uint32_t column = k * WARP + threadIdx.x;
+
+        if (column >= size)
+            break;
+#pragma unroll
+        for (uint32_t t = 0; t < PAGE; t++)
+            so_far->sums[k] += t < count ? weights[t] * tile[(PAGE + t) * size + column] : 0;
+    }
+}
+
+/* Block y has a head of keys. Thread y picks a query head that shares it, and thread z a share of
+ * the tokens. A warp's lanes score a token each, and then each sums some columns of those tokens'
+ * values. Last, each head's first warp joins the shares. */
+extern "C" __global__ void __launch_bounds__(MAX_WARPS *WARP)
     attend(const struct step *step, float *__restrict__ out, const float *__restrict__ qkv,
            const float *__restrict__ cache, struct shape shape, uint32_t layer)
 {
-    __shared__ float all_weights[MAX_GROUP][WARP];
+    __shared__ float all_weights[MAX_WARPS][WARP];
+    __shared__ struct softmax shares[MAX_WARPS][WARP];
 
     if (blockIdx.x >= step->rows)
         return;
@@ -109,43 +171,48 @@ extern "C" __global__ void __launch_bounds__(MAX_GROUP *WARP)
     const uint32_t *pages = STEP_PAGES(step) + row.first_page;
     uint32_t lane = threadIdx.x, head = blockIdx.y * blockDim.y + threadIdx.y;
     uint32_t size = shape.head_size, length = row.position + 1;
+    uint32_t warp = threadIdx.y * blockDim.z + threadIdx.z;
     const float *query = qkv + blockIdx.x * QKV_FLOATS(shape) + head * size;
-    float *weights = all_weights[threadIdx.y], sums[MAX_HEAD_SIZE / WARP] = {0};
-    float highest = -INFINITY, total = 0;
+    float *weights = all_weights[warp];
+    struct softmax mine = {-INFINITY, 0, {0}};
 
-    for (uint32_t first = 0; first < length; first += WARP) {
+    for (uint32_t first = threadIdx.z * WARP; first < length; first += blockDim.z * WARP) {
         float score = -INFINITY;
 
-        if (first + lane < length) {
-            const float *key = TILE(cache, shape, pages[(first + lane) / PAGE], layer, blockIdx.y);
-
-            score = 0;
-            for (uint32_t i = 0; i < size; i++)
-                score += query[i] * key[i * PAGE + lane % PAGE];
-            score /= sqrtf((float)size);
-        }
-
-        float higher = fmaxf(highest, warp_max(score)), shrink = expf(highest - higher);
-
-        highest = higher;
-        weights[lane] = expf(score - highest);
-        total = total * shrink + weights[lane];
+        if (first + lane < length)
+            score = score_of(query,
+                             TILE(cache, shape, pages[(first + lane) / PAGE], layer, blockIdx.y) +
+                                 lane % PAGE,
+                             size);
+        rescale(&mine, warp_max(score));
+        weights[lane] = expf(score - mine.highest);
+        mine.total += weights[lane];
         __syncwarp();
-        for (uint32_t k = 0; k < MAX_HEAD_SIZE / WARP; k++) {
-            sums[k] *= shrink;
-            for (uint32_t t = first; t < min(first + WARP, length) && k * WARP + lane < size; t++) {
-                const float *tile = TILE(cache, shape, pages[t / PAGE], layer, blockIdx.y);
-
-                sums[k] += weights[t - first] * tile[(PAGE + t % PAGE) * size + k * WARP + lane];
-            }
-        }
+        for (uint32_t t = first; t < min(first + WARP, length); t += PAGE)
+            add_values(&mine, weights + (t - first),
+                       TILE(cache, shape, pages[t / PAGE], layer, blockIdx.y), length - t, size);
         __syncwarp();
     }
-    total = warp_sum(total);
+    shares[warp][lane] = mine;
+    __syncthreads();
+    if (threadIdx.z != 0)
+        return;
+    for (uint32_t z = 1; z < blockDim.z && z * WARP < length; z++) {
+        struct softmax other = shares[warp + z][lane];
+
+        rescale(&mine, other.highest);
+        rescale(&other, mine.highest);
+        mine.total += other.total;
+        for (uint32_t k = 0; k < MAX_HEAD_SIZE / WARP; k++)
+            mine.sums[k] += other.sums[k];
+    }
+
+    float total = warp_sum(mine.total);
+
     for (uint32_t k = 0; k < MAX_HEAD_SIZE / WARP; k++)
         if (k * WARP + lane < size)
             out[((size_t)blockIdx.x * shape.heads + head) * size + k * WARP + lane] =
-                sums[k] / total;
+                mine.sums[k] / total;
 }
 
 /* out = SiLU(first half of a row of both) * its second half. */
@@ -162,22 +229,6 @@ extern "C" __global__ void gate(const struct step *step, float *__restrict__ out
 }
 
 /* ---- Sampling ---- */
-
-/* Over a block of THREADS; all of them get the result. */
-template <bool highest> static __device__ float over_block(float value)
-{
-    __shared__ float partial[THREADS / WARP];
-
-    value = highest ? warp_max(value) : warp_sum(value);
-    __syncthreads();
-    if (threadIdx.x % WARP == 0)
-        partial[threadIdx.x / WARP] = value;
-    __syncthreads();
-    value = partial[0];
-    for (int i = 1; i < THREADS / WARP; i++)
-        value = highest ? fmaxf(value, partial[i]) : value + partial[i];
-    return value;
-}
 
 static __device__ float mass_from(float least, const float *weights, uint32_t count)
 {

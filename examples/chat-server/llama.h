@@ -9,7 +9,8 @@ enum {
     PAGE = 16,  /* tokens in a page of the cache */
     GRAIN = 16, /* divides the sizes of a row, a head and the feed-forward layer */
     WARP = 32,
-    THREADS = 256, /* of a block of the kernels that do not work by warps */
+    THREADS = 256,  /* of a block of the kernels that do not work by warps */
+    MAX_WARPS = 32, /* of a block of the attention */
     MAX_HEAD_SIZE = 128,
     MAX_GROUP = 16 /* query heads that share their keys and values */
 };

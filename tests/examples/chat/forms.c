@@ -59,7 +59,7 @@ static void run(evgpu_cpu_fn form, struct evgpu_grid grid, void **args)
 static void compare(const char *name, size_t member, uint32_t threads, uint32_t group, void **args)
 {
     struct evgpu_grid grid = {.blocks = {ROWS + 1, group > 1 ? shape.kv_heads : 1, 1},
-                              .threads = {threads, group, 1}};
+                              .threads = {threads, group, group > 1 ? 2 : 1}};
     const struct evgpu_kernel_desc *kernel = llama_module.kernels;
     const float *wanted = (float *)&want, *given = (float *)&got;
     const struct tuned_forms *sets[] = {
@@ -98,8 +98,8 @@ TestSuite(forms, .init = fill);
 
 Test(forms, normalize_agrees_for_rows_and_for_samples)
 {
-    COMPARE(normalize, WARP, 1, got.a, got.b, got.c, &shape, &zero);
-    COMPARE(normalize, WARP, 1, got.a, got.b, got.c, &shape, &one);
+    COMPARE(normalize, THREADS, 1, got.a, got.b, got.c, &shape, &zero);
+    COMPARE(normalize, THREADS, 1, got.a, got.b, got.c, &shape, &one);
 }
 
 Test(forms, rotate_agrees)
