@@ -54,9 +54,9 @@
  * reads take longest. Timed on the CPU: a smaller chunk costs more in wake-ups, and with a bigger
  * one for memory a small copy waits too long. */
 #define CHUNK_SIZE MIB
-#define MEMORY_CHUNKS 4
+#define MEMORY_CHUNKS 8
 #define FILE_CHUNK_SIZE (2 * MIB)
-#define FILE_CHUNKS 8
+#define FILE_CHUNKS 16
 /* A flow has stalled if a worker has spent this long on one of its pieces, as on a dead file
  * server. Other flows then get spare chunks and threads to replace those that it holds, up to
  * MAX_SPARE_PIECES for each supply. */

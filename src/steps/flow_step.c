@@ -45,7 +45,7 @@ static bool find_channels(struct flow_step *own)
     struct flow *flow = &own->flow;
 
     flow->channel = flow->relay = NULL;
-    flow->link = flow->route == ROUTE_UP ? LINK_UP : LINK_DOWN;
+    flow->link = flow->route == ROUTE_UP ? LINK_STAGED_UP : LINK_STAGED_DOWN;
     own->stream = NULL;
     if (flow->route == ROUTE_HOST)
         return true;

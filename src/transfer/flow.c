@@ -106,13 +106,17 @@ static void write_next(struct flow *flow, struct list *ended)
         go_to_worker(CONTAINER_OF(link, struct piece, link), ended);
 }
 
+/* What the flow's link moves in about PIECE_TIME. */
+static size_t link_piece(const struct flow *flow)
+{
+    return atomic_load_explicit(&flow->supply->pacer->piece_size[flow->link], memory_order_relaxed);
+}
+
 static size_t full_piece(const struct flow *flow)
 {
     if (flow->target || flow->source)
         return FILE_CHUNK_SIZE;
-    if (flow->route != ROUTE_STREAM)
-        return CHUNK_SIZE;
-    return atomic_load_explicit(&flow->supply->pacer->piece_size[flow->link], memory_order_relaxed);
+    return flow->route == ROUTE_STREAM ? link_piece(flow) : CHUNK_SIZE;
 }
 
 /* A copy that needs no chunks is cut evenly. A short last piece would end before the waiter had
@@ -283,12 +287,14 @@ static struct supply *supply_for(struct pacer *pacer, const struct flow *flow)
 static void measure(struct flow *flow)
 {
     uint64_t weight = evg_command_weight(flow->supply->pacer->staging.engine->dev, flow->command);
-    size_t full = full_piece(flow);
+    size_t link = link_piece(flow);
 
-    flow->length = flow->rest.size > full || weight > MAX_COMMANDS ? MANY_PIECES : ONE_PIECE;
+    flow->length =
+        flow->rest.size > full_piece(flow) || weight > MAX_COMMANDS ? MANY_PIECES : ONE_PIECE;
     flow->shares = PIECE_SHARES;
-    if (flow->route == ROUTE_STREAM && weight == 1)
-        flow->shares = (uint8_t)((min_u64(next_piece(flow), full) * PIECE_SHARES + full - 1) / full);
+    if (weight == 1)
+        flow->shares =
+            (uint8_t)((min_u64(next_piece(flow), link) * PIECE_SHARES + link - 1) / link);
 }
 
 void evg_flow_start(struct pacer *pacer, struct flow *flow, uint64_t rank)

@@ -18,7 +18,15 @@
 enum direction { UP, DOWN };
 
 /* The path that a flow's bytes take. The pacer learns a piece size for each. */
-enum link { LINK_UP = UP, LINK_DOWN = DOWN, LINK_LOCAL, LINK_PEER, LINK_COUNT };
+enum link {
+    LINK_UP = UP,
+    LINK_DOWN = DOWN,
+    LINK_STAGED_UP, /* these two say how many chunks to queue, and do not cut other copies */
+    LINK_STAGED_DOWN,
+    LINK_LOCAL,
+    LINK_PEER,
+    LINK_COUNT
+};
 
 enum route {
     ROUTE_STREAM, /* a stream does it all */

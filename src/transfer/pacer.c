@@ -5,6 +5,21 @@
 
 #include "transfer/stalls.h"
 
+/* Whether a piece that has ended says how fast its link is. A short one may have spent most of its
+ * time waiting to be heard of. So a chunk counts only if the link fell behind, or ran dry although
+ * several were queued. */
+static bool is_telling(const struct piece *piece, size_t size, uint64_t time)
+{
+    const struct flow *flow = piece->flow;
+    bool alone = piece->listener.heard.alone, emptied = !flow->channel->in_flight_shares;
+
+    if (flow->command->kind != BE_COPY || (!alone && !emptied))
+        return false;
+    if (flow->route != ROUTE_STREAM)
+        return !alone || (!emptied && time > PIECE_TIME);
+    return piece->stretch.size >= size / 2 || (alone && time > 4 * PIECE_TIME);
+}
+
 /* Adjusts the piece size so that a piece takes about PIECE_TIME. If several completed in one
  * wake-up and left the stream empty, they were too small to hide that wake-up. */
 static void learn_size(struct pacer *pacer, const struct piece *piece)
@@ -15,12 +30,8 @@ static void learn_size(struct pacer *pacer, const struct piece *piece)
     uint64_t time = max_u64(heard->ran.end - heard->ran.start, 1);
     uint64_t ideal = heard->alone ? piece->stretch.size * PIECE_TIME / time : 2 * size;
     uint64_t largest = flow->link >= LINK_LOCAL ? MAX_PIECE * DEVICE_SPEEDUP : MAX_PIECE;
-    /* A short copy says little about bandwidth, unless it shows that pieces are far too big. */
-    bool slow = heard->alone && time > 4 * PIECE_TIME;
 
-    if (flow->route != ROUTE_STREAM || flow->command->kind != BE_COPY ||
-        (piece->stretch.size < size / 2 && !slow) ||
-        (!heard->alone && flow->channel->in_flight_shares))
+    if (!is_telling(piece, size, time))
         return;
     size = clamp_u64(round_up((size + min_u64(ideal, 2 * size)) / 2, 64 * KIB), MIN_PIECE, largest);
     atomic_store_explicit(&pacer->piece_size[flow->link], size, memory_order_relaxed);
@@ -51,6 +62,7 @@ static void plan_relay(struct piece *piece, struct list *relays)
                                  .ended = end_relay,
                                  .rest = piece->stretch,
                                  .route = ROUTE_UP,
+                                 .link = LINK_STAGED_UP,
                                  .ticket.rank = rank_on_time(flow->ticket.rank)};
     list_append(relays, &piece->link);
 }

@@ -211,7 +211,7 @@ struct queue {
     struct op *unreached; /* after order_reach(): the first that it did not come to */
     uint64_t issued, ended;
     uint64_t blocking_records; /* among those that have not ended */
-    uint64_t seen; /* the caller has been told that this many have ended */
+    uint64_t seen;             /* the caller has been told that this many have ended */
     struct sleeper *sleepers;
     struct point waited[16]; /* the latest wait on each of some other queues */
 };

@@ -169,7 +169,7 @@ TEST_WITH(staging, pins_a_bounded_amount_whatever_the_size, .host_reserve = EVGP
     driver_set("order=late");
     pageable_round_trip(1);
     pageable_round_trip(rounds(40, 1000) * MIB + 3);
-    cr_assert_leq(driver_count("pinned_peak"), 28 * MIB);
+    cr_assert_leq(driver_count("pinned_peak"), 52 * MIB);
     cr_assert_eq(driver_count("pageable_copies"), 0);
 }
 
@@ -185,7 +185,7 @@ TEST_WITH(staging, and_whatever_the_number_of_copies, .host_reserve = EVGPU_NO_R
     driver_set("pause=none");
     drain();
     cr_assert_eq(stats().chains_succeeded, 64);
-    cr_assert_leq(driver_count("pinned_peak"), 32 * MIB);
+    cr_assert_leq(driver_count("pinned_peak"), 56 * MIB);
 }
 
 STANDIN_TEST(staging, fills_the_next_chunk_while_one_is_on_its_way)

@@ -124,20 +124,24 @@ MODE(late_work_lets_a_consumer_overtake_its_producer, "order=late")
     WAIT_UNTIL(gate_entered(produced) == round);
 }
 
+static CUevent blocking_event;
+
 static CUresult record_blocking_event(void *stream)
 {
-    return cuEventRecord(raw_event(CU_EVENT_BLOCKING_SYNC), stream);
+    return cuEventRecord(blocking_event, stream);
 }
 
 MODE(the_57th_record_of_a_blocking_event_blocks_the_caller, "pause=kernel")
 {
     CUstream stream = raw_stream();
+    CUevent plain_event = raw_event(0);
     struct call *last;
 
+    blocking_event = raw_event(CU_EVENT_BLOCKING_SYNC);
     cu(raw_gate(stream, NULL));
     for (int i = 0; i < 56; i++) {
         cu(record_blocking_event(stream));
-        cu(cuEventRecord(raw_event(0), stream));
+        cu(cuEventRecord(plain_event, stream));
     }
     cr_assert_eq(driver_count("queue_full"), 0);
     last = call_aside(record_blocking_event, stream);

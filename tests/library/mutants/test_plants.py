@@ -12,7 +12,8 @@ def declarations_in(folder):
     """What each test's macro starts with: "suite/name", or "name" if the macro has the suite."""
     text = "".join(path.read_text() for path in (SOURCE / "tests/library" / folder).glob("*.c"))
     return {f"{first}/{second}" if second else first for first, second in
-            re.findall(r"^[A-Z_0-9]+\(\s*(\w+)(?:,\s*(\w+)[,)])?", text, re.MULTILINE)}
+            re.findall(r"^[A-Z_0-9]+\(\s*(?:TEST\w*,\s*)?(\w+)(?:,\s*(\w+)[,)])?", text,
+                       re.MULTILINE)}
 
 
 class Plants(unittest.TestCase):

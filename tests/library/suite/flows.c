@@ -38,6 +38,13 @@ static void open_with_room(void)
     fixture_open(NULL, DEVICE_OPTS(.device_reserve = 48 * MIB, .host_reserve = 48 * MIB));
 }
 
+/* The driver calls for two pieces of 4 MiB. Pageable memory goes in chunks of 1, of which a download
+ * gets only two until one has been drained. */
+static uint64_t first_calls(bool up, enum memory kind)
+{
+    return kind == PAGEABLE && up ? 8 : 2;
+}
+
 /* Submits a big copy, and returns once its first two pieces wait in the driver. */
 static struct outcome *start_big(bool up, enum memory kind)
 {
@@ -47,7 +54,7 @@ static struct outcome *start_big(bool up, enum memory kind)
 
     struct outcome *big = submit(transfer(chain_new(), up, kind, BIG));
 
-    RUN_UNTIL(copies_queued(up) == before + 2);
+    RUN_UNTIL(copies_queued(up) == before + first_calls(up, kind));
     return big;
 }
 
@@ -62,17 +69,17 @@ static void each_kind(void (*check)(bool up, enum memory kind))
 
 static void small_goes_third(bool up, enum memory kind)
 {
-    uint64_t before = copies_queued(up);
+    uint64_t with_small = copies_queued(up) + first_calls(up, kind) + 1;
     struct outcome *big = start_big(up, kind);
     struct outcome *small = submit(transfer(chain_new(), up, kind, 4 * KIB));
 
-    RUN_UNTIL(copies_queued(up) == before + 3);
+    RUN_UNTIL(copies_queued(up) == with_small);
     settle();
-    cr_assert_eq(copies_queued(up), before + 3);
+    cr_assert_eq(copies_queued(up), with_small);
     standin()->set("pause=none");
     succeeds(small);
     succeeds(big);
-    cr_assert_gt(copies_queued(up), before + 3);
+    cr_assert_gt(copies_queued(up), with_small);
 }
 
 TEST_BARE(flows, a_small_copy_is_queued_behind_two_pieces)
@@ -107,7 +114,7 @@ static void cancel_stops_it(bool up, enum memory kind)
     cr_assert_eq(stats().chains_held, 1, "its memory was let go under two pieces");
     standin()->set("pause=none");
     drain();
-    cr_assert_eq(copies_queued(up), before + 2);
+    cr_assert_eq(copies_queued(up), before + first_calls(up, kind));
     cr_assert_eq(stats().bytes_uploaded + stats().bytes_downloaded, 0);
 }
 
@@ -401,7 +408,7 @@ TEST_BARE(flows, a_fault_ends_one_and_its_memory_is_reported_as_lost)
     struct outcome *big = submit(step_copy(chain_new(), device_buf(BIG), in));
 
     drop(in);
-    RUN_UNTIL(copies_queued(true) == 2);
+    RUN_UNTIL(copies_queued(true) == first_calls(true, PAGEABLE));
     standin()->set("fault=0");
     ends_with(big, EVGPU_ELOST);
     ends_with(release, EVGPU_ELOST);

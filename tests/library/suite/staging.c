@@ -37,7 +37,7 @@ TEST_WITH(pageable, memory_of_any_size_goes_both_ways_outside_the_limits, .host_
     if (target_is_cuda())
         cr_assert_eq(stats().bytes_staged, 2 * total);
     if (target_is_standin())
-        cr_assert_lt(standin()->count("pinned_peak"), 28 * MIB);
+        cr_assert_lt(standin()->count("pinned_peak"), 52 * MIB);
 }
 
 TEST(pageable, many_copies_at_once_share_the_staging_memory)
