@@ -67,13 +67,14 @@ static size_t count_descriptors(void)
     return count;
 }
 
-/* NVIDIA's runtime opens descriptors when it likes, and keeps them. The back end opens none. */
-static bool uses_opencl(const struct episode *episode)
+/* NVIDIA's OpenCL runtime and compute-sanitizer open descriptors when they like, and keep them. So
+ * they are counted only on the CPU and the stand-in. */
+static bool counts_descriptors(const struct episode *episode)
 {
     for (uint32_t i = 0; i < episode->devices; i++)
-        if (strncmp(episode->device_names[i], "opencl", strlen("opencl")) == 0)
-            return true;
-    return false;
+        if (strcmp(episode->device_names[i], "cpu") != 0 && !find_standin())
+            return false;
+    return true;
 }
 
 /* LeakSanitizer would say so at exit, but not after which episode. Its search is slow, so it is
@@ -100,7 +101,7 @@ void run_and_look_for_leaks(const struct episode *episode, struct tally *tally)
         driver->set(option);
     alarm(EPISODE_SECONDS);
     run_episode(episode, tally);
-    if ((count_descriptors() != descriptors && !uses_opencl(episode)) || leaked_memory()) {
+    if ((count_descriptors() != descriptors && counts_descriptors(episode)) || leaked_memory()) {
         fputs("FAILED: a descriptor or memory was left behind\n", stderr);
         _exit(1);
     }

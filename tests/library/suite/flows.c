@@ -7,6 +7,10 @@
 #include "standin/standin.h"
 
 #define BIG (20 * MIB + 4)
+/* A copy that is overtaken still gets the chunks that the other cannot use, and goes on while a
+ * worker of the other's waits for a core. So it has to be much the longer of the two. */
+#define OVERTAKEN (84 * MIB)
+#define OVERTAKING (9 * MIB)
 
 enum memory { PINNED, PAGEABLE };
 
@@ -35,7 +39,7 @@ static uint64_t copies_queued(bool up)
 static void open_with_room(void)
 {
     skip_unless(target_is_standin(), "needs the stand-in's pause");
-    fixture_open(NULL, DEVICE_OPTS(.device_reserve = 48 * MIB, .host_reserve = 48 * MIB));
+    fixture_open(NULL, DEVICE_OPTS(.device_reserve = 96 * MIB, .host_reserve = 96 * MIB));
 }
 
 /* The driver calls for two pieces of 4 MiB. Pageable memory goes in chunks of 1, of which a download
@@ -46,16 +50,21 @@ static uint64_t first_calls(bool up, enum memory kind)
 }
 
 /* Submits a big copy, and returns once its first two pieces wait in the driver. */
-static struct outcome *start_big(bool up, enum memory kind)
+static struct outcome *start_sized(bool up, enum memory kind, size_t size)
 {
     uint64_t before = copies_queued(up);
 
     standin()->set("pause=upload+download");
 
-    struct outcome *big = submit(transfer(chain_new(), up, kind, BIG));
+    struct outcome *big = submit(transfer(chain_new(), up, kind, size));
 
     RUN_UNTIL(copies_queued(up) == before + first_calls(up, kind));
     return big;
+}
+
+static struct outcome *start_big(bool up, enum memory kind)
+{
+    return start_sized(up, kind, BIG);
 }
 
 static void each_kind(void (*check)(bool up, enum memory kind))
@@ -125,8 +134,8 @@ TEST_BARE(flows, a_cancel_stops_one_at_the_next_piece)
 
 static void urgent_ends_first(bool up, enum memory kind)
 {
-    struct outcome *older = start_big(up, kind);
-    struct evgpu_chain *chain = transfer(chain_new(), up, kind, BIG);
+    struct outcome *older = start_sized(up, kind, OVERTAKEN);
+    struct evgpu_chain *chain = transfer(chain_new(), up, kind, OVERTAKING);
 
     evgpu_chain_set_priority(chain, 1);
 
@@ -320,8 +329,8 @@ TEST_BARE(flows, an_endless_flood_of_copies_lets_another_stream_have_the_engine)
 
 static void borrower_ends_first(bool up, enum memory kind)
 {
-    struct outcome *older = start_big(up, kind);
-    struct outcome *borrower = submit(transfer(chain_new(), up, kind, BIG));
+    struct outcome *older = start_sized(up, kind, OVERTAKEN);
+    struct outcome *borrower = submit(transfer(chain_new(), up, kind, OVERTAKING));
     struct evgpu_chain *lender = chain_new();
 
     evgpu_chain_set_priority(lender, 1);
