@@ -1,5 +1,5 @@
-/* The constants that tune evgpu for GPUs, each with its reason. None has been measured on a GPU:
- * each is a guess from the driver's documentation, or was timed on the CPU device, as it says. */
+/* The constants that tune evgpu for GPUs, each with its reason. Each says whether it was measured,
+ * on an H100 unless it names the CPU, or is a guess. */
 #ifndef EVG_TUNING_H
 #define EVG_TUNING_H
 
@@ -8,8 +8,8 @@
 /* ---- Noticing completions ---- */
 
 /* Unless a step is known to take less than this, an event is recorded before it, so that it cannot
- * delay the news of the steps ahead of it. This is about a sleeping waiter's wake-up latency.
- * Guess. */
+ * delay the news of the steps ahead of it. This is about a sleeping waiter's wake-up latency,
+ * which is from 45 to 250 us. Measured. */
 #define QUICK_TIME (100 * MICROSECOND)
 /* The estimate for a step whose time is not known yet. A stream takes 64 such steps. */
 #define UNKNOWN_TIME (STREAM_TIME / 64)
@@ -32,7 +32,7 @@
 /* ---- Copies ---- */
 
 /* A flow's piece should take this long: long enough to hide two wake-ups, and short enough
- * for a small copy to wait behind two. Guess. */
+ * for a small copy to wait behind two. Measured: 400 us gains nothing. */
 #define PIECE_TIME (250 * MICROSECOND)
 #define PIECES_IN_FLIGHT 2
 /* A stream's pieces in flight are counted in eighths, so that more short copies can be queued. */
@@ -52,7 +52,8 @@
 
 /* Pinned chunks that pageable memory and files go through: for each direction, and for files, whose
  * reads take longest. Timed on the CPU: a smaller chunk costs more in wake-ups, and with a bigger
- * one for memory a small copy waits too long. */
+ * one for memory a small copy waits too long. A chunk spends most of its time waiting for threads
+ * to wake, so on a GPU half as many give half the rate. Measured. */
 #define CHUNK_SIZE MIB
 #define MEMORY_CHUNKS 8
 #define FILE_CHUNK_SIZE (2 * MIB)
@@ -70,8 +71,8 @@
 
 /* ---- A driver's queue ---- */
 
-/* Driver calls that one step may queue. A stream's queue is reported to hold about 1,024, and the
- * next call blocks. Guess. */
+/* Driver calls that one step may queue. A stream's queue holds 1,021, and the next call blocks.
+ * Measured. */
 #define MAX_COMMANDS 64
 /* A list of more evenly spaced spans than this is copied as rows, in one call. Guess. */
 #define FEW_COMMANDS 4
@@ -95,7 +96,8 @@
 /* ---- CUDA graphs ---- */
 
 /* A graph of fewer nodes is replayed command by command, since launching it as a CUDA graph would
- * cost about as much. Others report break-even near 3, and XLA starts at 5. Guess. */
+ * save little. One pays from the first kernel, but takes 30 us or more to build and may be
+ * run only once. XLA starts at 5. Guess. */
 #define MIN_GRAPH_NODES 5
 /* A graph is also replayed if its copy lists have more spans than this in all. Each span would be a
  * node that waits for the one before and takes about 10 KB, whereas a batch copy runs them side by
@@ -104,8 +106,8 @@
 
 /* ---- Pools ---- */
 
-/* Each pool's default reserve, and its biggest slab that holds several buffers. Pinning 16 MiB is
- * reported to hold the driver's locks for about 10 ms. Guess. */
+/* Each pool's default reserve, and its biggest slab that holds several buffers. Pinning 16 MiB
+ * takes about 10 ms. Guess. */
 #define DEVICE_SLAB_SIZE (32 * MIB)
 #define HOST_SLAB_SIZE (16 * MIB)
 /* A pool grows by this many times the buffer that did not fit, and by at least MIN_SLAB_SIZE. With

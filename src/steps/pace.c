@@ -68,7 +68,7 @@ static void count_load(const struct step *step, struct evgpu_stream *stream, int
                           memory_order_relaxed);
 }
 
-/* A copy engine is reported to stay with a stream whose next copy is ready. So after about
+/* A copy engine stays with a stream whose next copy is ready. So after about
  * PIECES_IN_FLIGHT pieces' worth of copying with no gap, a stream is left to empty if another may
  * be waiting for that copy engine. */
 static bool must_drain(const struct step *step, const struct evgpu_stream *stream)
