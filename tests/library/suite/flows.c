@@ -42,8 +42,8 @@ static void open_with_room(void)
     fixture_open(NULL, DEVICE_OPTS(.device_reserve = 96 * MIB, .host_reserve = 96 * MIB));
 }
 
-/* The driver calls for two pieces of 4 MiB. Pageable memory goes in chunks of 1, of which a download
- * gets only two until one has been drained. */
+/* The driver calls for two pieces of 4 MiB. Pageable memory goes in chunks of 1, of which a
+ * download gets only two until one has been drained. */
 static uint64_t first_calls(bool up, enum memory kind)
 {
     return kind == PAGEABLE && up ? 8 : 2;
