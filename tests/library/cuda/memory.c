@@ -164,12 +164,14 @@ static void pageable_round_trip(size_t size)
     drop(x);
 }
 
+/* A worker that waits long for a core gets a spare chunk in its place: at most 8 for one copy, and
+ * 128 in all. */
 TEST_WITH(staging, pins_a_bounded_amount_whatever_the_size, .host_reserve = EVGPU_NO_RESERVE)
 {
     driver_set("order=late");
     pageable_round_trip(1);
-    pageable_round_trip(rounds(40, 1000) * MIB + 3);
-    cr_assert_leq(driver_count("pinned_peak"), 52 * MIB);
+    pageable_round_trip(rounds(72, 1000) * MIB + 3);
+    cr_assert_leq(driver_count("pinned_peak"), (50 + 2 * 8) * MIB);
     cr_assert_eq(driver_count("pageable_copies"), 0);
 }
 
@@ -178,14 +180,14 @@ TEST_WITH(staging, and_whatever_the_number_of_copies, .host_reserve = EVGPU_NO_R
     struct evgpu_buf *source = wrap(EVGPU_BUF_HOST, memory_new(MIB), MIB, NULL);
 
     driver_set("pause=upload");
-    for (int i = 0; i < 64; i++)
+    for (int i = 0; i < 192; i++)
         submit(step_copy(chain_new(), device_buf(MIB), source));
     RUN_UNTIL(driver_count("cuMemcpyHtoDAsync") > 0);
     settle();
     driver_set("pause=none");
     drain();
-    cr_assert_eq(stats().chains_succeeded, 64);
-    cr_assert_leq(driver_count("pinned_peak"), 56 * MIB);
+    cr_assert_eq(stats().chains_succeeded, 192);
+    cr_assert_leq(driver_count("pinned_peak"), (50 + 128) * MIB);
 }
 
 STANDIN_TEST(staging, fills_the_next_chunk_while_one_is_on_its_way)

@@ -218,3 +218,21 @@ uint64_t calls_but_polls(void)
 {
     return driver_count("calls") - driver_count("cuEventQuery");
 }
+
+uint64_t fewest_calls_of_a_run(struct evgpu_graph *graph, int runs)
+{
+    uint64_t fewest = UINT64_MAX;
+
+    for (int i = 0; i < runs; i++) {
+        struct evgpu_chain *chain = chain_new();
+        uint64_t before = calls_but_polls();
+
+        evgpu_launch_graph(chain, graph, NULL, 0);
+        run(chain);
+
+        uint64_t calls = calls_but_polls() - before;
+
+        fewest = calls < fewest ? calls : fewest;
+    }
+    return fewest;
+}

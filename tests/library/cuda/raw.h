@@ -33,6 +33,8 @@ uint64_t driver_count(const char *name);
 void driver_fail(const char *name, int nth, int code);
 /* All calls but queries of events, whose number depends on who is faster. */
 uint64_t calls_but_polls(void);
+/* The fewest of those that any of so many runs takes. The watchdog may look in on some. */
+uint64_t fewest_calls_of_a_run(struct evgpu_graph *graph, int runs);
 
 /* A TEST() that needs them, and is skipped before it is owed any callback. */
 #define STANDIN_TEST(suite, name) \

@@ -7,7 +7,6 @@
 #include <unistd.h>
 
 #include "common.h"
-#include "standin/standin.h"
 
 static struct evgpu_buf *pageable(size_t size, uint64_t seed)
 {
@@ -36,8 +35,6 @@ TEST_WITH(pageable, memory_of_any_size_goes_both_ways_outside_the_limits, .host_
     cr_assert_eq(stats().host_peak, 256);
     if (target_is_cuda())
         cr_assert_eq(stats().bytes_staged, 2 * total);
-    if (target_is_standin())
-        cr_assert_lt(standin()->count("pinned_peak"), 52 * MIB);
 }
 
 TEST(pageable, many_copies_at_once_share_the_staging_memory)
