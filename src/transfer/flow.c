@@ -179,15 +179,20 @@ struct flow *evg_supply_next(const struct supply *supply)
 
 /* How many pieces the flow may hold at once. Until a worker has finished one, the flow may be about
  * to stall, so it gets two. So does one that writes a file: one piece being written, and one on its
- * way. One that reads a file leaves half of the chunks to others. A fill gets one, since one thread
- * saturates memory. */
+ * way. One that reads a file leaves half of the chunks to others, and on few cores more, since its
+ * workers would only compete. A fill gets one, since one thread saturates memory. */
 static uint32_t max_pieces(const struct flow *flow)
 {
     if (flow->route == ROUTE_STREAM || flow->route == ROUTE_RELAY)
         return UINT32_MAX;
     if (flow->command->kind == BE_FILL)
         return 1;
-    return !flow->proven || flow->target ? 2 : flow->source ? FILE_CHUNKS / 2 : MEMORY_CHUNKS;
+    if (!flow->proven || flow->target)
+        return 2;
+
+    uint64_t cores = flow->supply->pacer->staging.engine->policy->cores;
+
+    return flow->source ? (uint32_t)clamp_u64(2 * cores, 4, FILE_CHUNKS / 2) : MEMORY_CHUNKS;
 }
 
 static bool has_turned_late(const struct flow *flow)
