@@ -226,6 +226,8 @@ TEST(overlaps, an_evbuffer_that_has_one_keeps_the_others_from_being_written)
     refused(step_write(chain_new(), piece(0, 1), 2), EVGPU_EBUSY, "evbuffer");
     write_late(piece(2, 4), 2, gate);
     fails(evgpu_evbuffer_add(output, piece(3, 5), 0, SMALL), EVGPU_EBUSY, "write");
+    /* The write does not reach the last byte, but could still spoil its buffer. */
+    fails(evgpu_evbuffer_add(output, piece(3, 5), 2 * SMALL - 1, 1), EVGPU_EBUSY, "write");
     evbuffer_free(output);
 }
 
