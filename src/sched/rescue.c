@@ -27,6 +27,19 @@ static void rewind_chain(struct step *step, struct list *rewound)
     list_append(rewound, &chain->ticket.link);
 }
 
+/* The waits of the steps that stay must not be forgotten: rescue() would then take back a step that
+ * one of them is waiting for. */
+static void recount_waits(struct evgpu_stream *stream)
+{
+    memset(stream->waited, 0, sizeof stream->waited);
+    for (uint64_t point = stream->retired + 1; point <= stream->handed; point++) {
+        const struct wait *waits = point_data(stream->timeline, point)->waits;
+
+        for (uint32_t i = 0; i < step_at(stream, point)->task.wait_count; i++)
+            stream->waited[((struct evgpu_stream *)waits[i].owner)->index] = waits[i].point;
+    }
+}
+
 static void take_back(struct evgpu_stream *stream, uint64_t kept)
 {
     struct list rewound;
@@ -51,7 +64,7 @@ static void take_back(struct evgpu_stream *stream, uint64_t kept)
     stream->tied_until = min_u64(stream->tied_until, kept);
     stream->slow = min_u64(stream->slow, kept);
     stream->independent = min_u64(stream->independent, kept);
-    memset(stream->waited, 0, sizeof stream->waited);
+    recount_waits(stream);
     list_splice(&stream->dev->gpu->schedule.woken, &rewound);
 }
 

@@ -90,6 +90,8 @@ EVENTS = [
           "cuda blocking/ten_thousand_launches_behind_a_gate_never_fill_the_drivers_queue"),
     Plant("fault-leaves-the-submitter-asleep", "open_nudge", call("engine_see_loss"),
           "cuda blocking/a_fault_ends_the_chains_that_wait_for_room_for_their_markers"),
+    Plant("rescue-forgets-kept-waits", "recount_waits", store("waited"),
+          "cpu streams/one_that_gives_steps_back_keeps_what_its_other_steps_wait_for"),
     Plant("short-last-piece", "next_piece", returns("full_piece(flow)"),
           "standin flows/copies_of_little_over_a_piece_keep_nearly_two_pieces_worth_queued"),
     Plant("small-copies-keep-their-streams", "place_with_kernel", returns("false"),

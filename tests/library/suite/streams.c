@@ -369,3 +369,30 @@ TEST_WITH(streams, kernels_that_were_quick_and_all_block_get_a_stream_each, .com
         submit(step_gate(chain_new(), gate));
     RUN_UNTIL(gate_entered(gate) == 3);
 }
+
+/* The reader is on one stream and waits for the writer, which is behind a gate on another. */
+TEST_WITH(streams, one_that_gives_steps_back_keeps_what_its_other_steps_wait_for,
+          .compute_streams = 3)
+{
+    skip_unless(target_is_cpu(), "only the CPU device can give steps back");
+
+    struct evgpu_buf *x = device_words(SMALL, 0), *y = device_words(SMALL, 0);
+    struct gate *first = gate_new(), *second = gate_new();
+    struct evgpu_chain *chain = chain_new();
+
+    make_gates_seem_quick();
+
+    struct outcome *slow = submit(step_set(chain_new(), x, 1, first));
+
+    submit(step_gate(chain_new(), second));
+    submit(step_hold(chain_new(), EVGPU_INOUT(y), NULL));
+    test_launch_gate(chain, module(), NULL, (struct evgpu_arg[]){EVGPU_IN(x), EVGPU_IN(y)}, 2);
+
+    struct outcome *reader = submit(chain);
+
+    gate_open(first);
+    succeeds(slow);
+    run(step_gate(chain_new(), counter_new())); /* it goes behind the reader, and is given back */
+    gate_open(second);
+    succeeds(reader);
+}
