@@ -1,6 +1,6 @@
 /* Buffers made from evbuffers, and evbuffers that refer to buffers. Loop only. */
+#include "object/buffer.h"
 #include "object/device_loss.h"
-#include "object/wraps.h"
 
 #include <event2/buffer.h>
 
@@ -142,20 +142,6 @@ static void give_back(const void *bytes, size_t size, void *arg)
     buf_unclaim(buf);
 }
 
-/* A write through another wrap spoils whole parts if it fails, so it counts anywhere in them. */
-static bool overlap_is_being_written(const struct evgpu_buf *buf, size_t offset, size_t size)
-{
-    struct part_range range = buf_parts_in(buf, offset, size);
-
-    for (uint32_t i = 0; i < range.count && buf->flags & BUF_OVERLAPS; i++) {
-        struct evgpu_span span = buf_part_span(buf, range.first + i);
-
-        if (evg_overlap_is(OVERLAP_BEING_WRITTEN, buf, span.src_offset, span.size))
-            return true;
-    }
-    return false;
-}
-
 int evgpu_evbuffer_add(struct evbuffer *output, struct evgpu_buf *buf, size_t offset, size_t size)
 {
     if (!buf)
@@ -177,7 +163,7 @@ int evgpu_evbuffer_add(struct evbuffer *output, struct evgpu_buf *buf, size_t of
         return evg_fail(why, EVGPU_EINVAL,
                         "a range of %zu bytes at offset %zu in a buffer of %zu bytes", size, offset,
                         buf->size);
-    if (evg_buf_is_being_written(buf, offset, size) || overlap_is_being_written(buf, offset, size))
+    if (evg_buf_is_being_written(buf, offset, size))
         return evg_fail(why, EVGPU_EBUSY, "a write to the buffer has yet to finish");
 
     int status = evg_check_sound(buf, offset, size);

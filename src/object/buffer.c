@@ -186,10 +186,12 @@ bool evg_buf_is_being_written(const struct evgpu_buf *buf, size_t offset, size_t
 {
     struct part_range range = buf_parts_in(buf, offset, size);
 
-    for (uint32_t i = 0; i < range.count && buf->active; i++) {
+    for (uint32_t i = 0; i < range.count && (buf->active || buf->flags & BUF_OVERLAPS); i++) {
         const struct history *history = buf_history(buf, range.first + i);
+        struct evgpu_span span = buf_part_span(buf, range.first + i);
 
-        if (!write_has_ended(history, history->writes))
+        if (!write_has_ended(history, history->writes) ||
+            overlap_is(OVERLAP_BEING_WRITTEN, buf, span.src_offset, span.size))
             return true;
     }
     return false;

@@ -103,6 +103,7 @@ void evg_version_destroy(struct version *version);
 /* The driver refused the version's slab. Moves the version to other memory, or else asks the driver
  * again. */
 void evg_version_retry(struct version *version);
+/* Whether any part that the range touches is, even through another wrap. */
 bool evg_buf_is_being_written(const struct evgpu_buf *buf, size_t offset, size_t size);
 /* Returns 0, or EVGPU_EDEPEND with an error message if the range is spoiled. All writes to the
  * range must have ended. */
