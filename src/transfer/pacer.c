@@ -163,9 +163,9 @@ static struct piece *best_ready(const struct channel *channel)
     return best;
 }
 
-/* How much the channel may have in flight, in eighths of a piece. A copy engine stays
- * with a stream whose next copy is ready. So while another stream has a copy in the same direction,
- * this one gets one piece at a time, and the copy engine can switch streams after each. */
+/* How much the channel may have in flight, in eighths of a piece. A copy engine stays with a
+ * stream whose next copy is ready. So while another stream has a copy in the same direction, this
+ * one gets one piece at a time, and the copy engine can switch streams after each. */
 static uint32_t capacity(const struct channel *channel)
 {
     const struct timeline *timeline = channel->timeline;
