@@ -217,10 +217,11 @@ int evgpu_stream_new(struct evgpu_device *dev, int priority, struct evgpu_stream
 void evgpu_stream_free(struct evgpu_stream *stream);
 
 /* ---- Buffers ----
- * Order is kept per buffer. Wraps on one handle whose memory overlaps are ordered and spoiled
- * together, as are ranges of one descriptor. Touch a host buffer's bytes only in a step that
- * declares it, or when no chain uses it. They may also be read in the done(0) of the chain that
- * wrote them: later chains' writes wait for that.
+ * Order is kept per buffer. A wrap is ordered and spoiled together with each buffer on its handle
+ * whose memory it overlaps, and so are ranges of one descriptor. Two descriptors count as two
+ * files. Touch a host buffer's bytes only in a step that declares it, or when no chain uses it.
+ * They may also be read in the done(0) of the chain that wrote them: later chains' writes wait for
+ * that.
  *
  * Each byte of a pool's buffer reads as zero until it is written: when it is new, after a discard,
  * and as a graph's scratch in each run. So it never shows another buffer's bytes. Device memory is

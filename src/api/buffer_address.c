@@ -1,5 +1,6 @@
 /* evgpu_buf_address(): gives a device buffer's memory to code that evgpu does not order. */
 #include "object/graph.h"
+#include "object/wraps.h"
 #include "sched/step.h"
 
 /* Whether evgpu might still clear the memory, and so wipe out what the caller writes there. */
@@ -63,13 +64,15 @@ int evgpu_buf_address(struct evgpu_buf *buf, void **out)
                         buf->flags & BUF_GRAPH_SCRATCH ? "a graph's scratch" : "no device buffer");
     if (!buf->dev->be->backend->has_addresses)
         return evg_fail(why, EVGPU_ENOTSUP, "%s has no device addresses", buf->dev->be->name);
+    version_locate(buf->current, &where);
     if (buf->size && !(buf->flags & (BUF_WRAPPED | BUF_EXPOSED | EVGPU_BUF_READONLY))) {
         status = check_written(buf, why);
         if (status)
             return status;
         buf->flags |= BUF_EXPOSED;
+        buf->memory.address = be_address(&where);
+        evg_wraps_add(buf);
     }
-    version_locate(buf->current, &where);
     *out = be_address(&where);
     return 0;
 }

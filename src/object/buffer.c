@@ -70,6 +70,7 @@ static struct evgpu_buf *new_buf(struct evgpu_device *dev, unsigned flags, size_
     buf->fallback = NULL;
     buf->current = &buf->first;
     buf->memory = (struct be_slab){.owner = dev->be, .size = size, .host = buf_on_host(buf)};
+    buf->place.key = 0;
     buf->release = (struct op){0};
     init_version(&buf->first, buf);
     dev->gpu->refs++;
@@ -111,6 +112,7 @@ int evg_buf_new(struct evgpu_device *dev, unsigned flags, size_t size, struct ev
         buf->flags |= EVGPU_BUF_PINNED;
         buf->data = size ? block->slab->be.address + block->offset : (char *)no_bytes;
         buf->memory.address = buf->data;
+        evg_wraps_add(buf);
     }
     *out = buf;
     return 0;
@@ -144,8 +146,6 @@ int evg_buf_wrap(struct evgpu_device *dev, unsigned flags, void *memory, size_t 
     buf->memory.address = memory;
     buf->data = buf_on_host(buf) ? memory : NULL;
     buf->release = (struct op){.type = &release_type, .done = release, .arg = arg};
-    buf->file = (struct file){.fd = -1};
-    buf->place.key = 0;
     if (memory)
         evg_wraps_add(buf);
     *out = buf;
@@ -277,8 +277,7 @@ void evg_buf_destroy(struct evgpu_buf *buf)
         buf->release.done(0, buf->release.arg);
         return;
     }
-    if (buf->flags & BUF_WRAPPED)
-        evg_wraps_remove(buf);
+    evg_wraps_remove(buf);
     if (UNLIKELY(buf->flags & BUF_GROUP)) {
         struct evgpu_buf *of = evg_group_close(buf->group);
 

@@ -50,7 +50,7 @@ enum {
     BUF_WRAPPED = 1 << 24,
     BUF_FILE = 1 << 25, /* with EVGPU_BUF_HOST, since it is the host that reads and writes it */
     BUF_GRAPH_SCRATCH = 1 << 26,
-    BUF_OVERLAPS = 1 << 27,    /* a wrap that has ever overlapped another */
+    BUF_OVERLAPS = 1 << 27,    /* it has ever overlapped a wrap, or as a wrap any buffer */
     BUF_PARTS_STALE = 1 << 28, /* shareable and partitioned: its next use clears all its parts */
     BUF_EXPOSED = 1 << 29      /* the caller has its address */
 };
@@ -70,12 +70,10 @@ struct evgpu_buf {
     char *label; /* NULL, or as buf_label() gives it */
     struct version *current;
     struct parts *parts;
-    struct be_slab memory; /* for versions with no block: wrapped, or empty */
+    struct be_slab memory;  /* for versions with no block: wrapped, or empty */
+    struct tree_node place; /* in the handle's wraps */
     union {
-        struct { /* wrapped */
-            struct file file;
-            struct tree_node place; /* in the handle's wraps */
-        };
+        struct file file; /* with BUF_FILE */
         /* From a pool. old_versions counts those that a discard has replaced and that steps still
          * use. fallback is the latest of them, whose block the current version takes if its own
          * slab is not ready when that is destroyed. */

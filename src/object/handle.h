@@ -25,7 +25,7 @@ struct schedule {
 struct wraps {
     struct tree by_size[64]; /* tree n has the wraps whose log2(size) is n, by address */
     uint64_t sizes;          /* a bit for each of them that is not empty */
-    size_t writes;           /* unfinished writes to any wrap; sched/order.c counts them */
+    size_t writes;           /* unfinished writes to those that have BUF_OVERLAPS */
 };
 
 /* Owned by steps/call_async.c. */

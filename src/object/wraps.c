@@ -18,6 +18,11 @@ static uint64_t start_of(const struct evgpu_buf *buf)
     return buf->flags & BUF_FILE ? buf->file.offset : (uintptr_t)buf->memory.address;
 }
 
+static int fd_of(const struct evgpu_buf *buf)
+{
+    return buf->flags & BUF_FILE ? buf->file.fd : -1;
+}
+
 /* Never 0. */
 static uint64_t key_of(const struct evgpu_buf *buf, uint64_t start)
 {
@@ -32,7 +37,7 @@ static bool visit_parts(struct tree_node *node, void *arg)
     uint64_t base = start_of(other);
     uint64_t start = max_u64(base, search->start), end = min_u64(base + other->size, search->end);
 
-    if (other == search->buf || other->file.fd != search->buf->file.fd || start >= end)
+    if (other == search->buf || fd_of(other) != fd_of(search->buf) || start >= end)
         return false;
 
     struct part_range range = buf_parts_in(other, start - base, end - start);
@@ -118,6 +123,21 @@ bool evg_overlap_is(enum overlap_state state, const struct evgpu_buf *buf, size_
     return visit_range(buf, offset, size, is_in_state, &state);
 }
 
+static void flag_overlap(struct evgpu_buf *buf)
+{
+    if (buf->flags & BUF_OVERLAPS)
+        return;
+    buf->flags |= BUF_OVERLAPS;
+
+    struct part_range range = buf_parts_in(buf, 0, buf->size);
+
+    for (uint32_t i = 0; i < range.count && buf->active; i++) {
+        const struct history *history = buf_history(buf, range.first + i);
+
+        buf->dev->gpu->wraps.writes += history->writes - history->writes_ended;
+    }
+}
+
 /* Called for each overlap of a new wrap. The new wrap is spoiled if a write to the other failed.
  *
  * A twin is a wrap of exactly the same bytes. If it has BUF_OVERLAPS, all other overlaps have been
@@ -132,8 +152,8 @@ static bool meet(struct overlap overlap, void *arg)
 
     if (mark == MARK_SPOILED || (mark && is_twin))
         spoil((struct overlap){buf, WHOLE, true}, NULL);
-    buf->flags |= BUF_OVERLAPS;
-    other->flags |= BUF_OVERLAPS;
+    flag_overlap(buf);
+    flag_overlap(other);
     return is_twin;
 }
 
@@ -143,7 +163,8 @@ void evg_wraps_add(struct evgpu_buf *buf)
 
     if (!buf->size)
         return;
-    visit_range(buf, 0, buf->size, meet, buf);
+    if (buf->flags & BUF_WRAPPED) /* a pool's bytes cannot have been wrapped yet */
+        visit_range(buf, 0, buf->size, meet, buf);
     evg_tree_add(&wraps->by_size[log2_floor(buf->size)], &buf->place, key_of(buf, start_of(buf)));
     wraps->sizes |= (uint64_t)1 << log2_floor(buf->size);
 }

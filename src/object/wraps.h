@@ -1,5 +1,6 @@
 /* Finding a handle's wraps that overlap, in memory or in one file. A wrap is a buffer for memory or
- * a file range that the caller owns. */
+ * a file range that the caller owns. A pool's buffer counts as one once the caller can know its
+ * address, since its bytes can then be wrapped. */
 #ifndef EVG_WRAPS_H
 #define EVG_WRAPS_H
 

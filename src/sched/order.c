@@ -23,7 +23,7 @@ static void link_use(struct use *use, struct access *access, bool hold)
         history->writer = use->step;
         history->writes++;
         use->held = hold && buf_has_host_bytes(buf);
-        buf->dev->gpu->wraps.writes += !!(buf->flags & BUF_WRAPPED);
+        buf->dev->gpu->wraps.writes += !!(buf->flags & BUF_OVERLAPS);
     }
     use->writer = history->writer;
     use->write = history->writes;
@@ -60,13 +60,11 @@ static uint32_t part_of(const struct use *use, const struct access *access)
 
 /* Spreads the write's outcome to the marks of overlapping wraps. Runners know nothing of overlaps,
  * so steps on those wraps wait on the host until the loop has done this. */
-static void end_write_to_wrap(const struct use *use, const struct access *access)
+static void end_write_to_overlap(const struct use *use, const struct access *access)
 {
     const struct evgpu_buf *buf = use->history->version->buf;
 
     buf->dev->gpu->wraps.writes--;
-    if (LIKELY(!(buf->flags & BUF_OVERLAPS)))
-        return;
     if (use->step->task.result && access->flags & ACCESS_SPOILS)
         evg_overlaps_spoil(buf, part_of(use, access));
     else if (!use->step->task.result && access->flags & ACCESS_MENDS)
@@ -78,12 +76,13 @@ static void end_write(const struct use *use)
     const struct task *task = &use->step->task;
     const struct access *access = &task->accesses[use - uses_of(use->step)];
     struct history *history = use->history;
+    const struct evgpu_buf *buf = history->version->buf;
 
     history->writes_ended = use->write;
     if (access->flags & (ACCESS_STORES | ACCESS_DISCARDS) && !task->result)
         history->written = access->flags & ACCESS_STORES;
-    if (history->version->buf->flags & BUF_WRAPPED)
-        end_write_to_wrap(use, access);
+    if (UNLIKELY(buf->flags & BUF_OVERLAPS) && history->version == buf->current)
+        end_write_to_overlap(use, access);
 }
 
 /* A step gets no wait for a predecessor that has already finished on another stream, and so may be

@@ -1,4 +1,4 @@
-/* Wraps whose memory overlaps, and ranges of one descriptor, are ordered and spoiled together. */
+/* Buffers whose memory overlaps, and ranges of one descriptor, are ordered and spoiled together. */
 #include <event2/buffer.h>
 #include <evgpu/libevent.h>
 #include <sys/mman.h>
@@ -251,6 +251,82 @@ TEST(overlaps, a_done_may_read_what_its_chain_wrote_though_a_later_one_writes_an
     still_waits(submit(step_write(chain_new(), piece(1, 3), 3)));
     gate_open(gate);
     drain();
+}
+
+/* check gets a pool's buffer that holds the block. */
+static void each_pool(void (*check)(struct evgpu_buf *owner))
+{
+    for (kind = PINNED; kind <= (target_is_opencl() ? PINNED : ON_DEVICE); kind++) {
+        struct evgpu_buf *owner = kind == PINNED ? host_words(BLOCK, 1) : device_words(BLOCK, 1);
+        void *address = evgpu_buf_data(owner);
+
+        drain();
+        if (kind == ON_DEVICE)
+            gives(evgpu_buf_address(owner, &address), 0);
+        block = address;
+        check(owner);
+        drain();
+    }
+}
+
+static void wrap_follows_owner(struct evgpu_buf *owner)
+{
+    struct gate *gate = gate_new();
+    struct evgpu_buf *seen = device_buf(SMALL);
+
+    write_late(owner, 2, gate); /* before there is any wrap */
+    still_waits(submit(step_copy(chain_new(), seen, piece(4, 5))));
+    gate_open(gate);
+    holds(seen, 2);
+}
+
+TEST(overlaps, a_wrap_of_a_pool_s_bytes_waits_for_their_buffer)
+{
+    each_pool(wrap_follows_owner);
+}
+
+static void owner_follows_wrap(struct evgpu_buf *owner)
+{
+    struct gate *gate = gate_new();
+    struct evgpu_buf *view = piece(0, 8), *seen = device_buf(BLOCK);
+
+    write_late(view, 2, gate);
+    still_waits(submit(step_copy(chain_new(), seen, owner)));
+    gate_open(gate);
+    holds(seen, 2);
+
+    spoil(view);
+    gives(evgpu_buf_status(owner), EVGPU_EDEPEND);
+    run(step_write(chain_new(), owner, 3));
+    reads_as(view, 3);
+    refused(step_copy(chain_new(), view, owner), EVGPU_EINVAL, "overlap");
+}
+
+TEST(overlaps, a_pool_s_buffer_waits_for_a_wrap_of_its_bytes_and_is_spoiled_with_it)
+{
+    each_pool(owner_follows_wrap);
+}
+
+TEST(overlaps, a_write_to_the_memory_that_a_discard_left_behind_concerns_no_wrap)
+{
+    skip_unless(!target_is_opencl(), "OpenCL has no device addresses");
+
+    struct evgpu_buf *owner = device_words(BLOCK, 1);
+    struct gate *gate = gate_new();
+    struct outcome *old = submit(step_write(step_host_gate(chain_new(), gate), owner, 2));
+    struct evgpu_chain *renewing = chain_new();
+    void *address;
+
+    evgpu_discard(renewing, owner);
+    run(step_write(renewing, owner, 3));
+    gives(evgpu_buf_address(owner, &address), 0);
+
+    struct evgpu_buf *view = wrap(EVGPU_BUF_DEVICE, address, BLOCK, NULL);
+
+    cancel(old);
+    gate_open(gate);
+    drain();
+    reads_as(view, 3);
 }
 
 TEST(overlaps, the_same_range_of_another_file_is_none)
