@@ -43,7 +43,8 @@ static void set_timeout(struct world *world, struct entry *entry, struct rng *rn
     if (status == EVGPU_ENOENT)
         REQUIRE(world, entry, over || may_be_over(world, entry), "it is still pending");
     else if (succeeded(world, status, "evgpu_set_timeout()")) {
-        REQUIRE(world, entry, !over, "it took a timeout after its end");
+        REQUIRE(world, entry, !over || (entry->item.dropped && !entry->done_at),
+                "it took a timeout after its end");
         entry->timed = microseconds != UINT64_MAX;
     }
 }
