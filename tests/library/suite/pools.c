@@ -369,7 +369,9 @@ TEST_WITH(pool, host_bytes_outlive_the_handle, .host_reserve = MIB)
 TEST_BARE(pool, many_handles_one_after_another_each_get_a_working_pool)
 {
     for (uint32_t i = 0; i < rounds(10, 5000); i++) {
-        fixture_open(NULL, DEVICE_OPTS(.device_reserve = MIB, .host_reserve = MIB));
+        /* With a host reserve, most of the time goes on pinning the staging memory. */
+        fixture_open(NULL, DEVICE_OPTS(.device_reserve = MIB,
+                                       .host_reserve = i < 10 ? MIB : EVGPU_NO_RESERVE));
         holds(device_words(SMALL, i), i);
         fixture_close();
     }
