@@ -261,14 +261,15 @@ static struct outcome *stage(struct evgpu_buf *target, uint64_t chunks)
 
 STANDIN_TEST(staging, does_not_refill_a_chunk_that_is_still_to_be_sent)
 {
-    struct evgpu_buf *x = device_buf(8 * MIB);
-    struct outcome *done = stage(x, 2);
+    const size_t size = 24 * MIB; /* more than the chunks hold */
+    struct evgpu_buf *x = device_buf(size);
+    struct outcome *done = stage(x, 8);
     uint64_t queries = driver_count("cuEventQuery");
 
     RUN_UNTIL(driver_count("cuEventQuery") > queries);
     driver_set("pause=none");
     succeeds(done);
-    cr_assert(pattern_found(fetch(x), 8 * MIB, 5));
+    cr_assert(pattern_found(fetch(x), size, 5));
 }
 
 STANDIN_TEST(staging, ends_only_when_its_last_chunk_has_arrived)

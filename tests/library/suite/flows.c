@@ -1,5 +1,7 @@
 /* Big copies move in pieces: a small one overtakes them and a cancel stops them, in each direction
  * and for each kind of memory. The stand-in's pause holds the pieces that have been queued. */
+#include <event2/buffer.h>
+#include <evgpu/libevent.h>
 #include <string.h>
 #include <sys/mman.h>
 
@@ -94,6 +96,21 @@ static void small_goes_third(bool up, enum memory kind)
 TEST_BARE(flows, a_small_copy_is_queued_behind_two_pieces)
 {
     each_kind(small_goes_third);
+}
+
+TEST_BARE(flows, a_middling_copy_and_a_staged_one_wait_while_two_pieces_are_queued)
+{
+    open_with_room();
+    start_sized(true, PINNED, 20 * MIB); /* whole pieces, which leave no room */
+    submit(transfer(chain_new(), true, PINNED, MIB));
+    submit(transfer(chain_new(), true, PAGEABLE, 2 * MIB));
+    submit(transfer(chain_new(), true, PINNED, 4 * KIB));
+    RUN_UNTIL(copies_queued(true) >= 2 + 1);
+    settle();
+    cr_assert_eq(copies_queued(true), 2 + 1);
+    standin()->set("pause=none");
+    drain();
+    cr_assert_eq(stats().bytes_uploaded, 23 * MIB + 4 * KIB);
 }
 
 /* Each has two pieces of 2.5 MiB. Pieces of 4 and 1 would be queued only two at a time. */
@@ -485,24 +502,35 @@ TEST(small_copies, give_their_slots_back)
 
 TEST(small_copies, what_follows_a_download_waits_until_the_loop_has_put_its_bytes_in_place)
 {
-    struct evgpu_buf *x = device_words(SMALL, 9), *y = device_buf(SMALL);
-    struct evgpu_buf *pinned = host_words(SMALL, 0);
-    struct evgpu_buf *alias = wrap(EVGPU_BUF_HOST, evgpu_buf_data(pinned), SMALL, NULL);
-    struct outcome *done = submit(step_copy(step_copy(chain_new(), alias, x), y, pinned));
+    skip_unless(target_is_cuda(), "needs a device that stages pageable memory");
 
-    readable(-1, 20); /* an upload that did not wait would run now */
+    struct evgpu_buf *x = device_words(SMALL, 9), *pageable = host_of(PAGEABLE, SMALL);
+    struct gate *next = counter_new();
+    struct outcome *done = submit(step_gate(step_copy(chain_new(), pageable, x), next));
+
+    readable(-1, 20); /* a kernel that did not wait would run now */
+    cr_assert_eq(gate_entered(next), 0);
     succeeds(done);
-    holds(y, 9);
+    cr_assert_eq(gate_entered(next), 1);
+    holds(pageable, 9);
 }
 
-TEST(small_copies, an_upload_sees_what_its_chain_downloaded_through_another_wrap)
+/* The library does not know whose bytes an evbuffer has, so only the chain's order protects them.
+ */
+TEST(small_copies, an_upload_sees_what_its_chain_downloaded_through_an_alias)
 {
     struct gate *gate = gate_new();
     struct evgpu_buf *x = device_buf(SMALL), *y = device_buf(SMALL), *z = device_buf(SMALL);
     struct evgpu_buf *pinned = host_words(SMALL, 0), *other = host_buf(SMALL);
-    struct evgpu_buf *alias = wrap(EVGPU_BUF_HOST, evgpu_buf_data(pinned), SMALL, NULL);
     struct evgpu_chain *chain = step_copy(step_set(chain_new(), x, 9, gate), pinned, x);
-    struct outcome *done = submit(step_copy(step_copy(chain, z, other), y, alias));
+    struct evbuffer *reference = evbuffer_new();
+    struct evgpu_buf *alias;
+
+    evbuffer_add_reference(reference, evgpu_buf_data(pinned), SMALL, NULL, NULL);
+    gives(evgpu_buf_from_evbuffer(dev, reference, SMALL, &alias), 0);
+    evbuffer_free(reference);
+
+    struct outcome *done = submit(step_copy(step_copy(chain, z, other), y, keep(alias)));
 
     reach(gate);
     still_waits(done);

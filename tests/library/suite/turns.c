@@ -224,7 +224,7 @@ static int enqueue_note(struct CUstream_st *stream, void *const *args, void *nex
 
 TEST(turns, the_driver_gets_an_urgent_step_before_those_that_were_handed_over_earlier)
 {
-    int order[2], *next = order;
+    int order[3], *next = order;
 
     skip_unless(target_is_cuda(), "only on CUDA can a test see the order of the driver's calls");
 
@@ -234,16 +234,18 @@ TEST(turns, the_driver_gets_an_urgent_step_before_those_that_were_handed_over_ea
     evgpu_cuda_enqueue(chain, NULL, 0, enqueue_gate, gate);
     submit(chain);
     reach(gate);
-    for (int priority = 0; priority < 2; priority++) {
-        /* Left to itself, the ordinary one would go behind the first function, on its stream. */
-        chain = priority ? chain_with(priority) : chain_on(0);
+    for (int i = 0; i < 3; i++) {
+        int priority = i == 1; /* neither the first to come nor the last */
+
+        /* Left to itself, an ordinary one would go behind the first function, on its stream. */
+        chain = priority ? chain_with(priority) : chain_on(i);
         evgpu_cuda_enqueue(chain, &EVGPU_VALUE(priority), 1, enqueue_note, &next);
         submit(chain);
+        run(step_empty(chain_on(1))); /* by now the submitter has passed it on */
     }
-    run(step_empty(chain_on(1))); /* by now the submitter has passed the urgent one on */
     gate_open(gate);
     drain();
-    cr_assert(order[0] == 1 && order[1] == 0);
+    cr_assert(order[0] == 1 && order[1] == 0 && order[2] == 0);
 }
 
 TEST_WITH(turns, an_urgent_chain_that_waits_for_ordinary_work_holds_up_no_other,
