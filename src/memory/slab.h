@@ -22,7 +22,9 @@ struct share {
 struct slab {
     struct be_slab be; /* the grower writes a device slab's address and handle, before grown */
     struct slab_set *set;
-    struct list link; /* in the set's slabs */
+    struct list link;       /* in the set's slabs */
+    struct tree_node place; /* a host slab's, in the set's by_address */
+    struct list buffers;    /* its host buffers that object/wraps.c has not yet had to look at */
     struct region region;
     enum slab_state state;
     bool reserve;        /* it is the pool's reserve, which is kept even when empty */

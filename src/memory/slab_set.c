@@ -56,6 +56,8 @@ static void free_slab(struct slab *slab)
 {
     INVARIANT(!slab->allocated && !slab->share && list_empty(&slab->waiting));
     list_remove(&slab->link);
+    if (slab->place.key)
+        evg_tree_remove(&slab->set->by_address, &slab->place);
     evg_pages_unmap(&slab->be);
     evg_region_free(&slab->region);
     free(slab->dirt);
@@ -150,11 +152,14 @@ static struct slab *add_slab(struct slab_set *set, size_t size)
                           .grown.open = open_grown,
                           .gone.open = open_gone};
     list_init(&slab->waiting);
+    list_init(&slab->buffers);
     if (evg_region_init(&slab->region, &set->records, 0, size) &&
         (!set->host || evg_pages_map(&slab->be)) &&
         (!tracks_dirt || (slab->dirt = evg_dirt_new(size)))) {
         slab->region.address = (uintptr_t)slab->be.address;
         list_append(&set->slabs, &slab->link);
+        if (set->host)
+            evg_tree_add(&set->by_address, &slab->place, (uintptr_t)slab->be.address);
         return slab;
     }
     evg_pages_unmap(&slab->be);

@@ -18,6 +18,7 @@ struct slab_set {
     bool host, stopped;
     _Atomic uint64_t active_size; /* workers read it, to keep to the budget */
     struct list slabs;            /* all of them */
+    struct tree by_address;       /* the same, if they are host slabs */
     struct idle_slabs idle;
     struct cells records;
     struct free_lists ready, growing; /* the free ranges of active slabs in those two states */
@@ -50,6 +51,15 @@ void evg_slab_give_back(struct range *range);
 void evg_slab_withdraw(struct range *range);
 /* Asks the driver again for a slab that has failed. */
 void evg_slab_regrow(struct slab *slab);
+
+/* The host slab that has the address, or NULL. */
+static inline struct slab *slab_set_find(const struct slab_set *set, uintptr_t address)
+{
+    struct tree_node *node = evg_tree_floor(&set->by_address, address);
+    struct slab *slab = node ? CONTAINER_OF(node, struct slab, place) : NULL;
+
+    return slab && address - node->key < slab->be.size ? slab : NULL;
+}
 
 static inline uint64_t slab_set_active_size(const struct slab_set *set)
 {

@@ -71,6 +71,7 @@ static struct evgpu_buf *new_buf(struct evgpu_device *dev, unsigned flags, size_
     buf->current = &buf->first;
     buf->memory = (struct be_slab){.owner = dev->be, .size = size, .host = buf_on_host(buf)};
     buf->place.key = 0;
+    list_init(&buf->in_slab);
     buf->release = (struct op){0};
     init_version(&buf->first, buf);
     dev->gpu->refs++;
@@ -112,7 +113,8 @@ int evg_buf_new(struct evgpu_device *dev, unsigned flags, size_t size, struct ev
         buf->flags |= EVGPU_BUF_PINNED;
         buf->data = size ? block->slab->be.address + block->offset : (char *)no_bytes;
         buf->memory.address = buf->data;
-        evg_wraps_add(buf);
+        if (size)
+            list_append(&block->slab->buffers, &buf->in_slab);
     }
     *out = buf;
     return 0;

@@ -72,6 +72,7 @@ struct evgpu_buf {
     struct parts *parts;
     struct be_slab memory;  /* for versions with no block: wrapped, or empty */
     struct tree_node place; /* in the handle's wraps */
+    struct list in_slab;    /* until then, a pool's host buffer is among its slab's buffers */
     union {
         struct file file; /* with BUF_FILE */
         /* From a pool. old_versions counts those that a discard has replaced and that steps still

@@ -157,22 +157,42 @@ static bool meet(struct overlap overlap, void *arg)
     return is_twin;
 }
 
-void evg_wraps_add(struct evgpu_buf *buf)
+static void insert(struct evgpu_buf *buf)
 {
     struct wraps *wraps = &buf->dev->gpu->wraps;
 
-    if (!buf->size)
-        return;
-    if (buf->flags & BUF_WRAPPED) /* a pool's bytes cannot have been wrapped yet */
-        visit_range(buf, 0, buf->size, meet, buf);
     evg_tree_add(&wraps->by_size[log2_floor(buf->size)], &buf->place, key_of(buf, start_of(buf)));
     wraps->sizes |= (uint64_t)1 << log2_floor(buf->size);
+}
+
+/* A pool's host buffers join the trees only when a wrap falls in their slab. Few ever do, and
+ * keeping them all there would double what it costs to make one. */
+static void insert_slab_under(const struct evgpu_buf *wrap)
+{
+    LIST_EACH (link, &wrap->dev->gpu->devices) {
+        const struct evgpu_device *dev = CONTAINER_OF(link, struct evgpu_device, link);
+        struct slab *slab = slab_set_find(&dev->host_pool.slabs, (uintptr_t)wrap->data);
+
+        for (struct list *first; slab && (first = list_shift(&slab->buffers));)
+            insert(CONTAINER_OF(first, struct evgpu_buf, in_slab));
+    }
+}
+
+void evg_wraps_add(struct evgpu_buf *buf)
+{
+    if (!buf->size)
+        return;
+    if (buf->data)
+        insert_slab_under(buf);
+    visit_range(buf, 0, buf->size, meet, buf);
+    insert(buf);
 }
 
 void evg_wraps_remove(struct evgpu_buf *buf)
 {
     struct wraps *wraps = &buf->dev->gpu->wraps;
 
+    list_remove(&buf->in_slab);
     if (!buf->place.key)
         return;
 

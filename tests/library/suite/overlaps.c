@@ -285,6 +285,20 @@ TEST(overlaps, a_wrap_of_a_pool_s_bytes_waits_for_their_buffer)
     each_pool(wrap_follows_owner);
 }
 
+TEST(overlaps, a_wrap_finds_a_later_buffer_in_another_device_s_pool)
+{
+    struct evgpu_buf *first = host_words(SMALL, 1);
+
+    wrap(EVGPU_BUF_HOST, evgpu_buf_data(first), SMALL, NULL);
+
+    struct evgpu_buf *later = host_words(SMALL, 1);
+
+    spoil(later);
+    dev = open_device("cpu", NULL);
+    gives(evgpu_buf_status(wrap(EVGPU_BUF_HOST, evgpu_buf_data(later), SMALL, NULL)),
+          EVGPU_EDEPEND);
+}
+
 static void owner_follows_wrap(struct evgpu_buf *owner)
 {
     struct gate *gate = gate_new();
